@@ -26,6 +26,9 @@ impl Agenda {
     /// which no client can arrange.
     pub const SETTLES: &str = "__SETTLES";
 
+    /// The property in which an entry keeps what the broker knows of its sending.
+    pub const ORIGIN: &str = "__ORIGIN";
+
     pub const fn topic(self) -> &'static str {
         match self {
             Agenda::Timers => "rmq_sys_gantry_timer",

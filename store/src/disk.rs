@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::Result;
@@ -36,6 +37,11 @@ pub(crate) fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     optional(fs::read(path)).context("read", path)
+}
+
+/// What a file takes of its volume, which for a sparse one is less than its length.
+pub(crate) fn blocks_size(metadata: &fs::Metadata) -> u64 {
+    metadata.blocks() * 512
 }
 
 pub(crate) fn open_or_create(path: &Path) -> Result<File> {
@@ -80,6 +86,15 @@ pub(crate) fn sync_all(file: &File, path: &Path) -> Result<()> {
     sync_by(Some(file), path, || file.sync_all())
 }
 
+/// Syncs a repair of bytes that count as flushed. If that fails, the next try must see what the disk holds, and not
+/// find the repair done in the page cache.
+pub(crate) fn sync_or_uncache(file: &File, path: &Path) -> Result<()> {
+    sync_all(file, path).inspect_err(|_| {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+    })
+}
+
 pub(crate) fn sync_data(file: &File, path: &Path) -> Result<()> {
     sync_by(Some(file), path, || file.sync_data())
 }
@@ -97,11 +112,11 @@ pub(crate) fn sync_parent(path: &Path) -> Result<()> {
     sync(path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")))
 }
 
-/// Makes everything on the file system of `dir` durable.
-pub(crate) fn sync_file_system(dir: &Path) -> Result<()> {
-    sync_by(None, dir, || {
+/// Makes everything on the file system of an open directory durable.
+pub(crate) fn sync_file_system(_dir: &File, path: &Path) -> Result<()> {
+    sync_by(None, path, || {
         #[cfg(target_os = "linux")]
-        rustix::fs::syncfs(File::open(dir)?)?;
+        rustix::fs::syncfs(_dir)?;
         #[cfg(not(target_os = "linux"))]
         rustix::fs::sync();
         Ok(())

@@ -13,6 +13,13 @@ pub enum Error {
     #[error("the disk is full: cannot {action} {}", path.display())]
     Full { action: &'static str, path: PathBuf },
 
+    /// The message was to be the first of its queue. Queues that have had one go on working.
+    #[error(
+        "the disk has too few {lacking} for another queue, so queue {queue} of topic {topic} cannot take its first \
+         message; delete unused topics, or enlarge the volume"
+    )]
+    NoRoomForQueue { topic: String, queue: u32, lacking: &'static str },
+
     #[error("cannot {action} {} as user {uid}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, uid: u32, cause: Arc<io::Error> },
 

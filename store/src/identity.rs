@@ -75,13 +75,20 @@ impl Card {
     }
 
     /// The card for a new run, with a new store id if rule 4 calls for one.
-    pub fn reopened(&self, root: &Path, flush_mode: FlushMode, stopped_cleanly: bool) -> Result<Card> {
+    pub fn reopened(
+        &self,
+        root: &Path,
+        flush_mode: FlushMode,
+        stopped_cleanly: bool,
+        sync_failed: bool,
+    ) -> Result<Card> {
         let boot_id = boot_id();
         let last = LastUse {
             store: self.store_id,
             stopped_cleanly,
             sync_flush: self.flush_mode == FlushMode::Sync,
-            same_boot: boot_id.is_some() && boot_id == self.boot_id,
+            // After a failed sync the page cache may drop unflushed writes, just as a reboot does.
+            same_boot: boot_id.is_some() && boot_id == self.boot_id && !sync_failed,
             damaged: false,
         };
         Ok(Card { store_id: choose_store_id(root, Some(last))?, boot_id, flush_mode, ..self.clone() })

@@ -156,7 +156,8 @@ pub(crate) fn save_snapshot(shared: &Shared, upkeep: &mut Upkeep) -> Result<()> 
     };
     shared.queues.file(snapshot.position)?;
     shared.log.flush(&mut shared.log.lock_flushing())?;
-    shared.queues.sync()?;
+    // A second sync would succeed without the entries. Recovery writes all those after the last snapshot again.
+    shared.queues.sync(|error| shared.log.stop(error))?;
     snapshot.save(&shared.root)?;
     upkeep.replay_from = snapshot.position;
     Ok(())

@@ -51,8 +51,10 @@ impl MarksFile {
     }
 
     /// Durably takes back any claim beyond `offset`. Comes before the log is shortened.
+    ///
+    /// It writes even an unchanged value, which may be in the page cache alone if the last sync of it failed.
     pub fn lower_to(&mut self, offset: u64) -> Result<()> {
-        self.save(Marks { flushed: self.saved.flushed.min(offset), confirmed: self.saved.confirmed.min(offset) })?;
+        self.write(Marks { flushed: self.saved.flushed.min(offset), confirmed: self.saved.confirmed.min(offset) })?;
         self.sync()
     }
 

@@ -12,7 +12,7 @@ use crate::identity::Card;
 use crate::image::Snapshot;
 use crate::import::{self, inherited::Inherited};
 use crate::index::KeyIndex;
-use crate::log::{Layout, Log};
+use crate::log::{Layout, Log, failed_sync};
 use crate::marks::{self, MarksFile};
 use crate::mend::damage;
 use crate::queues::Queues;
@@ -47,6 +47,9 @@ pub(crate) fn open_locked(options: Options, lock: File) -> Result<Store> {
     let root = &options.root;
     let log_dir = options.commit_log_dir.clone().unwrap_or_else(|| root.join("commitlog"));
     let import = import::prepare(&options, &log_dir)?;
+    if import.is_none() {
+        space::inodes::recover_kept(root)?;
+    }
     let last = load_or_create_card(&options, &log_dir)?;
     let inherited = Inherited::new(root, last.inherited_until);
     disk::create_dir(&log_dir)?;
@@ -57,10 +60,10 @@ pub(crate) fn open_locked(options: Options, lock: File) -> Result<Store> {
     let shared = Shared {
         root: root.clone(),
         upkeep: Mutex::new(Upkeep { marks: MarksFile::open(root)?, replay_from: 0 }),
-        space: Space::new(),
+        space: Space::new(root),
         index: Mutex::new(KeyIndex::new(root, options.index)),
         projector: Mutex::default(),
-        log: Log::new(layout.clone()),
+        log: Log::new(root, layout.clone()),
         damage: Default::default(),
         cutting: RwLock::default(),
         catalog: RwLock::default(),
@@ -129,11 +132,12 @@ fn recover(shared: &Shared, options: &Options, last: Card) -> Result<Identity> {
     let span = layout.survey(flushed)?;
     let abort = root.join(ABORT_FILE);
     let stopped_cleanly = !abort.exists();
+    let sync_failed = failed_sync::happened(root, &layout, flushed.clamp(span.start, span.end)..span.end);
 
-    let card = last.reopened(root, options.flush_mode, stopped_cleanly)?;
+    let card = last.reopened(root, options.flush_mode, stopped_cleanly, sync_failed)?;
     let identity = Identity::new(root, last.clone());
     if card.store_id != last.store_id {
-        tracing::warn!(flushed, stopped_cleanly, "the store may have lost data, and takes a new id");
+        tracing::warn!(flushed, stopped_cleanly, sync_failed, "the store may have lost data, and takes a new id");
         identity.update(|saved| saved.store_id = card.store_id)?;
     }
 
@@ -144,7 +148,11 @@ fn recover(shared: &Shared, options: &Options, last: Card) -> Result<Identity> {
     shared.index.lock().fit_to(span.start..end)?;
     layout.truncate(span.start, end)?;
     layout.inherited.tidy(span.start)?;
-    layout.sync(flushed.clamp(span.start, end), end)?;
+    // Always, since a disk that fails a sync may not take the note of it either.
+    let unflushed = flushed.clamp(span.start, end)..end;
+    space::reserve::draw_on(root, || failed_sync::write_again(&layout, unflushed.clone()))?;
+    layout.sync(unflushed.start, end)?;
+    failed_sync::forget(root)?;
     shared.log.adopt(&mut shared.log.lock_flushing(), layout.file_size, span.start, end);
     *shared.projector.lock() = replayed.projector;
 

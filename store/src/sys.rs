@@ -56,6 +56,21 @@ pub(crate) fn start_writeback(file: &File, bytes: std::ops::Range<u64>) {
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn start_writeback(_: &File, _: std::ops::Range<u64>) {}
 
+/// Unlike [`std::time::Instant`], it goes on while the machine is suspended.
+pub(crate) fn millis_since_boot() -> i64 {
+    #[cfg(target_os = "linux")]
+    const CLOCK: libc::clockid_t = libc::CLOCK_BOOTTIME;
+    #[cfg(not(target_os = "linux"))]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
+    // SAFETY: `timespec` holds integers, for which all zeroes are valid, and the call writes only to it.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(CLOCK, &mut time);
+        time
+    };
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32).as_millis() as i64
+}
+
 /// A time in milliseconds since 1970 as the number `yyyyMMddHHmmssSSS`, in the machine's time zone.
 pub(crate) fn local_time(millis: i64) -> u64 {
     let seconds = millis.div_euclid(1000) as _;

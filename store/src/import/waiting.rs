@@ -19,7 +19,7 @@ const REAL_TOPIC: &str = "REAL_TOPIC";
 const TIMER_SLOT: &str = "TIMER_OUT_MS";
 const TIMER_TAKEN: &str = "TIMER_DEQUEUE_MS";
 /// Apache's bookkeeping, and ours.
-const DROPPED_PROPERTIES: [&str; 8] = [
+const DROPPED_PROPERTIES: [&str; 9] = [
     TIMER_SLOT,
     TIMER_TAKEN,
     "TIMER_ENQUEUE_MS",
@@ -28,6 +28,7 @@ const DROPPED_PROPERTIES: [&str; 8] = [
     properties::CHECKSUM,
     Agenda::DUE,
     Agenda::SETTLES,
+    Agenda::ORIGIN,
 ];
 /// Apache's default levels, for a delayed message that its queue's files do not list.
 const DELAY_SECONDS: [i64; 18] =

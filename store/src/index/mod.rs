@@ -218,7 +218,9 @@ impl Files {
         }
         hashes.truncate(self.shape.entries as usize - 1);
         let (offset, time) = (record.log_offset, record.store_timestamp);
-        let fits = self.list.last().is_some_and(|file| file.room() >= hashes.len());
+        // Times count from a file's first, so one that was begun while the clock was far ahead takes no more.
+        let is_searchable = |file: &IndexFile| file.header.first_time.saturating_sub(CLOCK_SLACK_MILLIS) <= time;
+        let fits = self.list.last().is_some_and(|file| file.room() >= hashes.len() && is_searchable(file));
         if let Some(file) = self.list.last_mut().filter(|file| !fits || file.unfiled() + hashes.len() > MAX_UNFILED) {
             file.file()?;
         }

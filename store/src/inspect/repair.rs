@@ -144,7 +144,7 @@ fn fill(layout: &Layout, hole: &Hole) -> Result<()> {
         let end = slots.last().map_or(hole.span.start, |(span, _)| span.end);
         write(&item::end_of_file_marker(hole.span.end - end), end)?;
     }
-    disk::sync_all(&file, &path)?;
+    disk::sync_or_uncache(&file, &path)?;
     disk::sync(&layout.dir)
 }
 

@@ -55,9 +55,11 @@ impl Head {
     pub fn discard_unpublished(&mut self, log: &Log) -> Result<()> {
         let Some(open) = &self.open else { return Ok(()) };
         self.reserved = log.end() - open.start;
+        // This sync may be the one that is told of a failed write, and a flush beside it would then succeed untruly.
+        let _flushing = log.lock_flushing();
         disk::zero_from(&open.file, &open.path, self.reserved, log.file_size())
             .and_then(|()| disk::sync_all(&open.file, &open.path))
-            .map_err(|error| log.stop(error))
+            .map_err(|error| log.stop_unsynced(error))
     }
 
     fn open_at(&mut self, log: &Log, end: u64) -> Result<Arc<OpenFile>> {

@@ -1,12 +1,13 @@
 //! The commit log: its files, how far it is written and flushed, and mapped access to it.
 
+pub(crate) mod failed_sync;
 mod head;
 pub(crate) mod item;
 mod layout;
 mod scan;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
@@ -25,6 +26,7 @@ const MAX_MAPPED_FILES: usize = 256;
 
 /// `start <= flushed <= end` holds except within a cut.
 pub(crate) struct Log {
+    root: PathBuf,
     dir: PathBuf,
     file_size: AtomicU64,
     inherited: Inherited,
@@ -51,8 +53,9 @@ pub(crate) struct Flushing {
 }
 
 impl Log {
-    pub fn new(layout: Layout) -> Log {
+    pub fn new(root: &Path, layout: Layout) -> Log {
         Log {
+            root: root.into(),
             dir: layout.dir,
             file_size: layout.file_size.into(),
             inherited_until: layout.inherited.until.into(),
@@ -126,7 +129,7 @@ impl Log {
         let end = self.end();
         if end > self.flushed() {
             // After a failed sync the kernel may have dropped the pages, so a second try could succeed untruly.
-            self.sync_files(flushing, end).map_err(|error| self.stop(error))?;
+            self.sync_files(flushing, end).map_err(|error| self.stop_unsynced(error))?;
             self.flushed.store(end, Release);
         }
         Ok(end)
@@ -181,6 +184,12 @@ impl Log {
     /// Refuses every later write and flush.
     pub fn stop(&self, cause: Error) -> Error {
         Error::Stopped(self.failure.get_or_init(|| Arc::new(cause)).clone())
+    }
+
+    /// Stops after a failed sync. The next start is told first, since the process may end as soon as this is known.
+    fn stop_unsynced(&self, cause: Error) -> Error {
+        failed_sync::note(&self.root);
+        self.stop(cause)
     }
 
     pub fn check_running(&self) -> Result<()> {

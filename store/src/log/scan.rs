@@ -63,6 +63,11 @@ impl Scanner {
         })
     }
 
+    /// The bytes of the item that the last step gave.
+    pub fn last_bytes(&self, offset: u64, stored_size: usize) -> &[u8] {
+        &self.buffer[(offset - self.buffer_at) as usize..][..stored_size]
+    }
+
     fn buffered(&self) -> &[u8] {
         self.buffer.get((self.offset - self.buffer_at) as usize..).unwrap_or_default()
     }

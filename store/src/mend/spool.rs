@@ -45,7 +45,7 @@ impl Spool {
                 file.write_all_at(&bytes, offset % layout.file_size).context("write", &path)?;
                 position += length as u64;
             }
-            disk::sync_all(&file, &path)?;
+            disk::sync_or_uncache(&file, &path)?;
         }
         disk::sync(&layout.dir)?;
         self.clear()

@@ -9,9 +9,11 @@ use memmap2::Advice;
 use parking_lot::Mutex;
 
 use super::queue::{ENTRY_SIZE, Entry, Queue};
+use super::spill::{Key, Spill};
 use crate::error::Context;
 use crate::mappings::{Mappings, Patience};
-use crate::{Result, disk};
+use crate::space::inodes::Inodes;
+use crate::{Error, Result, disk};
 
 /// Well within Linux's default limit of 65,530 mappings.
 const MAX_MAPPED_FILES: usize = 16_384;
@@ -20,10 +22,11 @@ const MAX_MAPPED_FILES: usize = 16_384;
 const MAX_SINGLE_SYNCS: usize = 64;
 
 pub(crate) struct QueueFiles {
+    root: PathBuf,
     dir: PathBuf,
     entries_per_file: u64,
-    /// By the queue's birth and the file's first entry.
-    mappings: Mappings<(u64, u64)>,
+    mappings: Mappings<Key>,
+    pub spill: Spill,
     /// Stops growing once it is past [`MAX_SINGLE_SYNCS`].
     unsynced: Mutex<HashSet<PathBuf>>,
 }
@@ -31,6 +34,8 @@ pub(crate) struct QueueFiles {
 impl QueueFiles {
     pub fn new(root: &Path, file_size: u64) -> QueueFiles {
         QueueFiles {
+            root: root.into(),
+            spill: Spill::new(root, file_size.next_multiple_of(ENTRY_SIZE)),
             dir: root.join("consumequeue"),
             entries_per_file: file_size.div_ceil(ENTRY_SIZE),
             mappings: Mappings::new(MAX_MAPPED_FILES, Advice::Random),
@@ -42,12 +47,20 @@ impl QueueFiles {
     pub fn read(&self, queue: &Queue, index: u64, count: u64, patience: Patience) -> Result<Vec<Entry>> {
         let skipped = index % self.entries_per_file;
         let key = (queue.born, index - skipped);
+        let until = self.entries_per_file.min(skipped + count);
+        let decode = |bytes: &[u8]| bytes.chunks_exact(ENTRY_SIZE as usize).map(Entry::decode).collect();
+        if let Some(start) = self.spill.find(key) {
+            return Ok(decode(&self.spill.read(
+                start + skipped * ENTRY_SIZE,
+                (until - skipped) * ENTRY_SIZE,
+                patience,
+            )?));
+        }
         let mapping = self.mappings.get(key, self.file_size(), patience, || self.path(queue, index));
         let mapping =
             mapping.map_err(|error| if error.is_lost_file() { self.mislisted(queue, index) } else { error })?;
-        let until = self.entries_per_file.min(skipped + count);
         let bytes = patience.admit(&mapping[(skipped * ENTRY_SIZE) as usize..(until * ENTRY_SIZE) as usize])?;
-        Ok(bytes.chunks_exact(ENTRY_SIZE as usize).map(Entry::decode).collect())
+        Ok(decode(bytes))
     }
 
     pub fn write(&self, queue: &Queue, mut index: u64, mut entries: &[Entry]) -> Result<()> {
@@ -59,34 +72,55 @@ impl QueueFiles {
             (0..padding).for_each(|_| Entry::PADDING.encode(&mut bytes));
             here.iter().for_each(|entry| entry.encode(&mut bytes));
 
-            let path = self.path(queue, index);
-            // If the file has gone, the entries before these are rewritten when they are read.
-            let old = if skipped == padding { None } else { disk::optional(open(&path)).context("open", &path)? };
-            let file = old.map_or_else(|| self.create(queue, &path), Ok)?;
-            file.write_all_at(&bytes, (skipped - padding) * ENTRY_SIZE).context("write", &path)?;
-            self.note_unsynced([path]);
+            self.write_at(queue, index - skipped, (skipped - padding) * ENTRY_SIZE, &bytes)?;
             index += here.len() as u64;
             entries = later;
         }
         Ok(())
     }
 
+    /// Writes to the file that begins with entry `first`, or to what stands in for it.
+    fn write_at(&self, queue: &Queue, first: u64, position: u64, bytes: &[u8]) -> Result<()> {
+        let (key, path) = ((queue.born, first), self.path(queue, first));
+        if let Some(start) = self.spill.find(key) {
+            return self.spill.write(start + position, bytes);
+        }
+        // If the file has gone, the entries before these are rewritten when they are read.
+        let file = match disk::optional(open(&path)).context("open", &path)? {
+            Some(file) if position > 0 => file,
+            None if Inodes::of(&self.root)?.is_some_and(|inodes| !inodes.allow_a_queue_file()) => {
+                return self.spill.write(self.spill.add(key)? + position, bytes);
+            }
+            _ => self.create(queue, &path)?,
+        };
+        file.write_all_at(bytes, position).context("write", &path)?;
+        self.note_unsynced([path]);
+        Ok(())
+    }
+
     pub fn rewrite(&self, queue: &Queue, index: u64, entries: &[Entry]) -> Result<()> {
-        self.create(queue, &self.path(queue, index))?;
+        let path = self.path(queue, index);
+        if path.exists() {
+            // It may have the wrong length.
+            self.create(queue, &path)?;
+        }
         self.write(queue, index, entries)?;
         self.mappings.forget(|&(born, _)| born == queue.born);
         Ok(())
     }
 
     /// Makes the entries written so far durable. Directories are left alone, since a lost file is noticed and rebuilt.
-    pub fn sync(&self) -> Result<()> {
+    ///
+    /// A file that cannot be opened is tried again next time. The error of a sync itself goes through `failed`.
+    pub fn sync(&self, failed: impl Fn(Error) -> Error) -> Result<()> {
         let paths = std::mem::take(&mut *self.unsynced.lock());
         let synced = if paths.len() > MAX_SINGLE_SYNCS {
-            disk::sync_file_system(&self.dir)
+            let dir = disk::optional(File::open(&self.dir)).context("sync", &self.dir);
+            dir.and_then(|dir| dir.map_or(Ok(()), |dir| disk::sync_file_system(&dir, &self.dir).map_err(&failed)))
         } else {
             paths.iter().try_for_each(|path| {
                 let file = disk::optional(File::open(path)).context("sync", path)?;
-                file.map_or(Ok(()), |file| disk::sync_data(&file, path))
+                file.map_or(Ok(()), |file| disk::sync_data(&file, path).map_err(&failed))
             })
         };
         synced.inspect_err(|_| self.note_unsynced(paths))
@@ -94,7 +128,7 @@ impl QueueFiles {
 
     pub fn remove_topic(&self, topic: &str, births: &HashSet<u64>) -> Result<()> {
         self.mappings.forget(|(born, _)| births.contains(born));
-        disk::remove_tree(&self.dir.join(topic))
+        disk::remove_tree(&self.dir.join(topic)).and(self.spill.remove(|(born, _)| births.contains(born)))
     }
 
     /// Removes the files that a queue no longer needs, now that it has lost the entries `lost`.
@@ -102,6 +136,7 @@ impl QueueFiles {
         for file in lost.start / self.entries_per_file..lost.end / self.entries_per_file {
             let index = file * self.entries_per_file;
             self.mappings.remove((queue.born, index));
+            self.spill.remove(|&key| key == (queue.born, index))?;
             let path = self.path(queue, index);
             disk::optional(fs::remove_file(&path)).context("remove", &path)?;
         }
@@ -111,6 +146,7 @@ impl QueueFiles {
     /// Makes the files hold exactly the filed entries of `queues`. False if some of those are missing or wrong.
     pub fn reconcile<'a>(&self, queues: impl Iterator<Item = &'a Queue>) -> Result<bool> {
         self.mappings.forget(|_| true);
+        self.spill.remove(|_| true)?;
         let mut wanted: HashMap<&str, HashSet<String>> = HashMap::new();
         for queue in queues {
             let (filed, filed_end) = {
@@ -195,8 +231,8 @@ impl QueueFiles {
         self.dir.join(&*queue.topic).join(queue.id.to_string())
     }
 
-    pub fn mislisted(&self, queue: &Queue, index: u64) -> crate::Error {
-        crate::Error::Mislisted { path: self.path(queue, index), index }
+    pub fn mislisted(&self, queue: &Queue, index: u64) -> Error {
+        Error::Mislisted { path: self.path(queue, index), index }
     }
 
     /// The file that holds an entry, and the position in it.

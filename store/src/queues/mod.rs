@@ -5,6 +5,7 @@
 mod expiry;
 mod files;
 mod queue;
+mod spill;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -17,9 +18,9 @@ use parking_lot::{Mutex, RwLock};
 use self::files::QueueFiles;
 use self::queue::State;
 pub(crate) use self::queue::{ENTRY_SIZE, Entry, Queue};
-use crate::Result;
 use crate::image::{QueueImage, QueueImages};
 use crate::mappings::Patience;
+use crate::{Error, Result};
 
 /// With this many entries in tails (about 10 MB), whoever adds more files them first.
 pub(crate) const MAX_UNFILED: usize = 400_000;
@@ -31,6 +32,8 @@ type Table = foldhash::HashMap<Arc<str>, BTreeMap<u32, Arc<Queue>>>;
 pub(crate) struct Queues {
     table: RwLock<Table>,
     unfiled: AtomicUsize,
+    /// About how many queues have yet to get their first file.
+    fileless: AtomicUsize,
     files: QueueFiles,
     /// Held while one queue's files change. Readers never take it.
     filing: Mutex<()>,
@@ -39,7 +42,7 @@ pub(crate) struct Queues {
 impl Queues {
     pub fn new(root: &Path, file_size: u64) -> Queues {
         let files = QueueFiles::new(root, file_size);
-        Queues { table: RwLock::default(), unfiled: 0.into(), files, filing: Mutex::new(()) }
+        Queues { table: RwLock::default(), unfiled: 0.into(), fileless: 0.into(), files, filing: Mutex::new(()) }
     }
 
     pub fn get(&self, topic: &str, id: u32) -> Option<Arc<Queue>> {
@@ -58,6 +61,14 @@ impl Queues {
         self.unfiled.load(Relaxed)
     }
 
+    pub fn fileless(&self) -> u64 {
+        self.fileless.load(Relaxed) as u64
+    }
+
+    pub fn spilled_bytes(&self) -> u64 {
+        self.files.spill.disk_bytes()
+    }
+
     /// Whether filing would be cheap for the memory that it frees, since the entries are in few queues.
     pub fn has_long_tails(&self) -> bool {
         let unfiled = self.unfiled();
@@ -73,6 +84,7 @@ impl Queues {
         if matches!(topic, "" | "." | "..") || topic.len() > 255 || topic.contains(['/', '\0']) {
             return Err(format!("the topic {topic:?} cannot name a directory"));
         }
+        self.fileless.fetch_add(1, Relaxed);
         Ok(insert(&mut self.table.write(), topic, QueueImage { id, born: offset, next: 0, end: 0 }, 0))
     }
 
@@ -95,7 +107,9 @@ impl Queues {
         if queue.born >= offset {
             let mut table = self.table.write();
             let Some(queues) = table.get_mut(&queue.topic) else { return };
-            queues.remove(&queue.id);
+            if queues.remove(&queue.id).is_some() {
+                self.reduce_fileless(1);
+            }
             if queues.is_empty() {
                 table.remove(&queue.topic);
             }
@@ -115,10 +129,16 @@ impl Queues {
 
     /// Writes out the entries of all records below `limit`, which must not be past the log's end.
     pub fn file(&self, limit: u64) -> Result<()> {
-        if self.unfiled() == 0 {
-            return Ok(());
-        }
-        self.all().iter().try_for_each(|queue| self.file_one(queue, limit))
+        let counted = self.fileless.load(Relaxed);
+        let queues = if self.unfiled() == 0 { Vec::new() } else { self.all() };
+        queues.iter().try_for_each(|queue| self.file_one(queue, limit))?;
+        let waiting = queues.iter().filter(|queue| queue.state.lock().filed == 0).count();
+        self.reduce_fileless(counted.saturating_sub(waiting));
+        Ok(())
+    }
+
+    fn reduce_fileless(&self, by: usize) {
+        let _ = self.fileless.fetch_update(Relaxed, Relaxed, |count| Some(count.saturating_sub(by)));
     }
 
     /// Keeps memory bounded when the keeper falls behind, at the cost of the caller's time.
@@ -143,11 +163,11 @@ impl Queues {
         Ok(())
     }
 
-    pub fn sync(&self) -> Result<()> {
-        self.files.sync()
+    pub fn sync(&self, failed: impl Fn(Error) -> Error) -> Result<()> {
+        self.files.sync(failed)
     }
 
-    pub fn mislisted(&self, queue: &Queue, index: u64) -> crate::Error {
+    pub fn mislisted(&self, queue: &Queue, index: u64) -> Error {
         self.files.mislisted(queue, index)
     }
 
@@ -201,6 +221,7 @@ impl Queues {
         }
         *self.table.write() = table;
         self.unfiled.store(0, Relaxed);
+        self.fileless.store(0, Relaxed);
     }
 
     /// Drops from the files whatever the loaded queues do not have. False if the files lack something instead.

@@ -1,12 +1,27 @@
 //! Tells how the store stands for disk space.
 
 use super::Reader;
-use crate::{DiskUsage, Missed, Result};
+use crate::{DiskUsage, Missed, Result, space};
 
 impl Reader {
-    /// Of the file system that holds the log. All zero if that does not tell.
+    /// Of the file system that holds the log, or of the size that the store is held to. All zero if there is neither.
     pub fn disk_usage(&self) -> Result<DiskUsage> {
-        Ok(DiskUsage::of(&self.shared.log.layout().dir)?.unwrap_or(DiskUsage { total: 0, available: 0 }))
+        Ok(self.shared.space.usage(&self.shared.log)?.unwrap_or(DiskUsage { total: 0, available: 0 }))
+    }
+
+    /// Has the store treat a larger volume as one of `size` bytes, from the first round in which it fits that.
+    pub fn hold_to(&self, size: Option<u64>) {
+        self.shared.space.hold_to(size);
+    }
+
+    /// Whether the store was already too large for its size when it was given that, and still is.
+    pub fn exceeds_size(&self) -> bool {
+        self.shared.space.exceeds_size()
+    }
+
+    /// How many more queues the volume has inodes for. `None` if it has no fixed number of them.
+    pub fn queues_left(&self) -> Result<Option<u64>> {
+        space::queues_left(&self.shared)
     }
 
     /// The log below this offset is gone, or goes as soon as nothing in it is pending.

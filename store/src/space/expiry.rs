@@ -5,12 +5,12 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use gantry_protocol::now_millis;
 use gantry_protocol::record::Record;
 
+use super::age::age;
 use super::policy::{Facts, Reason};
 use super::{Claim, DiskUsage, Retention, intent, reserve};
 use crate::error::Context;
@@ -18,7 +18,7 @@ use crate::image::{QueueImages, Snapshot};
 use crate::keeper::save_snapshot;
 use crate::mappings::Patience;
 use crate::shared::{Shared, Upkeep};
-use crate::{Agenda, Result, disk, sys};
+use crate::{Agenda, Moment, Result, disk, sys};
 
 /// Leaves the keeper time for its other work.
 const MAX_DELETIONS_PER_ROUND: usize = 10;
@@ -28,6 +28,8 @@ pub(super) struct NextStart {
     offset: u64,
     /// When the file there was begun, which is after all before it was written.
     time: i64,
+    /// When this run first saw that file.
+    seen: Moment,
     /// The end of its checkpoint.
     checkpoint_end: u64,
     /// Each agenda with entries that were pending at the checkpoint, and one past the last of those.
@@ -38,6 +40,7 @@ pub(super) struct NextStart {
 
 /// One round: keeps the reserve, and deletes what `retention` lets go of the log below `confirm_offset`.
 pub(crate) fn reclaim(shared: &Shared, retention: &Retention, confirm_offset: u64) -> Result<()> {
+    let reviewed = shared.space.quota.review(shared, retention);
     let mut upkeep = shared.upkeep.lock();
     shared.log.check_running()?;
     shared.space.refuse_above(retention.refuse_above_percent);
@@ -46,23 +49,25 @@ pub(crate) fn reclaim(shared: &Shared, retention: &Retention, confirm_offset: u6
             break;
         }
     }
-    DiskUsage::of(&shared.root)?.map_or(Ok(()), |usage| reserve::replenish(&shared.root, usage))
+    let usage = shared.space.quota.apply(DiskUsage::of(&shared.root)?, shared.log.end() - shared.log.start());
+    usage.map_or(Ok(()), |usage| reserve::replenish(&shared.root, usage)).and(reviewed)
 }
 
 fn delete_oldest(shared: &Shared, upkeep: &mut Upkeep, retention: &Retention, confirmed: u64) -> Result<bool> {
     let (log, space) = (&shared.log, &shared.space);
+    let (end, now) = (log.end(), Moment::now());
+    space.sightings.lock().note(log.start()..end, log.file_size(), now);
     let mut cached = space.next_start.lock();
     if cached.is_none() {
-        *cached = NextStart::find(shared)?;
+        *cached = NextStart::find(shared, end, now)?;
     }
     let Some(next) = cached.as_mut() else { return Ok(false) };
-    let now = now_millis();
     let reason = retention.reason_to_delete(Facts {
-        age: Duration::from_millis(now.saturating_sub(next.time).max(0) as u64),
-        hour: (sys::local_time(now) / 10_000_000 % 100) as u8,
+        age: age(next.time, next.seen, now),
+        hour: (sys::local_time(now.wall) / 10_000_000 % 100) as u8,
         log_bytes: log.end() - log.start(),
         file_size: log.file_size(),
-        usage: DiskUsage::of(&log.layout().dir)?,
+        usage: space.usage(log)?,
     });
     space.expiring_below.store(reason.map_or(0, |_| next.offset), Relaxed);
     let Some(reason) = reason.filter(|_| next.is_safe(shared, confirmed)) else { return Ok(false) };
@@ -73,18 +78,16 @@ fn delete_oldest(shared: &Shared, upkeep: &mut Upkeep, retention: &Retention, co
 }
 
 impl NextStart {
-    fn find(shared: &Shared) -> Result<Option<NextStart>> {
+    fn find(shared: &Shared, end: u64, now: Moment) -> Result<Option<NextStart>> {
         let log = &shared.log;
-        let (file_size, end) = (log.file_size(), log.end());
+        let file_size = log.file_size();
         for offset in (log.start() + file_size..end).step_by(file_size as usize) {
             let layout = log.layout();
             let Some(Snapshot { position, image }) = Snapshot::from_checkpoint(&layout, offset, end)? else { continue };
-            let (mapping, _) = log.map(offset, Patience::Wait)?;
-            let Ok(first) = Record::parse(&mapping) else { continue };
+            let Some((time, seen)) = begun(shared, offset..end, now)? else { continue };
             let waiting = Agenda::ALL.map(|agenda| image.pending.of(agenda).max().map(|last| (agenda, last + 1)));
             let waiting = waiting.into_iter().flatten().collect();
-            let time = first.store_timestamp;
-            return Ok(Some(NextStart { offset, time, checkpoint_end: position, waiting, settled_by: None }));
+            return Ok(Some(NextStart { offset, time, seen, checkpoint_end: position, waiting, settled_by: None }));
         }
         Ok(None)
     }
@@ -101,6 +104,22 @@ impl NextStart {
         }
         confirmed >= self.settled_by.unwrap_or(self.checkpoint_end)
     }
+}
+
+/// The stamp of the first of `files`, and when it was first seen. If that stamp lies in the future, a clock was wrong,
+/// and the file is at least as old as the next one whose stamp does not.
+fn begun(shared: &Shared, files: Range<u64>, now: Moment) -> Result<Option<(i64, Moment)>> {
+    let mut own = None;
+    for offset in files.step_by(shared.log.file_size() as usize) {
+        let (mapping, _) = shared.log.map(offset, Patience::Wait)?;
+        let Ok(first) = Record::parse(&mapping) else { break };
+        let (stamp, seen) = (first.store_timestamp, shared.space.sightings.lock().first(offset).unwrap_or(now));
+        let (own_stamp, own_seen) = *own.get_or_insert((stamp, seen));
+        if stamp <= now.wall {
+            return Ok(if age(stamp, seen, now) > age(own_stamp, own_seen, now) { Some((stamp, seen)) } else { own });
+        }
+    }
+    Ok(own)
 }
 
 fn start_at(shared: &Shared, upkeep: &mut Upkeep, start: u64, reason: Reason) -> Result<()> {
@@ -143,7 +162,8 @@ fn start_at(shared: &Shared, upkeep: &mut Upkeep, start: u64, reason: Reason) ->
 /// A queue's first file keeps its lost entries, and with many queues on a small volume those could fill it for good.
 fn hollow_queues(shared: &Shared) -> Result<()> {
     let is_worth_it = |usage: &DiskUsage| usage.is_above(50) && shared.queues.lost_bytes() > usage.total / 32;
-    DiskUsage::of(&shared.root)?.filter(is_worth_it).map_or(Ok(()), |_| shared.queues.hollow())
+    let usage = shared.space.quota.apply(DiskUsage::of(&shared.root)?, shared.log.end() - shared.log.start());
+    usage.filter(is_worth_it).map_or(Ok(()), |_| shared.queues.hollow())
 }
 
 /// Fills the holes in the queues' files again, since Apache's broker takes a zeroed entry for the end of its queue.

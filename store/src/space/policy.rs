@@ -53,13 +53,7 @@ pub(super) enum Reason {
 
 impl Retention {
     pub(super) fn reason_to_delete(&self, facts: Facts) -> Option<Reason> {
-        let is_pressed = |percent: u8| {
-            facts.usage.is_some_and(|usage| {
-                let headroom = usage.headroom(Claim::NewMessages, facts.file_size);
-                usage.is_above(percent.min(self.refuse_above_percent.saturating_sub(2)))
-                    || usage.available < headroom + headroom / 4
-            })
-        };
+        let is_pressed = |percent| facts.usage.is_some_and(|usage| self.is_pressed(usage, facts.file_size, percent));
         if facts.age >= self.max_age && (self.hours.contains(&facts.hour) || is_pressed(self.hurry_above_percent)) {
             Some(Reason::Expired)
         } else if self.max_bytes.is_some_and(|max_bytes| facts.log_bytes > max_bytes) {
@@ -67,6 +61,18 @@ impl Retention {
         } else {
             self.drop_above_percent.is_some_and(is_pressed).then_some(Reason::DiskTooFull)
         }
+    }
+
+    /// Whether at this usage no message is refused, and none is deleted before it has expired.
+    pub(super) fn leaves_alone(&self, usage: DiskUsage, file_size: u64) -> bool {
+        !self.is_pressed(usage, file_size, self.drop_above_percent.unwrap_or(100))
+    }
+
+    /// Whether more than `percent` is in use, or messages are about to be refused.
+    fn is_pressed(&self, usage: DiskUsage, file_size: u64, percent: u8) -> bool {
+        let headroom = usage.headroom(Claim::NewMessages, file_size);
+        usage.is_above(percent.min(self.refuse_above_percent.saturating_sub(2)))
+            || usage.available < headroom + headroom / 4
     }
 }
 

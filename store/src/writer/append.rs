@@ -1,17 +1,18 @@
 //! A master's appends: gives messages their places, and writes many requests at once.
 
 use std::io::IoSlice;
+use std::sync::Arc;
 
-use gantry_protocol::now_millis;
 use gantry_protocol::record::{CHECKSUM_BYTES, Placement, Record, seal};
+use gantry_protocol::{names, now_millis};
 
 use super::system::EPOCH_ROOM;
 use super::{Appended, Arrival, Touched, Turn};
 use crate::agenda::{Agendas, Effect};
 use crate::log::item::{MAX_RECORD_SIZE, SYSTEM_TOPIC};
-use crate::queues::Entry;
-use crate::space::Claim;
-use crate::{Error, Result};
+use crate::queues::{Entry, Queue};
+use crate::space::{self, Claim};
+use crate::{Agenda, Error, Result};
 
 /// Messages leave this much reserved, so that consumers can still commit when the disk is full.
 pub(super) const SPARE_FOR_CHANGES: u64 = 1 << 20;
@@ -98,7 +99,10 @@ impl Turn<'_> {
             let entry = Entry::of(&record, log_offset);
             let mut queue_offset = 0;
             if record.is_queued() {
-                let queue = queues.get_or_create(record.topic, record.queue_id, log_offset).map_err(invalid)?;
+                let queue = match queues.get(record.topic, record.queue_id) {
+                    Some(queue) => queue,
+                    None => self.start_queue(&record, log_offset)?,
+                };
                 queue_offset = queues.push(&queue, entry);
                 touched.note(queue, entry.offset..entry.end());
             }
@@ -112,6 +116,15 @@ impl Turn<'_> {
         }
         let queue_offset = first_queue_offset.ok_or_else(|| invalid("the request has no records"))?;
         Ok(Appended { queue_offset, log_offset: start, end: log_offset, store_timestamp: now })
+    }
+
+    /// Only a producer's message can be refused its queue. All others carry on one that the broker has accepted.
+    fn start_queue(&self, record: &Record, log_offset: u64) -> Result<Arc<Queue>> {
+        let is_brokers_own = Agenda::of_topic(record.topic).is_some() || names::group_of_topic(record.topic).is_some();
+        if !is_brokers_own && Agenda::settled_by(record).is_none() {
+            space::admit_queue(self.shared, record.topic, record.queue_id)?;
+        }
+        self.shared.queues.get_or_create(record.topic, record.queue_id, log_offset).map_err(invalid)
     }
 }
 
@@ -176,7 +189,7 @@ mod tests {
     use gantry_protocol::record::{Draft, properties};
 
     use super::*;
-    use crate::{Agenda, DiskUsage};
+    use crate::DiskUsage;
 
     #[test]
     fn a_disk_too_full_for_deliveries_still_has_room_to_move_a_timer() {

@@ -12,3 +12,4 @@ mod reading;
 mod recovery;
 mod replication;
 mod retention;
+mod size;
