@@ -122,6 +122,10 @@ impl Users {
         self.by_name.len()
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
     /// The user who signed the request. Neither the refusal nor its delay tells whether a name exists.
     pub fn authenticate(&self, request: &Frame) -> Result<&Arc<User>, Refusal> {
         static NOBODY: LazyLock<AccessKey> = LazyLock::new(|| AccessKey::new("", ""));

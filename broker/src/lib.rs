@@ -199,7 +199,8 @@ fn background_tasks(services: &Services, name_servers: NameServers, ready: watch
     let (names, assignment) = (config.namesrv_addr.clone(), pilots.watch_assignment());
     tasks.spawn(async move { name_servers.track(&names, assignment).await });
     let (directed, settings, assignment) = (services.directed.clone(), config.clone(), pilots.watch_assignment());
-    tasks.spawn(async move { directed.obey(&settings, assignment).await });
+    let store = log.reader.clone();
+    tasks.spawn(async move { directed.obey(&settings, &store, assignment).await });
     let agendas = Agendas {
         config: config.clone(),
         log: log.clone(),

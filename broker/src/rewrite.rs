@@ -7,11 +7,15 @@ use gantry_protocol::code::response;
 use gantry_protocol::record::{Draft, Record, properties, sys_flag};
 use gantry_store::Agenda;
 
-use crate::agenda::carry;
-
 /// Properties that describe one record rather than its message, and so are never carried over.
-pub const OF_ONE_RECORD: [&str; 6] =
-    [properties::CHECKSUM, properties::REAL_TOPIC, properties::REAL_QUEUE, Agenda::DUE, Agenda::SETTLES, carry::ORIGIN];
+pub const OF_ONE_RECORD: [&str; 6] = [
+    properties::CHECKSUM,
+    properties::REAL_TOPIC,
+    properties::REAL_QUEUE,
+    Agenda::DUE,
+    Agenda::SETTLES,
+    Agenda::ORIGIN,
+];
 
 pub struct Rewrite<'a> {
     source: &'a Record<'a>,

@@ -44,6 +44,8 @@ pub struct Directives {
     pub min_in_sync: Option<usize>,
     /// The group's `host:port` on other networks, by the name of the listener.
     pub listeners: BTreeMap<String, String>,
+    /// The size in bytes that each member keeps its store to, where its volume is larger.
+    pub storage_bytes: Option<u64>,
 }
 
 impl Directives {

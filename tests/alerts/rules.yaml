@@ -330,6 +330,36 @@ tests:
               description: a-0 of mq has no room for more messages.
               runbook_url: docs/runbooks.md#gantrydiskfull
 
+  - name: a store is too large for its size, until the size is raised
+    interval: 1m
+    input_series:
+      - {series: 'gantry_broker_storage_size_exceeded{namespace="shop", cluster="mq", group="a", member="a-0"}', values: 1x10 0x10}
+    alert_rule_test:
+      - alertname: GantryStorageSizeExceeded
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, cluster: mq, group: a, member: a-0}
+            exp_annotations:
+              summary: A broker holds too much to be kept to storage.size.
+              description: a-0 of mq can fill its node's disk.
+              runbook_url: docs/runbooks.md#gantrystoragesizeexceeded
+      - {alertname: GantryStorageSizeExceeded, eval_time: 12m}
+
+  - name: new queues use up a volume's inodes
+    interval: 1m
+    input_series:
+      - {series: 'gantry_broker_disk_queues_left{namespace="shop", cluster="mq", group="a", member="a-0"}', values: 2000-100x20}
+    alert_rule_test:
+      - {alertname: GantryInodesLow, eval_time: 10m}
+      - alertname: GantryInodesLow
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, cluster: mq, group: a, member: a-0}
+            exp_annotations:
+              summary: A broker's volume has inodes for fewer than 1,000 more queues.
+              description: a-0 of mq will refuse the first message of a new queue.
+              runbook_url: docs/runbooks.md#gantryinodeslow
+
   - name: a rebuilt member copies the log in ten minutes
     interval: 1m
     input_series:

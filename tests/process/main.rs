@@ -2,6 +2,7 @@
 
 mod access;
 mod by_hand;
+mod clocks;
 mod consuming;
 mod daily_work;
 mod damage;
@@ -15,12 +16,14 @@ mod resets;
 mod retention;
 mod sending;
 mod static_replication;
+mod storage_size;
 mod store;
 mod stuck;
 mod switchover;
 mod tls;
 mod tool_access;
 mod top;
+mod transaction_owners;
 mod up;
 mod waiting;
 

@@ -1,5 +1,7 @@
 //! Real brokers on small real file systems. Needs root, loop devices and `mkfs.ext4`.
 
+mod failed_syncs;
+mod inodes;
 mod volume;
 
 use std::os::unix::fs::MetadataExt;
@@ -9,9 +11,9 @@ use gantry_harness::{Calls, Cluster, Gantry, Server, bodies, eventually, eventua
 use gantry_protocol::body::TopicConfig;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{FindByKey, Pull, SendMessage};
-use gantry_protocol::record::Draft;
+use gantry_protocol::record::{Draft, records};
 use gantry_protocol::{Client, ClientError, Frame};
-use gantry_store::{Options, Retention};
+use gantry_store::{Options, QueueRead, Reader, Retention};
 
 use crate::volume::{MemoryLimit, Volume};
 
@@ -29,6 +31,21 @@ async fn broker_on(volume: &Volume, settings: &[&str]) -> (Server, Client) {
     let client = broker.client().await;
     client.put_topic(&TopicConfig::new(TOPIC, 4)).await.unwrap();
     (broker, client)
+}
+
+fn record(topic: &str, queue: u32, body: &str) -> Vec<u8> {
+    let mut record = Vec::new();
+    Draft::new(topic, queue, body.as_bytes(), ([127, 0, 0, 1], 1).into()).encode(&mut record).unwrap();
+    record
+}
+
+/// All of a queue's bodies, without their padding.
+fn bodies_in(reader: &Reader, topic: &str, queue: u32) -> Vec<String> {
+    let (limit, max_messages, max_bytes, max_scanned) = (u64::MAX, u32::MAX, usize::MAX, u32::MAX);
+    let from = reader.queue_bounds(topic, queue, limit).unwrap().min;
+    let all = QueueRead { topic, queue, from, limit, max_messages, max_bytes, max_scanned };
+    let bytes = reader.read_queue(&all, |_| true).unwrap().bytes;
+    records(&bytes).map(|record| String::from_utf8_lossy(record.unwrap().body).trim_end().to_owned()).collect()
 }
 
 async fn send_mebibyte(client: &Client) -> Result<u64, ClientError> {
@@ -162,8 +179,7 @@ fn the_queues_lost_entries_cannot_fill_a_volume_and_are_padded_for_apache_at_a_s
     volume.leave_only(12 << 20);
     let options = Options { log_file_size: 1 << 20, ..Options::new(volume.path().join("store")) };
     let mut store = gantry_store::open(options.clone()).unwrap();
-    let mut record = Vec::new();
-    Draft::new(TOPIC, 0, b"", ([127, 0, 0, 1], 1).into()).encode(&mut record).unwrap();
+    let record = record(TOPIC, 0, "");
     for _ in 0..20 {
         store.writer.append(&mut [record.repeat(4000)], |_| ()).remove(0).unwrap();
         store.keeper.reclaim(&Retention { max_bytes: Some(1), ..Retention::default() }, u64::MAX).unwrap();

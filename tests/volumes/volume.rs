@@ -14,14 +14,75 @@ pub struct Volume {
 
 impl Volume {
     pub fn new(mebibytes: u64) -> Self {
-        let volume = Self { scratch: Scratch::new("volume") };
-        let image = volume.scratch.join("image");
-        File::create(&image).unwrap().set_len(mebibytes << 20).unwrap();
-        fs::create_dir(volume.path()).unwrap();
-        // No blocks for root, which the brokers here are.
-        run(Command::new("mkfs.ext4").args(["-q", "-m0", "-b4096", "-Elazy_journal_init=1"]).arg(&image));
-        run(Command::new("mount").args(["-o", "loop"]).arg(&image).arg(volume.path()));
+        Self::blank().formatted(mebibytes, &[])
+    }
+
+    pub fn with_inodes(mebibytes: u64, inodes: u32) -> Self {
+        Self::blank().formatted(mebibytes, &[&format!("-N{inodes}")])
+    }
+
+    /// Like a thinly provisioned disk, its device takes blocks from a pool when they are first written.
+    pub fn thin(mebibytes: u64) -> Self {
+        let volume = Self::blank();
+        let size = format!("size={}m", mebibytes + 1);
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", &size, "pool"]).arg(volume.pool()));
+        let volume = volume.formatted(mebibytes, &["-Elazy_itable_init=0"]);
+        // The journal and the tables get their blocks now, so that only files' contents can fail.
+        let image = File::options().write(true).open(volume.image()).unwrap();
+        rustix::fs::fallocate(&image, rustix::fs::FallocateFlags::empty(), 0, mebibytes << 20).unwrap();
+        run(Command::new("fstrim").arg(volume.path()));
         volume
+    }
+
+    fn blank() -> Self {
+        let volume = Self { scratch: Scratch::new("volume") };
+        [volume.path(), volume.pool()].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
+        volume
+    }
+
+    fn formatted(self, mebibytes: u64, options: &[&str]) -> Self {
+        File::create(self.image()).unwrap().set_len(mebibytes << 20).unwrap();
+        // No blocks for root, which the brokers here are.
+        let common = ["-q", "-m0", "-b4096", "-Elazy_journal_init=1"];
+        run(Command::new("mkfs.ext4").args(common).args(options).arg(self.image()));
+        self.mount();
+        self
+    }
+
+    fn mount(&self) {
+        run(Command::new("mount").args(["-o", "loop"]).arg(self.image()).arg(self.path()));
+    }
+
+    /// Empties the page cache of this volume, so that only what its device holds is left.
+    pub fn remount(&self) {
+        // A process that another test is just starting holds copies of this one's descriptors.
+        let unmounts = |_| Command::new("umount").arg(self.path()).output().unwrap().status.success();
+        assert!((0..1000).any(unmounts), "the volume is still in use");
+        self.mount();
+    }
+
+    /// Uses up the pool of a [thin](Self::thin) volume.
+    pub fn fail_new_blocks(&self) {
+        self.write_back();
+        let mut filler = File::create(self.pool().join("filler")).unwrap();
+        while filler.write_all(&[1; 1 << 16]).is_ok() {}
+    }
+
+    pub fn mend(&self) {
+        File::create(self.pool().join("filler")).unwrap();
+    }
+
+    /// As the kernel does in the background, which tells no file's user of a failure.
+    pub fn write_back(&self) {
+        let _ = rustix::fs::syncfs(File::open(self.path()).unwrap());
+    }
+
+    fn pool(&self) -> PathBuf {
+        self.scratch.join("pool")
+    }
+
+    fn image(&self) -> PathBuf {
+        self.pool().join("image")
     }
 
     pub fn path(&self) -> PathBuf {
@@ -58,7 +119,8 @@ impl Drop for Volume {
     fn drop(&mut self) {
         // Lazily, since a broker that was just killed may still have files open. The loop device goes with the mount.
         let _ = Command::new("umount").arg("--lazy").arg(self.path()).status();
-        let _ = fs::remove_file(self.scratch.join("image"));
+        let _ = fs::remove_file(self.image());
+        let _ = Command::new("umount").arg("--lazy").arg(self.pool()).output();
     }
 }
 

@@ -8,12 +8,10 @@ use gantry_protocol::Refusal;
 use gantry_protocol::record::Record;
 use gantry_store::{Agenda, Error, Reader};
 
-use super::Agendas;
+use super::clock::{Clock, History};
+use super::{Agendas, owner};
 use crate::log::{Settlement, blocking, refusal_of};
 use crate::rewrite::Rewrite;
-
-/// The property in which a copy holds its [`Origin`].
-pub const ORIGIN: &str = "__ORIGIN";
 
 const ROUND: Duration = Duration::from_millis(100);
 const BATCH_MESSAGES: usize = 1024;
@@ -21,7 +19,8 @@ const BATCH_BYTES: usize = 1 << 20;
 /// How long to leave a log alone that holds little else than pending entries, and so cannot shrink.
 const REST: Duration = Duration::from_secs(60);
 
-/// Where and when an entry was first stored, which is how its producer knows it.
+/// Where and when an entry was first stored, which is how its producer knows it. A copy has it in
+/// [`Agenda::ORIGIN`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub log_offset: u64,
@@ -31,7 +30,7 @@ pub struct Origin {
 
 impl Origin {
     pub fn of(entry: &Record) -> Self {
-        let noted = entry.property(ORIGIN).and_then(|text| {
+        let noted = entry.property(Agenda::ORIGIN).and_then(|text| {
             let mut numbers = text.split(':').map(|number| number.parse::<u64>().ok());
             let (log_offset, queue_offset, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
             Some(Self { log_offset, queue_offset, store_timestamp: time as i64 })
@@ -40,21 +39,26 @@ impl Origin {
         noted.unwrap_or(Self { log_offset, queue_offset, store_timestamp })
     }
 
-    fn text(self) -> String {
-        format!("{}:{}:{}", self.log_offset, self.queue_offset, self.store_timestamp)
+    /// What a copy of `entry` notes, with any [`owner`].
+    fn text(entry: &Record) -> String {
+        let Self { log_offset, queue_offset, store_timestamp } = Self::of(entry);
+        let owner = owner::of(entry).map(|owner| format!(":{owner}")).unwrap_or_default();
+        format!("{log_offset}:{queue_offset}:{store_timestamp}{owner}")
     }
 }
 
 /// Returns when this member stops taking writes.
-pub async fn carry_on(Agendas { log, .. }: &Agendas) -> Result<(), Refusal> {
+pub async fn carry_on(Agendas { log, .. }: &Agendas, clock: &Clock) -> Result<(), Refusal> {
     // A lap ends when as much has been copied as the log holds.
     let (mut lap_from, mut copied) = (log.reader.end(), 0);
     loop {
         tokio::time::sleep(ROUND).await;
+        // The sooner a jump is noticed, the fewer entries are in doubt.
+        clock.read();
         for agenda in Agenda::ALL {
             while log.reader.expiring_below() > log.reader.start() && log.reader.pending_count(agenda) > 0 {
-                let reader = log.reader.clone();
-                let copies = blocking(move || prepare(&reader, agenda)).await?;
+                let (reader, (_, history)) = (log.reader.clone(), clock.read());
+                let copies = blocking(move || prepare(&reader, agenda, &history)).await?;
                 if copies.is_empty() {
                     break;
                 }
@@ -76,7 +80,7 @@ pub async fn carry_on(Agendas { log, .. }: &Agendas) -> Result<(), Refusal> {
 }
 
 /// A batch of copies of the oldest entries that are about to expire. Waits for the disk.
-fn prepare(reader: &Reader, agenda: Agenda) -> Result<Vec<Settlement>, Refusal> {
+fn prepare(reader: &Reader, agenda: Agenda, history: &History) -> Result<Vec<Settlement>, Refusal> {
     let (mut copies, mut bytes) = (Vec::new(), 0);
     for entry in reader.pending(agenda, 0, BATCH_MESSAGES, reader.expiring_below()).map_err(refusal_of)?.entries {
         let stored = reader.read_message(entry.log_offset, u64::MAX).map_err(refusal_of)?.unwrap_or_default();
@@ -89,7 +93,8 @@ fn prepare(reader: &Reader, agenda: Agenda) -> Result<Vec<Settlement>, Refusal> 
             }
             continue;
         };
-        let copy = Rewrite::of(&source).deferred(agenda, entry.due).with(ORIGIN, Origin::of(&source).text());
+        let copy = Rewrite::of(&source).deferred(agenda, history.due(&source, entry.due));
+        let copy = copy.with(Agenda::ORIGIN, Origin::text(&source));
         copies.push(Settlement { queue_offset: entry.queue_offset, record: Some(copy.settling(agenda).encode()?) });
         bytes += stored.len();
         if bytes >= BATCH_BYTES {
@@ -136,6 +141,10 @@ mod tests {
         store.writer.append(&mut [record], |_| ()).remove(0).unwrap().log_offset
     }
 
+    fn copies(store: &Store) -> Result<Vec<Settlement>, Refusal> {
+        prepare(&store.reader, Agenda::Transactions, &Clock::new(store.reader.clone()).read().1)
+    }
+
     /// A store whose oldest file is due to go, and the offset of the half message that keeps it.
     fn held_up(dir: &TempDir) -> (Store, u64) {
         let mut store = gantry_store::open(Options { log_file_size: 8192, ..Options::new(dir.path()) }).unwrap();
@@ -153,7 +162,7 @@ mod tests {
     fn a_verdict_finds_the_copy_when_the_sources_file_stays_after_all() {
         let dir = TempDir::new().unwrap();
         let (mut store, half) = held_up(&dir);
-        let copy = prepare(&store.reader, Agenda::Transactions).unwrap().remove(0);
+        let copy = copies(&store).unwrap().remove(0);
         let mut other = Vec::new();
         Draft::new(Agenda::Transactions.topic(), 0, b"", ([127, 0, 0, 1], 1).into()).encode(&mut other).unwrap();
         (0..2 * BATCH_MESSAGES).for_each(|_| _ = append(&mut store, other.clone()));
@@ -172,7 +181,7 @@ mod tests {
         let (store, half) = held_up(&dir);
         let file = std::fs::File::options().write(true).open(dir.path().join(format!("commitlog/{:020}", 0)));
         file.unwrap().write_all_at(&[2], half + 1000).unwrap();
-        assert!(prepare(&store.reader, Agenda::Transactions).is_err());
+        assert!(copies(&store).is_err());
         assert!(store.reader.damage().is_some());
     }
 }

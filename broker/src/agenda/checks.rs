@@ -8,12 +8,13 @@ use gantry_protocol::body::TopicConfig;
 use gantry_protocol::code::request;
 use gantry_protocol::header::CheckTransaction;
 use gantry_protocol::record::{MessageId, Placement, Record, properties, seal};
-use gantry_protocol::{Frame, Refusal, names, now_millis};
-use gantry_store::Agenda;
+use gantry_protocol::{Frame, Refusal, names};
+use gantry_store::{Agenda, Moment};
 use tokio::sync::Semaphore;
 
 use super::carry::Origin;
-use super::{Agendas, timing};
+use super::clock::Clock;
+use super::{Agendas, owner, timing};
 use crate::catalog;
 use crate::log::{Settlement, refusal_of};
 use crate::rewrite::{Rewrite, real_topic};
@@ -28,6 +29,8 @@ const OLDEST: Duration = Duration::from_secs(72 * 60 * 60);
 const LAST_CHANCE: Duration = Duration::from_secs(60 * 60);
 
 /// One open transaction. A new master counts afresh, which only gives the producer more chances.
+///
+/// Its times are those of [`Moment::steady`], so that setting the wall clock neither holds it up nor gives it up.
 #[derive(Clone, Copy)]
 struct Asked {
     /// Only questions that reached a connection count.
@@ -38,12 +41,12 @@ struct Asked {
 
 impl Asked {
     fn never(due: i64, now: i64) -> Self {
-        Self { times: 0, next_at: 0, given_up_at: timing::after(due, OLDEST).max(timing::after(now, LAST_CHANCE)) }
+        Self { times: 0, next_at: due, given_up_at: timing::after(due, OLDEST).max(timing::after(now, LAST_CHANCE)) }
     }
 }
 
 /// Returns only with an error.
-pub async fn check(agendas: &Agendas) -> Result<(), Refusal> {
+pub async fn check(agendas: &Agendas, clock: &Clock) -> Result<(), Refusal> {
     let (log, disk) = (&agendas.log, Semaphore::new(1));
     let mut asked: HashMap<u64, Asked> = HashMap::new();
     loop {
@@ -54,9 +57,13 @@ pub async fn check(agendas: &Agendas) -> Result<(), Refusal> {
             let open = log.read(&disk, move |reader| reader.pending(Agenda::Transactions, start, SCAN_STEP, u64::MAX));
             let open = open.await.map_err(refusal_of)?;
             from = (open.entries.len() == SCAN_STEP).then_some(open.next);
-            for entry in open.entries.into_iter().filter(|entry| entry.due <= now_millis()) {
-                let asked = asked.entry(entry.queue_offset).or_insert_with(|| Asked::never(entry.due, now_millis()));
-                if asked.next_at <= now_millis() {
+            let new = open.entries.iter().filter(|entry| !asked.contains_key(&entry.queue_offset)).copied().collect();
+            let ((wall, history), now) = (clock.read(), Moment::now().steady);
+            for entry in clock.correct(&history, Agenda::Transactions, new).await? {
+                asked.insert(entry.queue_offset, Asked::never(now.saturating_add(entry.due.saturating_sub(wall)), now));
+            }
+            for entry in open.entries {
+                if let Some(asked) = asked.get_mut(&entry.queue_offset).filter(|asked| asked.next_at <= now) {
                     let stored = log.read(&disk, move |reader| {
                         // Through its queue, so that damage is noticed and not passed over.
                         let half = reader.locate(Agenda::Transactions.topic(), 0, entry.queue_offset, u64::MAX)?;
@@ -73,7 +80,7 @@ pub async fn check(agendas: &Agendas) -> Result<(), Refusal> {
 }
 
 async fn pursue(agendas: &Agendas, half: &Record<'_>, asked: &mut Asked) -> Result<(), Refusal> {
-    let (settings, now) = (&agendas.config.delivery, now_millis());
+    let (settings, now) = (&agendas.config.delivery, Moment::now().steady);
     if asked.times >= settings.transaction_check_max || now > asked.given_up_at {
         return give_up(agendas, half, asked.times).await;
     }
@@ -83,7 +90,9 @@ async fn pursue(agendas: &Agendas, half: &Record<'_>, asked: &mut Asked) -> Resu
     if let Some(users) = agendas.users.current() {
         producers.retain(|producer| {
             let user = producer.user.as_ref().and_then(|user| users.successor(user));
-            user.is_some_and(|user| user.demand(Right::Publish(real_topic(half))).is_ok())
+            user.is_some_and(|user| {
+                user.demand(Right::Publish(real_topic(half))).is_ok() && owner::admits(half, user, &users)
+            })
         });
     }
     let turn = (half.queue_offset as usize).wrapping_add(asked.times as usize).checked_rem(producers.len());

@@ -5,6 +5,8 @@
 
 pub mod carry;
 mod checks;
+mod clock;
+pub mod owner;
 mod timers;
 pub mod timing;
 mod window;
@@ -17,6 +19,7 @@ use gantry_failover::Service;
 use gantry_protocol::Refusal;
 use gantry_store::Catalog;
 
+use self::clock::Clock;
 use crate::clients::Directory;
 use crate::consumers::Arrivals;
 use crate::log::Log;
@@ -41,12 +44,16 @@ impl Agendas {
     /// Delivers timers and checks transactions whenever this member is a serving master.
     pub async fn run(self) {
         let mut stance = self.standing.watch_stance();
+        let mut term = None;
         loop {
             let serving = stance.wait_for(|stance| stance.service == Service::Serve).await.map(|stance| stance.leading);
             let Ok(epoch) = serving else { return };
-            let timers = keep_trying("deliver delayed messages", || timers::deliver(&self));
-            let checks = keep_trying("check open transactions", || checks::check(&self));
-            let carried = keep_trying("keep waiting messages from expiring", || carry::carry_on(&self));
+            // A master that only refused sends for a while still knows what its clock has done.
+            term.take_if(|(last, _)| *last != epoch);
+            let (_, clock) = &*term.get_or_insert_with(|| (epoch, Clock::new(self.log.reader.clone())));
+            let timers = keep_trying("deliver delayed messages", || timers::deliver(&self, clock));
+            let checks = keep_trying("check open transactions", || checks::check(&self, clock));
+            let carried = keep_trying("keep waiting messages from expiring", || carry::carry_on(&self, clock));
             tokio::select! {
                 biased;
                 _ = async { stance.wait_for(|now| (now.service, now.leading) != (Service::Serve, epoch)).await.is_ok() } => {}

@@ -1,13 +1,15 @@
 //! Delivers delayed messages when they are due.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
+use gantry_protocol::Refusal;
 use gantry_protocol::record::Record;
-use gantry_protocol::{Refusal, now_millis};
-use gantry_store::{Agenda, Reader};
+use gantry_store::{Agenda, Pending, Reader};
 use tokio::sync::Semaphore;
 
+use super::clock::{Clock, History};
 use super::window::{Timer, Window};
 use super::{Agendas, readdress};
 use crate::log::{Settlement, blocking, refusal_of};
@@ -25,11 +27,19 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const GATHERING: Duration = Duration::from_millis(2);
 
 /// Returns when this member stops taking writes.
-pub async fn deliver(Agendas { log, arrivals, stats, .. }: &Agendas) -> Result<(), Refusal> {
+pub async fn deliver(agendas: &Agendas, clock: &Clock) -> Result<(), Refusal> {
+    while deliver_until_a_jump(agendas, clock, clock.read().1).await? {}
+    Ok(())
+}
+
+/// True if the clock has been set, so that the timers need sorting again. False if this member stops taking writes.
+async fn deliver_until_a_jump(agendas: &Agendas, clock: &Clock, history: Arc<History>) -> Result<bool, Refusal> {
+    let Agendas { log, arrivals, stats, .. } = agendas;
     let disk = Semaphore::new(1);
     let scan = async |from| {
         let pending = log.read(&disk, move |reader| reader.pending(Agenda::Timers, from, SCAN_STEP, u64::MAX));
-        pending.await.map_err(refusal_of)
+        let Pending { entries, next } = pending.await.map_err(refusal_of)?;
+        Ok::<_, Refusal>(Pending { entries: clock.correct(&history, Agenda::Timers, entries).await?, next })
     };
     let mut window = Window::new(WINDOW);
     // The queue offsets that have never been offered to the window, and those that must be offered again.
@@ -49,19 +59,23 @@ pub async fn deliver(Agendas { log, arrivals, stats, .. }: &Agendas) -> Result<(
             old.entries.into_iter().for_each(|entry| window.offer(entry));
         }
 
-        let due = window.due_at(now_millis(), BATCH_MESSAGES);
+        let (now, latest) = clock.read();
+        if !Arc::ptr_eq(&latest, &history) {
+            return Ok(true);
+        }
+        let due = window.due_at(now, BATCH_MESSAGES);
         if !due.is_empty() {
             let reader = log.reader.clone();
             let (due, settlements) = blocking(move || prepare(&reader, due)).await?;
             if log.settle(Agenda::Timers, settlements).await?.is_none() {
-                return Ok(());
+                return Ok(false);
             }
             window.remove(&due);
             stats.count_timers(due.len(), due.iter().map(|timer| timer.due).min().unwrap_or(i64::MAX));
         } else if is_behind || !again.is_empty() {
             tokio::task::yield_now().await;
         } else {
-            let wait = window.next_due().map(|due| Duration::from_millis((due - now_millis()).max(0) as u64));
+            let wait = window.next_due().map(|due| Duration::from_millis(due.saturating_sub(now).max(0) as u64));
             let new_timer = async {
                 arrival.wait().await;
                 tokio::time::sleep(GATHERING).await;

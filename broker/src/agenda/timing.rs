@@ -32,6 +32,12 @@ pub fn due(sent: &str, settings: &Delivery, now: i64) -> Result<Option<i64>, Ref
     Ok(due.filter(|&due| due > now))
 }
 
+/// Whether [`due`] goes by a time of day that the message names, and not by a delay.
+pub fn names_a_time(sent: &str) -> bool {
+    let has_level = matches!(number(sent, properties::DELAY_LEVEL), Ok(Some(1..)));
+    !has_level && properties::TIMERS.map(|key| properties::get(sent, key).is_some()) == [false, false, true]
+}
+
 /// When a half message's producer is first asked about it.
 pub fn first_check(sent: &str, settings: &Delivery, now: i64) -> Result<i64, Refusal> {
     let immunity = number(sent, properties::CHECK_IMMUNITY)?.and_then(|seconds| u64::try_from(seconds).ok());

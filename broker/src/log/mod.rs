@@ -191,7 +191,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 pub fn refusal_of(error: Error) -> Refusal {
     let code = match error {
         Error::TooLarge { .. } | Error::Invalid(_) => response::MESSAGE_ILLEGAL,
-        Error::Full { .. } | Error::Stopped(_) => response::SERVICE_NOT_AVAILABLE,
+        Error::Full { .. } | Error::NoRoomForQueue { .. } | Error::Stopped(_) => response::SERVICE_NOT_AVAILABLE,
         _ => response::SYSTEM_ERROR,
     };
     Refusal::new(code, error.to_string())

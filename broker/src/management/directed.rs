@@ -9,6 +9,7 @@ use gantry_failover::{Assignment, Directives};
 use gantry_protocol::Refusal;
 use gantry_protocol::body::{TopicTable, perm};
 use gantry_protocol::names;
+use gantry_store::Reader;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -45,7 +46,12 @@ impl Directed {
         self.closed_at.lock().is_none_or(|at| at.elapsed() < LAST_SENDS)
     }
 
-    pub async fn obey(&self, config: &BrokerConfig, mut assignments: watch::Receiver<Option<Arc<Assignment>>>) {
+    pub async fn obey(
+        &self,
+        config: &BrokerConfig,
+        store: &Reader,
+        mut assignments: watch::Receiver<Option<Arc<Assignment>>>,
+    ) {
         let mut obeyed: Option<Directives> = None;
         let mut closes_at = None;
         loop {
@@ -60,6 +66,7 @@ impl Directed {
                     closes_at = grace.and_then(|grace| Instant::now().checked_add(grace));
                     self.close(grace == Some(Duration::ZERO));
                 }
+                store.hold_to(new.storage_bytes);
                 set(&self.directives, obeyed.insert(new).clone());
             }
             tokio::select! {

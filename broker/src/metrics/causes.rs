@@ -7,7 +7,7 @@ use gantry_protocol::code::response;
 use crate::connection::Denial;
 
 /// How the store's errors for lack of space begin.
-const DISK_FULL: &str = "the disk is full";
+const DISK_FULL: [&str; 2] = ["the disk is full", "the disk has too few"];
 
 macro_rules! labels {
     ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $label:literal,)* }) => {
@@ -62,7 +62,7 @@ impl Cause {
         use response::*;
         Some(match refusal.code {
             QUERY_NOT_FOUND | CONSUMER_NOT_ONLINE | SUBSCRIPTION_NOT_EXIST | SUBSCRIPTION_NOT_LATEST => return None,
-            SERVICE_NOT_AVAILABLE if refusal.remark.starts_with(DISK_FULL) => Self::DiskFull,
+            SERVICE_NOT_AVAILABLE if DISK_FULL.iter().any(|start| refusal.remark.starts_with(start)) => Self::DiskFull,
             SERVICE_NOT_AVAILABLE => Self::Unavailable,
             MESSAGE_ILLEGAL | INVALID_PARAMETER | SUBSCRIPTION_PARSE_FAILED => Self::Invalid,
             TOPIC_NOT_EXIST => Self::NoTopic,
@@ -102,6 +102,8 @@ mod tests {
     #[test]
     fn a_full_disk_is_told_from_other_trouble_with_the_same_code() {
         let full = gantry_store::Error::Full { action: "append to", path: "log".into() };
+        let crowded = gantry_store::Error::NoRoomForQueue { topic: "T".into(), queue: 0, lacking: "inodes" };
+        assert_eq!(Cause::of(&refusal_of(crowded)), Some(Cause::DiskFull));
         assert_eq!(Cause::of(&refusal_of(full.clone())), Some(Cause::DiskFull));
         assert_eq!(Cause::of(&refusal_of(gantry_store::Error::Stopped(full.into()))), Some(Cause::Unavailable));
     }

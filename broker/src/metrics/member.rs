@@ -26,11 +26,17 @@ const LOG_END: Metric = Metric::gauge("gantry_broker_log_end_bytes", "The offset
 const LOG_SIZE: Metric = Metric::gauge("gantry_broker_log_size_bytes", "From the log's oldest file to its end.");
 const UNCONFIRMED: Metric =
     Metric::gauge("gantry_broker_unconfirmed_bytes", "Bytes of the log that consumers may not read yet.");
-const DISK_TOTAL: Metric = Metric::gauge("gantry_broker_disk_total_bytes", "The size of the log's file system.");
-const DISK_AVAILABLE: Metric =
-    Metric::gauge("gantry_broker_disk_available_bytes", "The room left on the log's file system.");
+const DISK_TOTAL: Metric = Metric::gauge(
+    "gantry_broker_disk_total_bytes",
+    "The size of the log's file system, or storage.size if that is less.",
+);
+const DISK_AVAILABLE: Metric = Metric::gauge("gantry_broker_disk_available_bytes", "The room left of that size.");
 const DISK_REFUSAL: Metric =
     Metric::gauge("gantry_broker_disk_refusal_ratio", "The used share of the disk above which sends are refused.");
+const SIZE_EXCEEDED: Metric =
+    Metric::gauge("gantry_broker_storage_size_exceeded", "Whether the store is too large to be held to storage.size.");
+const QUEUES_LEFT: Metric =
+    Metric::gauge("gantry_broker_disk_queues_left", "How many more queues the volume has inodes for.");
 const CONNECTIONS: Metric = Metric::gauge("gantry_broker_connections", "Open connections of clients.");
 const OPERATORS: Metric =
     Metric::gauge("gantry_broker_operator_connections", "Operator replicas that are connected to this member.");
@@ -78,6 +84,10 @@ pub fn write(services: &Services, connections: usize, page: &mut Page) {
         let configured = f64::from(setup::retention(config).refuse_above_percent) / 100.0;
         let headroom = disk.headroom_for_sends(reader.file_size());
         page.put(DISK_REFUSAL, &[], configured.min(1.0 - headroom as f64 / disk.total as f64));
+    }
+    page.put(SIZE_EXCEEDED, &[], reader.exceeds_size());
+    if let Ok(Some(queues)) = reader.queues_left() {
+        page.put(QUEUES_LEFT, &[], queues);
     }
     page.put(CONNECTIONS, &[], connections);
     if config.managed.is_some() {

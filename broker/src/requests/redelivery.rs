@@ -11,8 +11,9 @@ use gantry_store::Agenda;
 
 use super::{Answer, Call, Failure};
 use crate::agenda::carry::{self, Origin};
-use crate::agenda::{readdress, timing};
+use crate::agenda::{owner, readdress, timing};
 use crate::catalog;
+use crate::connection::Denial;
 use crate::log::{Settlement, Written, blocking, refusal_of};
 use crate::metrics::Counts;
 use crate::rewrite::{Rewrite, real_topic};
@@ -114,7 +115,15 @@ async fn end_half(
     };
     let Some(half) = Record::parse(&stored).ok().filter(is_named) else { return Ok(None) };
     call.demand(Right::Publish(real_topic(&half)))?;
-    let sent_at = Origin::of(&half).store_timestamp;
+    if let Some((user, users)) = call.user.zip(call.services.users.current())
+        && !owner::admits(&half, user, &users)
+    {
+        let remark = format!("user {:?} cannot end a transaction that another user began", user.name());
+        let refusal = Refusal::new(response::NO_PERMISSION, remark);
+        return Err(Failure::Denied(Denial::Unauthorized.report(refusal, call.caller, call.frame)));
+    }
+    // The clock may have been set back since.
+    let sent_at = Origin::of(&half).store_timestamp.min(now_millis());
 
     let message = commits.then(|| readdress(Rewrite::of(&half).committed(), &log.reader.catalog())).flatten();
     // A delay counts from when the message was sent. Its length was checked then, and may since have become too long.

@@ -170,6 +170,26 @@ groups:
           description: "{{ $labels.member }} of {{ $labels.cluster }} has no room for more messages."
           runbook_url: docs/runbooks.md#gantrydiskfull
 
+      - alert: GantryStorageSizeExceeded
+        expr: |
+          group by (namespace, cluster, group, member) (gantry_broker_storage_size_exceeded == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A broker holds too much to be kept to storage.size.
+          description: "{{ $labels.member }} of {{ $labels.cluster }} can fill its node's disk."
+          runbook_url: docs/runbooks.md#gantrystoragesizeexceeded
+
+      - alert: GantryInodesLow
+        expr: |
+          group by (namespace, cluster, group, member) (gantry_broker_disk_queues_left < 1000)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A broker's volume has inodes for fewer than 1,000 more queues.
+          description: "{{ $labels.member }} of {{ $labels.cluster }} will refuse the first message of a new queue."
+          runbook_url: docs/runbooks.md#gantryinodeslow
+
       - alert: GantryCertificateExpiring
         expr: |
           min by (namespace, cluster) (gantry_tls_certificate_expiry_timestamp_seconds) - time() < 14 * 86400

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use futures::future::join_all;
 use gantry_metrics::Offer;
 use gantry_operator::resource::{RocketCluster, properties_text};
-use gantry_pilot::{GroupView, MemberAddress, MemberId, Pilot, Plan};
+use gantry_pilot::{Directives, GroupView, MemberAddress, MemberId, Pilot, Plan};
 use gantry_protocol::peer::Credentials;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -72,7 +72,7 @@ impl Site {
             min_in_sync: broker.min_in_sync().into(),
             switchover: None,
             promotion: None,
-            directives: Default::default(),
+            directives: Directives { storage_bytes: broker.storage.bytes(), ..Directives::default() },
         }
     }
 }

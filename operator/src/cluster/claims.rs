@@ -45,6 +45,19 @@ pub fn has_volume(objects: Objects<'_>, group: &str) -> bool {
     all(objects).iter().any(|(seat, claim)| seat.group == group && claim.data["status"]["phase"] != "Pending")
 }
 
+/// The size that the group's members are held to: the spec's, or more if each of its claims was granted more.
+pub fn size_for(objects: Objects<'_>, group: &str) -> Option<u64> {
+    let claims = all(objects).into_iter().filter(|(seat, claim)| seat.group == group && is_in_service(claim));
+    let granted = claims.filter_map(|(_, claim)| quantity::parse(&claim.data["status"]["capacity"]["storage"])).min();
+    objects
+        .cluster
+        .spec
+        .broker
+        .storage
+        .bytes()
+        .max(granted.and_then(|thousandths| (thousandths / 1000).try_into().ok()))
+}
+
 /// Applies `whenDeleted`. Nothing may hold this up, or a user who has gone back to `Retain` would lose the data.
 pub async fn correct_owners(api: &Namespace, objects: Objects<'_>) -> Result<(), ApiError> {
     for (_, claim) in all(objects) {

@@ -126,6 +126,7 @@ fn plan(objects: Objects<'_>, group: &Group, secret: Option<&str>, last_address:
             settings: Some(cluster.live_settings()),
             min_in_sync: (!cluster.spec.paused).then_some(min_in_sync),
             listeners: super::listeners::of_group(objects, &group.name),
+            storage_bytes: super::claims::size_for(objects, &group.name),
         },
     })
 }

@@ -208,7 +208,7 @@ impl Default for StorageSpec {
 
 impl StorageSpec {
     /// `size` in bytes, or `None` if it is not a number with one of the units that volumes are measured in.
-    pub(super) fn bytes(&self) -> Option<u64> {
+    pub fn bytes(&self) -> Option<u64> {
         let number = self.size.trim_end_matches(char::is_alphabetic);
         let unit: u64 = match &self.size[number.len()..] {
             "Mi" => 1 << 20,

@@ -19,6 +19,7 @@ mod server;
 pub mod stock;
 mod usage;
 mod wait;
+mod wrong_clock;
 
 pub use apache::{ApacheBroker, ApacheVersion};
 pub use calls::{Calls, bodies, connect, connect_with, numbered};
@@ -34,3 +35,4 @@ pub use secured::Secured;
 pub use server::Server;
 pub use usage::Usage;
 pub use wait::{PATIENCE, eventually, eventually_within, settles, until};
+pub use wrong_clock::WrongClock;

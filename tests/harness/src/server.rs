@@ -18,6 +18,7 @@ const METRICS_PORT: u16 = 5;
 pub struct Server {
     gantry: Gantry,
     command: &'static str,
+    pub(crate) environment: Vec<(&'static str, PathBuf)>,
     process: Option<Process>,
     ports: Ports,
     scratch: Scratch,
@@ -48,7 +49,8 @@ impl Server {
     }
 
     fn new(gantry: Gantry, command: &'static str) -> Self {
-        let server = Self { gantry, command, process: None, ports: Ports::reserve(), scratch: Scratch::new(command) };
+        let (ports, scratch) = (Ports::reserve(), Scratch::new(command));
+        let server = Self { gantry, command, environment: Vec::new(), process: None, ports, scratch };
         server.configure(&[
             "bindAddress=127.0.0.1",
             &format!("listenPort={}", server.address().port()),
@@ -80,7 +82,7 @@ impl Server {
     pub fn spawn(&mut self) {
         assert!(self.process.as_mut().is_none_or(|old| old.exit_status().is_some()), "the server still runs");
         let mut command = self.gantry.command();
-        command.args(self.arguments());
+        command.args(self.arguments()).envs(self.environment.iter().cloned());
         self.process = Some(Process::spawn(&mut command, &self.scratch.join("server.log")));
     }
 

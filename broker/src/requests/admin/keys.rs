@@ -6,6 +6,7 @@ use gantry_protocol::header::{FindByKey, Indexed};
 use gantry_protocol::record::{properties, records};
 use gantry_store::{Agenda, KeyMatches, KeyQuery, Reader};
 
+use crate::agenda::owner;
 use crate::log::{blocking, refusal_of};
 use crate::requests::{Answer, Call};
 
@@ -27,7 +28,7 @@ pub async fn find(call: &Call<'_>) -> Answer {
     let indexed = Indexed { timestamp: found.indexed_timestamp, log_offset: found.indexed_offset };
     let reply = match found.bytes.is_empty() {
         true => call.frame.reply_to().refuse(Refusal::new(response::QUERY_NOT_FOUND, "no message has this key")),
-        false => call.success().with_body(found.bytes),
+        false => call.success().with_body(owner::conceal(found.bytes)?),
     };
     Ok(reply.with_header(&indexed))
 }

@@ -6,6 +6,7 @@ use gantry_protocol::code::response;
 use gantry_protocol::header::ViewMessage;
 use gantry_protocol::record::Record;
 
+use crate::agenda::owner;
 use crate::requests::{Answer, Call};
 use crate::rewrite::real_topic;
 
@@ -19,8 +20,9 @@ pub async fn by_log_offset(call: &Call<'_>) -> Answer {
 
 pub async fn record_at(call: &Call<'_>, log_offset: u64) -> Result<Vec<u8>, Refusal> {
     let limit = call.services.standing.confirmed();
-    call.read(move |reader| reader.read_message(log_offset, limit)).await?.ok_or_else(|| {
+    let stored = call.read(move |reader| reader.read_message(log_offset, limit)).await?.ok_or_else(|| {
         let why = if log_offset < call.services.log.reader.start() { "has expired" } else { "does not exist" };
         Refusal::new(response::SYSTEM_ERROR, format!("the message at log offset {log_offset} {why}"))
-    })
+    });
+    owner::conceal(stored?)
 }

@@ -11,7 +11,7 @@ use gantry_protocol::now_millis;
 use gantry_protocol::record::{Draft, Record, RecordError, batch_entries, properties, sys_flag};
 use gantry_store::Agenda;
 
-use crate::agenda::timing;
+use crate::agenda::{owner, timing};
 use crate::metrics::Kind;
 use crate::rewrite::{OF_ONE_RECORD, Rewrite};
 
@@ -30,6 +30,8 @@ pub struct Origin<'a> {
     pub queue_id: u32,
     /// A dead letter is stored at once, whatever delay it asks for.
     pub is_dead_letter: bool,
+    /// Who signed the request, on a broker that has users.
+    pub user: Option<&'a str>,
 }
 
 #[derive(Debug, Default)]
@@ -96,7 +98,12 @@ fn encode_single(send: &SendMessage, body: &[u8], origin: &Origin, out: &mut Buf
             kind = if agenda == Agenda::Timers { Kind::Delay } else { Kind::Transaction };
             let mut plain = Vec::new();
             draft.encode(&mut plain).map_err(unfit)?;
-            out.extend(Rewrite::of(&Record::parse(&plain).map_err(unfit)?).deferred(agenda, due).encode()?);
+            let plain = Record::parse(&plain).map_err(unfit)?;
+            let mut entry = Rewrite::of(&plain).deferred(agenda, due);
+            if let (Agenda::Transactions, Some(user)) = (agenda, origin.user) {
+                entry = owner::assign(entry, user);
+            }
+            out.extend(entry.encode()?);
         }
     }
     keys.push_str(&text[unique_key.clone()]);
@@ -206,7 +213,14 @@ mod tests {
     fn encoded(send: &SendMessage, body: &[u8]) -> Result<(Encoded, Buffers), Refusal> {
         let (config, host) = (BrokerConfig::default(), "127.0.0.1:1".parse().unwrap());
         let mut out = Buffers::default();
-        let origin = Origin { config: &config, born_host: host, store_host: host, queue_id: 0, is_dead_letter: false };
+        let origin = Origin {
+            config: &config,
+            born_host: host,
+            store_host: host,
+            queue_id: 0,
+            is_dead_letter: false,
+            user: None,
+        };
         Ok((encode(send, body, &origin, &mut out)?, out))
     }
 

@@ -127,8 +127,9 @@ impl Sends {
         let topic = known.map_or_else(|| topic_for(&services.config, &send, is_dead_letter).map(Arc::new), Ok)?;
         let queue_id = choose_queue(&services.config, &topic, send.queue_id)?;
         let store_host = last.map_or_else(|| services.store_host(), |last| last.store_host);
+        let user = request.user.as_ref().map(|user| &**user.name());
         let origin =
-            Origin { config: &services.config, born_host: caller.address, store_host, queue_id, is_dead_letter };
+            Origin { config: &services.config, born_host: caller.address, store_host, queue_id, is_dead_letter, user };
         let start = self.buffers.records.len();
         let encoded = encode::encode(&send, &frame.body, &origin, &mut self.buffers)?;
         if encoded.expects_a_call {
