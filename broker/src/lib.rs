@@ -146,6 +146,7 @@ async fn serve(
         commits,
         arrivals,
         takeover,
+        stale_broadcasts: Default::default(),
         registrations,
         spreader,
         memory: Memory::default(),
@@ -211,6 +212,7 @@ fn background_tasks(services: &Services, name_servers: NameServers, ready: watch
         stats: services.stats.clone(),
     };
     tasks.spawn(agendas.run());
+    tasks.spawn(catalog::review_forever(log.clone(), standing.clone()));
     tasks.spawn(services.stats.clone().prune_forever(log.reader.clone()));
     tasks.spawn(saver::save_forever(commits.clone(), log.clone(), standing.clone()));
     let (groups, silence) = (groups.clone(), config.channel_expired_timeout);

@@ -18,7 +18,7 @@ pub const OF_ONE_RECORD: [&str; 6] = [
 ];
 
 pub struct Rewrite<'a> {
-    source: &'a Record<'a>,
+    pub source: &'a Record<'a>,
     pub topic: Cow<'a, str>,
     pub queue_id: u32,
     pub reconsume_times: i32,

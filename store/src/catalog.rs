@@ -7,6 +7,7 @@ use gantry_failover::{EpochStart, Epochs};
 use gantry_protocol::body::{GroupConfig, TopicConfig};
 use serde::{Deserialize, Serialize};
 
+use crate::deletions::Deletions;
 use crate::{Change, Commit, KeptOffset};
 
 type ByName<T> = BTreeMap<Arc<str>, T>;
@@ -26,6 +27,8 @@ pub(crate) struct Tables {
     /// By group, topic and queue.
     offsets: ByName<ByName<BTreeMap<u32, Committed>>>,
     epochs: Epochs,
+    #[serde(default, skip_serializing_if = "Deletions::is_empty")]
+    deleted: Deletions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +86,25 @@ impl Catalog {
         self.tables.offsets.get(group)?.get(topic)?.get(&queue).copied()
     }
 
+    /// The log offset at which a topic of this name was last deleted.
+    pub fn deleted_at(&self, topic: &str) -> Option<u64> {
+        self.tables.deleted.of(topic).map(|deletion| deletion.at)
+    }
+
+    /// [`Self::offset`], except that a group which read an earlier topic of this name, and has no offset in this one
+    /// yet, counts as reset to 0. Its consumers may still be at their positions in the earlier topic.
+    pub fn position(&self, group: &str, topic: &str, queue: u32) -> Option<Committed> {
+        self.offset(group, topic, queue).or_else(|| {
+            let deletion = self.tables.deleted.of(topic).filter(|deletion| deletion.readers.contains(group))?;
+            self.topic(topic).map(|_| Committed { offset: 0, rewound_at: Some(deletion.at), is_reset: true })
+        })
+    }
+
+    /// The groups that have an offset in the topic.
+    pub fn readers(&self, topic: &str) -> impl Iterator<Item = &Arc<str>> {
+        self.tables.offsets.iter().filter(move |(_, topics)| topics.contains_key(topic)).map(|(group, _)| group)
+    }
+
     /// Every group's offsets, in order of group, topic and queue.
     pub fn offsets(&self) -> impl Iterator<Item = Commit> {
         self.tables.offsets.keys().flat_map(|group| self.offsets_of(group))
@@ -124,11 +146,14 @@ impl Catalog {
                 versions.topics += 1;
             }
             Change::DeleteTopic { name } => {
-                tables.topics.remove(name.as_str());
-                tables.offsets.retain(|_, topics| {
-                    topics.remove(name.as_str());
+                let (existed, mut readers) = (tables.topics.remove(name.as_str()).is_some(), Vec::new());
+                tables.offsets.retain(|group, topics| {
+                    readers.extend(topics.remove(name.as_str()).map(|_| group.clone()));
                     !topics.is_empty()
                 });
+                if existed {
+                    tables.deleted.note(&name, at, readers, |topic| tables.topics.contains_key(topic));
+                }
                 versions.topics += 1;
                 versions.offsets += 1;
             }
@@ -141,6 +166,7 @@ impl Catalog {
                 versions.groups += 1;
                 if with_offsets {
                     tables.offsets.remove(name.as_str());
+                    tables.deleted.forget_group(&name);
                     versions.offsets += 1;
                 }
             }
@@ -164,6 +190,12 @@ impl Catalog {
 }
 
 impl Tables {
+    /// Deletions are left out, since an earlier release kept none in its snapshots and checkpoints.
+    pub fn agrees_with(&self, other: &Tables) -> bool {
+        let Tables { topics, groups, offsets, epochs, deleted: _ } = self;
+        (topics, groups, offsets, epochs) == (&other.topics, &other.groups, &other.offsets, &other.epochs)
+    }
+
     fn commit(&mut self, Commit { group, topic, queue, offset }: Commit, at: u64, is_reset: bool) {
         let queues = self.offsets.entry(group).or_default().entry(topic).or_default();
         let committed = queues.entry(queue).or_default();

@@ -12,6 +12,7 @@ mod blocks;
 mod catalog;
 mod change;
 mod clock;
+mod deletions;
 mod disk;
 pub mod diverged;
 mod error;

@@ -5,6 +5,7 @@ mod apache_broker;
 mod consuming;
 mod failover;
 mod main_job;
+mod recreation;
 mod sending;
 
 use gantry_harness::stock::{Clients, Driver, Kind, Produce};

@@ -58,7 +58,7 @@ async fn a_topic_is_shown_and_changed_on_every_group_and_strands_no_message() {
     run(&cluster, "topic update Absent --queues 3").await.failed_with("gantry topic list");
     assert!(text(&cluster, "topic update Orders --write-queues 1").await.ends_with("a 2 1\nOrders broker-b 2 1\n"));
     assert!(text(&cluster, "topic update Orders --allow read").await.ends_with("broker-b 2 -\n"));
-    assert!(text(&cluster, "topic update Orders --queues 1 --force --allow read-write").await.ends_with("b 1 1\n"));
+    assert!(text(&cluster, "topic update Orders --queues 1 --allow read-write").await.ends_with("b 1 1\n"));
 
     run(&cluster, "message Orders --queue 0 --offset 0").await.failed_with("broker-a, broker-b; name one");
     assert_eq!(

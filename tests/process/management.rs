@@ -199,11 +199,12 @@ async fn the_inventory_says_which_surplus_queues_are_still_needed_and_by_whom() 
     let client = group.client().await;
     client.send_text(TOPIC, 2, "m").await.unwrap();
     client.commit_offset(GROUP, TOPIC, 0, 0).await.unwrap();
-    client.put_topic(&TopicConfig::new(TOPIC, 1)).await.unwrap();
+    // As if the message had come after the operator's last look.
+    group.edit(Edit::PutTopic { config: TopicConfig::new(TOPIC, 1), readers: Default::default() }).await.unwrap();
     let held = async || group.manager().await.unwrap().inventory(Selection::All).await.unwrap().topics[TOPIC].clone();
+    assert_eq!(held().await.config, TopicConfig { write_queue_nums: 1, ..TopicConfig::new(TOPIC, 3) });
     assert_eq!((held().await.queues_in_use, held().await.awaited), (3, [GROUP.to_owned()].into()));
 
-    client.put_topic(&TopicConfig { write_queue_nums: 1, ..TopicConfig::new(TOPIC, 3) }).await.unwrap();
     client.commit_offset(GROUP, TOPIC, 2, 1).await.unwrap();
     assert_eq!(held().await.queues_in_use, 0);
     assert!(group.edit(Edit::DeleteTopic(names::AUTO_CREATE_TEMPLATE.into())).await.unwrap_err().contains("reserved"));

@@ -21,7 +21,7 @@ pub async fn send_half(client: &Client, text: &str) -> Sent {
     send_with(client, text, &[("TRAN_MSG", "true"), ("PGROUP", PRODUCERS)]).await.unwrap()
 }
 
-fn log_offset(sent: &Sent) -> u64 {
+pub fn log_offset(sent: &Sent) -> u64 {
     MessageId::parse(&sent.message_id).unwrap().log_offset
 }
 
@@ -31,7 +31,7 @@ pub async fn end(client: &Client, half: &Sent, verdict: i32) -> Result<Frame, Cl
     client.ask(Frame::request(request::END_TRANSACTION).with_header(&end)).await
 }
 
-async fn send_back(client: &Client, log_offset: u64) -> Result<Frame, ClientError> {
+pub async fn send_back(client: &Client, log_offset: u64) -> Result<Frame, ClientError> {
     let back = SendBack { log_offset, group: GROUP.into(), delay_level: 0, max_reconsume_times: Some(2) };
     client.ask(Frame::request(request::SEND_BACK).with_header(&back)).await
 }

@@ -16,14 +16,15 @@ use std::time::Duration;
 
 use gantry_config::BrokerConfig;
 use gantry_failover::Service;
-use gantry_protocol::Refusal;
+use gantry_protocol::record::{MessageId, Record, properties};
+use gantry_protocol::{Refusal, names};
 use gantry_store::Catalog;
 
 use self::clock::Clock;
 use crate::clients::Directory;
 use crate::consumers::Arrivals;
 use crate::log::Log;
-use crate::rewrite::Rewrite;
+use crate::rewrite::{Rewrite, real_topic};
 use crate::role::Standing;
 use crate::stats::Stats;
 use crate::users::UserFile;
@@ -80,5 +81,23 @@ async fn keep_trying<F: Future<Output = Result<(), Refusal>>>(what: &str, work: 
 /// Moves a message that has waited into a queue which consumers still read. `None` if its topic has been deleted.
 pub fn readdress<'a>(mut message: Rewrite<'a>, catalog: &Catalog) -> Option<Rewrite<'a>> {
     message.queue_id %= catalog.topic(&message.topic)?.read_queue_nums.max(1);
-    Some(message)
+    (!is_of_a_deleted_topic(message.source, catalog)).then_some(message)
+}
+
+/// Whether a waiting message or a retry belongs to a topic that was deleted after it was stored, even if another has
+/// that name now.
+pub fn is_of_a_deleted_topic(record: &Record, catalog: &Catalog) -> bool {
+    let has_gone = |topic| catalog.deleted_at(topic).is_some_and(|at| carry::Origin::of(record).log_offset < at);
+    // A consumer may also send a retry by itself, to any group. Its topic's fate in this one then says nothing.
+    let failed_here = || {
+        record
+            .property(properties::ORIGIN_ID)
+            .and_then(MessageId::parse)
+            .is_some_and(|id| id.store_host == record.store_host)
+    };
+    let topic = real_topic(record);
+    has_gone(topic)
+        || topic.starts_with(names::RETRY_PREFIX)
+            && record.property(properties::RETRY_TOPIC).is_some_and(has_gone)
+            && failed_here()
 }

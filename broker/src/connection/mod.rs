@@ -1,5 +1,6 @@
 //! One client connection: many requests from each read, many replies in each write, and bounded memory between.
 
+mod addressee;
 mod admission;
 mod caller;
 mod departure;
@@ -28,6 +29,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use addressee::Addressee;
 use admission::Admission;
 pub use admission::Denial;
 pub use caller::{Caller, Door};
@@ -90,6 +92,7 @@ struct Connection {
     services: Arc<Services>,
     stance: watch::Receiver<Stance>,
     admission: Admission,
+    addressee: Addressee,
     /// Each yields its outcome, and what it counted for.
     working: FuturesUnordered<BoxFuture<'static, (Outcome, Charge)>>,
     /// Waiting for a master, in the order in which they came.
@@ -114,6 +117,7 @@ impl Connection {
             stance: services.standing.watch_stance(),
             // After the stance, whose next change then covers any later one of the users.
             admission: Admission::new(gatekeeper, &services.users),
+            addressee: Addressee::default(),
             load: Load::new(&services),
             caller,
             services,
@@ -201,6 +205,7 @@ impl Connection {
         self.caller.encoding.get_or_init(|| frame.encoding);
         if frame.code == request::CLIENT_MOVING {
             self.caller.mark_moving();
+            self.addressee.trust();
         } else if Gatekeeper::handles(frame.code) {
             let answer = self.admission.gatekeeper.answer(&frame);
             self.caller.outbox.push(&answer.unwrap_or_else(|refusal| frame.reply_to().refuse(refusal)));
@@ -239,6 +244,10 @@ impl Connection {
             return self.reply(&request, &reply);
         }
         let need = Need::of(request.frame.code);
+        if let Err(refusal) = self.addressee.check(&request.frame, &self.services.config.broker_name, request.received)
+        {
+            return self.turn_away(&request, refusal);
+        }
         let stance = *self.stance.borrow();
         match gate::route(need, self.caller.door, stance) {
             Route::Refuse(refusal) if stance.rules() && self.services.full_slaves.any() => {
@@ -333,6 +342,19 @@ impl Connection {
     fn abandon(&self, request: &Request) {
         if Need::of(request.frame.code) != Need::Query {
             self.refuse(request, unavailable_because(gate::NO_MASTER), Cause::NoMaster);
+        }
+    }
+
+    /// For a request to another group. A query ends the connection instead, since an error would pass for "none".
+    fn turn_away(&mut self, request: &Request, refusal: Refusal) {
+        let is_query = Need::of(request.frame.code) == Need::Query;
+        if is_query {
+            self.services.counts.refusal(request, &refusal, Cause::WrongGroup);
+        } else {
+            self.refuse(request, refusal, Cause::WrongGroup);
+        }
+        if is_query || self.addressee.has_strayed(request.received) {
+            self.departure.get_or_insert_with(|| Departure::begin(false, Instant::now()));
         }
     }
 

@@ -60,7 +60,7 @@ impl Commits {
     /// `offset` must not be past the queue's end. It is dropped if it dates from before a reset.
     pub fn commit(&self, key: QueueKey, offset: u64) {
         let mut unlogged = self.unlogged.lock();
-        let logged = self.reader.catalog().offset(&key.group, &key.topic, key.queue);
+        let logged = self.reader.catalog().position(&key.group, &key.topic, key.queue);
         if logged.is_some_and(|logged| logged.is_reset && !self.resets.admits_commit(&key, logged, offset)) {
             return;
         }
@@ -106,7 +106,7 @@ impl Commits {
         let unlogged = self.unlogged.lock();
         let catalog = self.reader.catalog();
         let newer = unlogged.get(key).filter(|kept| is_master || advances(&catalog, kept));
-        newer.map(|kept| kept.offset).or_else(|| Some(catalog.offset(&key.group, &key.topic, key.queue)?.offset))
+        newer.map(|kept| kept.offset).or_else(|| Some(catalog.position(&key.group, &key.topic, key.queue)?.offset))
     }
 
     pub fn unlogged(&self) -> Vec<KeptOffset> {

@@ -74,6 +74,16 @@ impl Groups {
         }
     }
 
+    pub fn rebalance_after(self: &Arc<Self>, pause: Duration, group: String) {
+        if self.read(|roster| roster.is_online(&group)) {
+            let groups = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(pause).await;
+                groups.rebalance([group]);
+            });
+        }
+    }
+
     pub async fn expire_forever(&self, silence: Duration) {
         loop {
             tokio::time::sleep(EXPIRY_SCAN.min(silence)).await;

@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 
 use super::QueueKey;
 
+/// Java 4.9 and Go let go of a queue 10 s after they hear of a reset, and take it up again only when they rebalance.
+pub const RESET_PAUSE: Duration = Duration::from_secs(11);
 /// A consumer that reads on for this long without a commit keeps its offsets elsewhere.
 const LONGEST_WITHOUT_COMMIT: Duration = Duration::from_secs(60);
 
@@ -37,7 +39,7 @@ impl Followed {
 
 /// The reset that no logged commit has followed yet.
 pub fn open_reset(catalog: &Catalog, key: &QueueKey) -> Option<Committed> {
-    catalog.offset(&key.group, &key.topic, key.queue).filter(|logged| logged.is_reset)
+    catalog.position(&key.group, &key.topic, key.queue).filter(|logged| logged.is_reset)
 }
 
 impl Resets {

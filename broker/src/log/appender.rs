@@ -9,7 +9,7 @@ use gantry_protocol::Refusal;
 use gantry_store::{Arrival, Catalog, Change, Flusher, KeptOffset, Reader, Result, Writer};
 use parking_lot::Mutex;
 
-use super::{Batch, Marks, Stored, Written, refusal_of};
+use super::{Batch, Marks, Stored, Written, addressing, refusal_of};
 use crate::consumers::{Arrivals, Commits, commit_of};
 use crate::role::{Standing, TermProgress, set};
 use crate::stats::Stats;
@@ -41,16 +41,29 @@ impl Appender {
     pub(super) fn append(&mut self, batches: &mut Vec<Batch>) {
         let Some(term) = self.open_term().filter(|_| !batches.is_empty()) else { return batches.clear() };
         let mut requests = Vec::with_capacity(batches.iter().map(|batch| batch.lengths.len()).sum());
-        for Batch { bytes, lengths, .. } in batches.iter_mut() {
-            let mut rest = bytes.as_mut_slice();
-            requests.extend(lengths.iter().filter_map(|&length| rest.split_off_mut(..length)));
+        // Each with its place among all the requests.
+        let (mut refusals, catalog) = (Vec::new(), self.reader.catalog());
+        for Batch { bytes, lengths, checked_at, .. } in batches.iter_mut() {
+            let (mut rest, is_current) = (bytes.as_mut_slice(), *checked_at == catalog.topics_version());
+            for request in lengths.iter().filter_map(|&length| rest.split_off_mut(..length)) {
+                match if is_current { None } else { addressing::refusal_of_send(&catalog, request) } {
+                    Some(refusal) => refusals.push((requests.len() + refusals.len(), refusal)),
+                    None => requests.push(request),
+                }
+            }
         }
+        drop(catalog);
         let outcomes = self.writer.append(&mut requests, on_arrival(&self.arrivals, &self.stats));
         self.announce_end();
-        let mut outcomes = outcomes.into_iter().map(|outcome| self.marks.check(outcome));
+        let (mut appended, mut refusals) = (outcomes.into_iter(), refusals.into_iter().peekable());
+        let mut outcomes = (0..).map_while(|place| match refusals.next_if(|(at, _)| *at == place) {
+            Some((_, refusal)) => Some(Err(refusal)),
+            None => appended.next().map(|outcome| self.marks.check(outcome).map_err(refusal_of)),
+        });
         for batch in batches.drain(..) {
-            let outcomes = outcomes.by_ref().take(batch.lengths.len()).collect();
-            let _ = batch.stored.send(Stored { outcomes, term: term.clone() });
+            let mut own = Vec::with_capacity(batch.lengths.len());
+            own.extend(outcomes.by_ref().take(batch.lengths.len()));
+            let _ = batch.stored.send(Stored { outcomes: own, term: term.clone() });
         }
     }
 

@@ -1,10 +1,11 @@
 //! Appends the records that the broker makes out of stored ones.
 
 use gantry_protocol::Refusal;
+use gantry_protocol::code::response;
 use gantry_store::{Agenda, Change};
 
 use super::appender::on_arrival;
-use super::{Appender, Log, Written, refusal_of};
+use super::{Appender, Log, Written, addressing, refusal_of};
 
 /// The end of one entry of an agenda.
 pub struct Settlement {
@@ -15,8 +16,14 @@ pub struct Settlement {
 
 /// Each call returns `None` if this member has stopped taking writes, and nothing was appended.
 impl Log {
-    pub async fn append_record(&self, record: Vec<u8>) -> Result<Option<Written>, Refusal> {
-        self.call(|appender| appender.append_derived(vec![record], None)).await
+    pub async fn append_record(&self, mut record: Vec<u8>) -> Result<Option<Written>, Refusal> {
+        let appended = self.call(move |appender| {
+            if !addressing::redirect(&appender.reader.catalog(), &mut record) {
+                return Err(Refusal::new(response::TOPIC_NOT_EXIST, "the message's topic has just been deleted"));
+            }
+            appender.append_derived(vec![record], None)
+        });
+        appended.await
     }
 
     /// Settles those of the entries that are still pending. Since the appender decides that, none is settled twice.
@@ -32,6 +39,9 @@ impl Log {
     ) -> Result<Option<(Written, usize)>, Refusal> {
         let settled = self.call(move |appender| {
             settlements.retain(|settlement| appender.reader.is_pending(agenda, settlement.queue_offset));
+            for settlement in &mut settlements {
+                settlement.record.take_if(|record| !addressing::redirect(&appender.reader.catalog(), record));
+            }
             let silent = settlements.iter().filter(|settlement| settlement.record.is_none());
             let queue_offsets: Vec<_> = silent.map(|settlement| settlement.queue_offset).collect();
             let change = (!queue_offsets.is_empty()).then_some(Change::Settle { agenda, queue_offsets });

@@ -1,5 +1,6 @@
 //! The store's threads, and the handle through which async tasks use them without waiting for the disk.
 
+mod addressing;
 mod appender;
 mod derived;
 mod desk;
@@ -56,13 +57,15 @@ struct Batch {
     /// Each request's unsealed records, end to end.
     bytes: Vec<u8>,
     lengths: Vec<usize>,
+    /// The [`Catalog::topics_version`] against which the requests were checked, or an earlier one.
+    checked_at: u64,
     stored: oneshot::Sender<Stored>,
     _room: Option<OwnedSemaphorePermit>,
 }
 
 /// What became of each request of a batch, and the term in which to wait for its acknowledgement.
 pub struct Stored {
-    pub outcomes: Vec<Result<Appended, Error>>,
+    pub outcomes: Vec<Result<Appended, Refusal>>,
     pub term: TermProgress,
 }
 
@@ -86,10 +89,10 @@ impl Written {
 impl Log {
     /// Queues a batch, in the order of the calls. Its result is an error if this member has stopped taking sends, and
     /// nothing was appended.
-    pub async fn append(&self, bytes: Vec<u8>, lengths: Vec<usize>) -> oneshot::Receiver<Stored> {
+    pub async fn append(&self, bytes: Vec<u8>, lengths: Vec<usize>, checked_at: u64) -> oneshot::Receiver<Stored> {
         let room = self.room.clone().acquire_many_owned(bytes.len().min(QUEUED_BYTES) as u32).await.ok();
         let (stored, result) = oneshot::channel();
-        self.desk.hand_in(Job::Append(Batch { bytes, lengths, stored, _room: room }));
+        self.desk.hand_in(Job::Append(Batch { bytes, lengths, checked_at, stored, _room: room }));
         result
     }
 

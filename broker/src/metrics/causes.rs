@@ -33,6 +33,7 @@ labels! {
         Isolated = "isolated",
         NoMaster = "no_master",
         NotMaster = "not_master",
+        WrongGroup = "wrong_group",
         /// Mostly a write that the group did not confirm in time.
         Unavailable = "unavailable",
         Invalid = "invalid",

@@ -5,6 +5,7 @@ mod clients;
 mod group_control;
 mod offsets;
 mod pull;
+mod recreation;
 mod redelivery;
 mod reply;
 mod send;
@@ -25,11 +26,12 @@ use gantry_store::Reader;
 use tokio_util::sync::CancellationToken;
 
 pub use pull::{MAX_PARK, empty_pull_reply};
+pub use recreation::{after_deletion, before_deletion};
 pub use send::{Sends, is_send};
 
 use crate::clients::Directory;
 use crate::connection::{Caller, Denial};
-use crate::consumers::{Arrivals, Commits, Groups, Takeover};
+use crate::consumers::{Arrivals, Commits, Groups, StaleBroadcasts, Takeover};
 use crate::log::{Log, refusal_of};
 use crate::management::Directed;
 use crate::metrics::{Cause, Counts};
@@ -57,6 +59,7 @@ pub struct Services {
     pub commits: Arc<Commits>,
     pub arrivals: Arc<Arrivals>,
     pub takeover: Arc<Takeover>,
+    pub stale_broadcasts: StaleBroadcasts,
     pub registrations: Arc<Registrations>,
     pub spreader: Spreader,
     pub memory: Memory,

@@ -26,15 +26,20 @@ pub async fn query(call: &Call<'_>) -> Answer {
         && zero_if_not_found != Some(false)
         && !services.groups.read(|roster| roster.starts_from_a_time(&group))
     {
-        let limit = services.standing.confirmed();
-        // Told "none" of an empty queue, a client asks for its end next, and skips whatever arrives in between.
-        let is_empty = bounds(call, &topic, queue_id, limit).await?.max == 0;
-        let first = call.read(move |reader| reader.locate(&topic, queue_id, 0, limit)).await?;
-        offset = (is_empty || first.is_some_and(|first| is_young(first, limit, now_millis()))).then_some(0);
+        offset = starts_at_zero(call, topic, queue_id).await?.then_some(0);
     }
     let offset =
         offset.ok_or_else(|| Refusal::new(response::QUERY_NOT_FOUND, "the group has no offset in this queue"))?;
     Ok(call.success().with_header(&Offset { offset }))
+}
+
+/// Whether a consumer without an offset reads the queue from its first message ever.
+pub(super) async fn starts_at_zero(call: &Call<'_>, topic: String, queue_id: u32) -> Result<bool, Refusal> {
+    let limit = call.services.standing.confirmed();
+    // Told "none" of an empty queue, a client asks for its end next, and skips whatever arrives in between.
+    let is_empty = bounds(call, &topic, queue_id, limit).await?.max == 0;
+    let first = call.read(move |reader| reader.locate(&topic, queue_id, 0, limit)).await?;
+    Ok(is_empty || first.is_some_and(|first| is_young(first, limit, now_millis())))
 }
 
 fn is_young(first: Located, log_end: u64, now: i64) -> bool {

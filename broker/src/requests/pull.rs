@@ -12,7 +12,7 @@ use gantry_protocol::{Frame, Language, Refusal};
 use gantry_store::{Bounds, Committed, Messages, QueueRead};
 use tokio_util::sync::CancellationToken;
 
-use super::{Answer, Call, Failure, Services, offsets};
+use super::{Answer, Call, Failure, Services, offsets, recreation};
 use crate::catalog;
 use crate::consumers::{Filter, QueueKey};
 use crate::metrics::Correction;
@@ -65,6 +65,11 @@ pub async fn pull(
     let mut arrival = None;
     loop {
         let limit = *confirmed.borrow_and_update();
+        // Boxed, so that the many parked pulls do not each carry its state.
+        if was_deleted(services, &key.topic) && Box::pin(recreation::must_restart(call, &key, from)).await? {
+            let bounds = offsets::bounds(call, &key.topic, key.queue, limit).await?;
+            return Ok(reply(call.frame, Verdict::Moved(bounds.min), bounds).with_remark("OFFSET_RESET"));
+        }
         let reset = services.commits.open_reset(&key);
         if let Some(reset) = reset.filter(|reset| must_send_to(call, &key, *reset, from, commits)) {
             let bounds = offsets::bounds(call, &key.topic, key.queue, limit).await?;
@@ -112,6 +117,10 @@ pub async fn pull(
             () = tokio::time::sleep_until(deadline.into()) => {}
         }
     }
+}
+
+fn was_deleted(services: &Services, topic: &str) -> bool {
+    services.log.reader.catalog().deleted_at(topic).is_some()
 }
 
 /// Whether this pull comes from a consumer that has not heard of the reset yet. A slave leaves it to its master to

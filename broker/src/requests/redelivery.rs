@@ -11,7 +11,7 @@ use gantry_store::Agenda;
 
 use super::{Answer, Call, Failure};
 use crate::agenda::carry::{self, Origin};
-use crate::agenda::{owner, readdress, timing};
+use crate::agenda::{is_of_a_deleted_topic, owner, readdress, timing};
 use crate::catalog;
 use crate::connection::Denial;
 use crate::log::{Settlement, Written, blocking, refusal_of};
@@ -34,6 +34,9 @@ pub async fn send_back(call: &Call<'_>) -> Answer {
     let failed = failed.ok_or_else(|| no_message(request.log_offset))?;
 
     call.demand(Right::Subscribe(failed.topic))?;
+    if is_of_a_deleted_topic(&failed, &log.reader.catalog()) {
+        return Ok(call.success());
+    }
     let mut copy = Rewrite::of(&failed).without_delay();
     if names::group_of_topic(failed.topic).is_none() {
         // Its producer may have set this, and the retry would then pass for a message of another topic.

@@ -2,16 +2,22 @@
 
 use gantry_protocol::Refusal;
 use gantry_protocol::body::{GroupConfig, GroupTable};
-use gantry_protocol::header::{DeleteGroup, ShowGroup, Topic};
+use gantry_protocol::header::{DeleteGroup, PutTopic, ShowGroup, Topic};
 use gantry_store::{Catalog, Change};
 
-use super::{Answer, Call, Failure};
-use crate::catalog;
+use super::{Answer, Call, Failure, after_deletion, before_deletion};
+use crate::catalog::{self, Subscribers};
 use crate::connection::Door;
+use crate::log::Written;
 
 pub async fn put_topic(call: &Call<'_>) -> Answer {
-    let put = call.frame.header()?;
-    change(call, |catalog| catalog::put_topic(catalog, put)).await
+    let put: PutTopic = call.frame.header()?;
+    let subscribers = call.services.groups.read(|roster| Subscribers::of(roster, &put.topic));
+    let reader = call.services.log.reader.clone();
+    change(call, move |catalog| {
+        catalog::put_topic(catalog, put, |topic, queue| subscribers.unread(&reader, catalog, topic, queue))
+    })
+    .await
 }
 
 pub async fn delete_topic(call: &Call<'_>) -> Answer {
@@ -20,11 +26,11 @@ pub async fn delete_topic(call: &Call<'_>) -> Answer {
     if call.caller.door == Door::Member && call.services.standing.stance().follows() {
         return Ok(call.success().with_remark("a slave deletes a topic when its master does"));
     }
-    let name = topic.clone();
-    let reply = change(call, |_| Ok(vec![Change::DeleteTopic { name }])).await;
-    call.services.arrivals.forget(&topic);
-    call.services.stats.forget_topic(&topic);
-    reply
+    let (name, readers) = (topic.clone(), before_deletion(call.services, &topic));
+    let written = call.services.log.change(move |catalog| Ok(catalog::delete_topic(catalog, &name, readers))).await?;
+    let written = written.ok_or(Failure::RoleChanged)?;
+    after_deletion(call.services, &topic);
+    conclude(call, written).await
 }
 
 pub fn show_topic(call: &Call<'_>) -> Answer {
@@ -66,12 +72,16 @@ pub fn all_groups(call: &Call<'_>) -> Answer {
     Ok(call.success().with_json(&table))
 }
 
-/// Answers once the change would survive a failover, and the routes show it.
 async fn change(
     call: &Call<'_>,
     decide: impl FnOnce(&Catalog) -> Result<Vec<Change>, Refusal> + Send + 'static,
 ) -> Answer {
-    call.services.log.change(decide).await?.ok_or(Failure::RoleChanged)?.confirmed().await?;
+    conclude(call, call.services.log.change(decide).await?.ok_or(Failure::RoleChanged)?).await
+}
+
+/// Answers once the change would survive a failover, and the routes show it.
+async fn conclude(call: &Call<'_>, written: Written) -> Answer {
+    written.confirmed().await?;
     call.services.registrations.caught_up().await;
     Ok(call.success())
 }

@@ -58,7 +58,7 @@ impl Situation {
     pub fn restrict(&self, config: &BrokerConfig, table: &mut TopicTable) {
         for topic in table.topic_config_table.values_mut() {
             topic.perm &= config.broker_permission | !perm::READ_WRITE;
-            if config.managed.is_some() && !self.takes_writes && !topic.order {
+            if config.managed.is_some() && !self.takes_writes && !topic.is_ordered() {
                 topic.perm &= !perm::WRITE;
             }
         }

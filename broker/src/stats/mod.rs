@@ -191,6 +191,12 @@ impl Stats {
         }
     }
 
+    /// The groups that this process has given messages of the topic.
+    pub fn pullers(&self, name: &str) -> Vec<Arc<str>> {
+        let served = self.served.lock();
+        served.consumers.keys().filter(|(topic, _)| **topic == *name).map(|(_, group)| group.clone()).collect()
+    }
+
     pub fn forget_topic(&self, name: &str) {
         self.stored.lock().topics.remove(name);
         self.served.lock().consumers.retain(|(topic, _), _| **topic != *name);

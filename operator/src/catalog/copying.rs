@@ -50,14 +50,14 @@ pub fn for_group(group: &Group, survey: &Survey<'_>, declared: &Declared) -> Cop
     let mut widest = BTreeMap::<&String, &TopicConfig>::new();
     for (name, held) in inventories().flat_map(|inventory| &inventory.topics) {
         let known = widest.entry(name).or_insert(&held.config);
-        if (held.config.order, held.config.write_queue_nums) > (known.order, known.write_queue_nums) {
+        if (held.config.is_ordered(), held.config.write_queue_nums) > (known.is_ordered(), known.write_queue_nums) {
             *known = &held.config;
         }
     }
     for (name, config) in widest.into_iter().filter(|(name, _)| !declared.topics.contains(*name)) {
         let is_missing = group.topic(name).is_none_or(|held| held.config.write_queue_nums == 0);
         let would_vanish = is_rescue && !survey.has_queues_that_stay(name);
-        if is_missing && ((group.is_new && !config.order) || would_vanish) {
+        if is_missing && ((group.is_new && !config.is_ordered()) || would_vanish) {
             let goal = config.write_queue_nums;
             let mut queues = survey.step(group, name, goal);
             queues.read = queues.read.max(if goal == 0 { config.read_queue_nums } else { 0 });
@@ -96,6 +96,13 @@ mod tests {
         assert_eq!((given.edits, given.is_complete), (vec![put("b", TopicConfig::new("plain", 4)).1], true));
         assert_eq!(copies([group("b", &[]), group("a", &topics())]).edits, []);
         assert!(!copies([new_group(), silent("a")]).is_complete);
+    }
+
+    #[test]
+    fn a_fifo_topic_is_ordered() {
+        let attributes = [("message.type".to_owned(), "FIFO".to_owned())].into();
+        let fifo = held(TopicConfig { attributes, ..TopicConfig::new("fifo", 4) });
+        assert_eq!(copies([new_group(), group("a", &[fifo])]).edits, []);
     }
 
     #[test]

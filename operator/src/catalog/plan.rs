@@ -140,9 +140,11 @@ pub fn of(declaration: &Declaration, survey: &Survey<'_>) -> Plan {
 }
 
 fn topic(name: &str, spec: &TopicSpec, placed: &[String], survey: &Survey<'_>) -> Plan {
-    let keeps = |group: &&Group| !spec.ordered || placed.contains(&group.name) || group.topic(name).is_some();
+    let is_fifo = survey.groups.iter().filter_map(|group| group.topic(name)).any(|held| held.config.is_fifo());
+    let order = spec.ordered || is_fifo;
+    let keeps = |group: &&Group| !order || placed.contains(&group.name) || group.topic(name).is_some();
     let mut plan = Plan { groups: names(survey.staying().filter(keeps)), ..Plan::default() };
-    if spec.ordered && !survey.staying().any(|group| placed.contains(&group.name)) {
+    if order && !survey.staying().any(|group| placed.contains(&group.name)) {
         // A group that is silent may have it already.
         if !survey.staying().all(|group| plan.hears(group)) {
             return Plan { groups: placed.to_vec(), ..plan };
@@ -165,7 +167,7 @@ fn topic(name: &str, spec: &TopicSpec, placed: &[String], survey: &Survey<'_>) -
         }
         let base = held.or(elsewhere).map_or_else(|| TopicConfig::new(name, goal), |held| held.config.clone());
         let perm = base.perm & !perm::READ_WRITE | spec.permissions.bits();
-        plan.edit(group, survey.put_topic(group, TopicConfig { perm, order: spec.ordered, ..queues.given_to(base) }));
+        plan.edit(group, survey.put_topic(group, TopicConfig { perm, order, ..queues.given_to(base) }));
     }
     plan
 }

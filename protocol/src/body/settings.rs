@@ -30,6 +30,15 @@ pub struct TopicConfig {
 }
 
 impl TopicConfig {
+    /// Whether producers map keys to its queues, as 4.x says with `order` and 5.x with an attribute.
+    pub fn is_ordered(&self) -> bool {
+        self.order || self.is_fifo()
+    }
+
+    pub fn is_fifo(&self) -> bool {
+        self.attributes.get("message.type").is_some_and(|kind| kind.eq_ignore_ascii_case("FIFO"))
+    }
+
     /// A readable and writable topic.
     pub fn new(name: &str, queues: u32) -> Self {
         Self {

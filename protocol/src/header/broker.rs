@@ -149,6 +149,8 @@ header! {
         attributes: Option<String> = "attributes",
         /// Leaves an existing topic as it is. Only Gantry's brokers know this field.
         if_absent: Option<bool> = "gantryIfAbsent",
+        /// Removes queues even if they hold messages that are not consumed. It too is Gantry's own.
+        drops_unread: Option<bool> = "gantryDropUnread",
     }
 }
 
@@ -165,6 +167,7 @@ impl From<&crate::body::TopicConfig> for PutTopic {
             order: Some(config.order),
             attributes: None,
             if_absent: None,
+            drops_unread: None,
         }
     }
 }

@@ -108,6 +108,11 @@ pub(super) fn put_host(host: SocketAddr, out: &mut impl BufMut) {
     out.put_u32(host.port().into());
 }
 
+/// Readdresses a record that is yet to be sealed.
+pub fn set_queue_id(record: &mut [u8], queue_id: u32) {
+    record[12..16].copy_from_slice(&queue_id.to_be_bytes());
+}
+
 /// Stamps a record's place into it, then its checksum. `record` must be exactly what one [`Draft::encode`] wrote,
 /// or a record that was sealed before.
 pub fn seal(record: &mut [u8], placement: Placement) {

@@ -71,7 +71,10 @@ pub(crate) fn prepare(options: &Options, log_dir: &Path) -> Result<Option<Plan>>
         disk::replace(&path, &serde_json::to_vec(&new).context("encode", &path)?)?;
         plan = Some(new);
     }
-    let Some(plan) = plan else { return Ok(None) };
+    let Some(plan) = plan else {
+        unsupported::warn_of_dropped_bans(&root.join(KEPT_CONFIG));
+        return Ok(None);
+    };
 
     keep_config(root)?;
     disk::remove(&root.join(APACHE_CHECKPOINT))?;

@@ -72,6 +72,7 @@ pub(crate) fn survey(
     unsupported::check_files(root, log_dir)?;
     let settings = Settings::read(root)?;
     unsupported::check_topics(root, &settings.topics)?;
+    unsupported::check_groups(root, &settings.groups)?;
     let last_entries = queue_files::last_entries(root)?;
     let (layout, span) = log_files(options, log_dir)?;
 
@@ -93,9 +94,6 @@ pub(crate) fn survey(
     let waiting = still_waiting(root, &layout, ledger, &queues, &settings)?;
     queues.retain(|topic, queues| is_carried(topic) && !queues.is_empty());
 
-    if !settings.groups.forbidden_table.is_empty() {
-        tracing::warn!("the forbiddenTable in config/subscriptionGroup.json is not imported");
-    }
     let image = |(&id, queue): (&u32, &Queue)| QueueImage { id, born: queue.born, next: queue.offsets.start, end: 0 };
     let random = getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()));
     Ok(Plan {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use gantry_protocol::body::TopicTable;
+use gantry_protocol::body::{GroupTable, TopicTable};
 use gantry_protocol::record::{Record, sys_flag};
 use serde::Deserialize;
 
@@ -69,6 +69,32 @@ pub(super) fn check_topics(root: &Path, topics: &TopicTable) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Importing such a group would let it read what it has been forbidden to.
+pub(super) fn check_groups(root: &Path, groups: &GroupTable) -> Result<()> {
+    let Some((group, topic)) = first_ban(groups) else { return Ok(()) };
+    let reason = format!(
+        "the forbiddenTable in config/subscriptionGroup.json keeps group {group} from topic {topic}, and Gantry has no \
+         such table; give the group's user no right to that topic instead, and empty the table"
+    );
+    Err(refuse(root, reason))
+}
+
+/// An earlier release imported such a store, and dropped the table.
+pub(super) fn warn_of_dropped_bans(kept_config: &Path) {
+    let path = kept_config.join("subscriptionGroup.json");
+    let groups = std::fs::read(&path).ok().and_then(|text| gantry_protocol::fastjson::from_slice(&text).ok());
+    if let Some((group, topic)) = groups.as_ref().and_then(first_ban) {
+        let path = path.display();
+        tracing::warn!(%path, group, topic, "the forbiddenTable was not imported, so this group can read this topic");
+    }
+}
+
+fn first_ban(groups: &GroupTable) -> Option<(&str, &str)> {
+    groups.forbidden_table.iter().find_map(|(group, topics)| {
+        topics.iter().find(|(_, bits)| **bits > 0).map(|(topic, _)| (group.as_str(), topic.as_str()))
+    })
 }
 
 pub(super) fn check_record(root: &Path, record: &Record) -> Result<()> {

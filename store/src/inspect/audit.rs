@@ -262,7 +262,7 @@ impl Auditor<'_> {
             let next = |id| self.queues.get(topic)?.get(&id).map(|cursor| cursor.next);
             queues.iter().all(|queue| next(queue.id) == Some(queue.next))
         };
-        if position == at && !(image.catalog == self.catalog.tables && image.queues.iter().all(agrees)) {
+        if position == at && !(image.catalog.agrees_with(&self.catalog.tables) && image.queues.iter().all(agrees)) {
             self.report.problems.push("the snapshot does not match the log".into());
         }
         Ok(None)

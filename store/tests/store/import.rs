@@ -209,3 +209,13 @@ fn what_cannot_be_read_is_refused_by_name() {
         assert!(matches!(apache.disk.refusal(), Error::CannotImport { .. }));
     }
 }
+
+#[test]
+fn a_group_that_is_kept_from_a_topic_is_not_let_in_by_an_import() {
+    let apache = Apache::filled();
+    apache.write("config/subscriptionGroup.json", r#"{"forbiddenTable":{"G":{"T":4}}}"#);
+    assert!(apache.refusal().contains("keeps group G from topic T"));
+
+    apache.write("config/subscriptionGroup.json", r#"{"forbiddenTable":{"G":{}}}"#);
+    assert_eq!(apache.disk.open().bodies("T", 0), numbered(0..300));
+}

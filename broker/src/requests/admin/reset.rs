@@ -1,7 +1,5 @@
 //! Moves a group's offsets to a time or a position. `consumers::resets` then makes the move hold.
 
-use std::time::Duration;
-
 use gantry_protocol::body::NewOffsets;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::ResetOffsets;
@@ -10,14 +8,12 @@ use gantry_store::{Boundary, Bounds, Change, Commit};
 
 use super::{progress, queue_here};
 use crate::catalog;
-use crate::consumers::QueueKey;
+use crate::consumers::{QueueKey, RESET_PAUSE};
 use crate::requests::{Answer, Call, Failure, offsets};
 
 /// Keeps a record well within the smallest log file.
 const QUEUES_PER_RECORD: usize = 1024;
 const END: i64 = -1;
-/// Java 4.9 and Go let go of a queue 10 s after they hear of a reset, and take it up again only when they rebalance.
-const CLIENTS_PAUSE: Duration = Duration::from_secs(11);
 
 pub async fn reset(call: &Call<'_>) -> Answer {
     let order: ResetOffsets = call.frame.header()?;
@@ -30,13 +26,7 @@ pub async fn reset(call: &Call<'_>) -> Answer {
         Some(consumer) if consumer.broadcasts() => tell_each_member(call, &order, &moved)?,
         _ => log(call, &order, &moved).await?,
     }
-    let (groups, group) = (call.services.groups.clone(), order.group.clone());
-    if groups.read(|roster| roster.is_online(&group)) {
-        tokio::spawn(async move {
-            tokio::time::sleep(CLIENTS_PAUSE).await;
-            groups.rebalance([group]);
-        });
-    }
+    call.services.groups.rebalance_after(RESET_PAUSE, order.group.clone());
     tracing::info!(group = order.group, topic = order.topic, by = %call.caller.address, "offsets were reset");
     Ok(call.success().with_json(&moved))
 }

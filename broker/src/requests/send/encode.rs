@@ -7,10 +7,11 @@ use gantry_config::BrokerConfig;
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{DEFAULT_REGION, SendMessage};
-use gantry_protocol::now_millis;
 use gantry_protocol::record::{Draft, Record, RecordError, batch_entries, properties, sys_flag};
+use gantry_protocol::{names, now_millis};
 use gantry_store::Agenda;
 
+use super::room::{self, Path};
 use crate::agenda::{owner, timing};
 use crate::metrics::Kind;
 use crate::rewrite::{OF_ONE_RECORD, Rewrite};
@@ -19,8 +20,6 @@ use crate::rewrite::{OF_ONE_RECORD, Rewrite};
 const SHARDING_KEY: &str = "__SHARDINGKEY";
 /// The reply lists every message's id, and must fit a frame's header.
 const MAX_BATCH_MESSAGES: usize = 100_000;
-/// A message that waits leaves room for the properties that it will be given later.
-const MAX_WAITING_PROPERTIES_BYTES: usize = 32_000;
 
 /// What the broker adds to each message.
 pub struct Origin<'a> {
@@ -32,6 +31,8 @@ pub struct Origin<'a> {
     pub is_dead_letter: bool,
     /// Who signed the request, on a broker that has users.
     pub user: Option<&'a str>,
+    /// Of the log.
+    pub file_size: u64,
 }
 
 #[derive(Debug, Default)]
@@ -67,13 +68,14 @@ pub fn encode(send: &SendMessage, body: &[u8], origin: &Origin, out: &mut Buffer
         return encode_single(send, body, origin, out);
     }
     let Buffers { records: out, properties: text, .. } = out;
-    let (start, mut starts) = (out.len(), Vec::new());
+    let (start, mut starts, is_retry) = (out.len(), Vec::new(), is_retry(send));
     for entry in batch_entries(body).take(MAX_BATCH_MESSAGES + 1) {
         let entry = entry.map_err(|_| illegal(format!("message {} of the batch is malformed", starts.len() + 1)))?;
-        let stored = Properties::of(entry.properties, origin, text)?;
+        let stored = Properties::of(entry.properties, is_retry, origin, text)?;
         if stored.may_wait && waiting(entry.properties, origin)?.is_some() {
             return Err(illegal("a batch cannot hold delayed or transactional messages".into()));
         }
+        room::check(if is_retry { Path::Retry } else { Path::Direct }, text, entry.body.len(), origin.file_size)?;
         starts.push((out.len() - start) as u64);
         Draft { flag: entry.flag, ..draft(send, entry.body, text, origin) }.encode(out).map_err(unfit)?;
     }
@@ -86,14 +88,19 @@ pub fn encode(send: &SendMessage, body: &[u8], origin: &Origin, out: &mut Buffer
 
 fn encode_single(send: &SendMessage, body: &[u8], origin: &Origin, out: &mut Buffers) -> Result<Encoded, Refusal> {
     let Buffers { records: out, keys, properties: text } = out;
-    let Properties { unique_key, may_wait, expects_a_call, mut kind } = Properties::of(send.properties, origin, text)?;
+    let is_retry = is_retry(send);
+    let Properties { unique_key, may_wait, expects_a_call, mut kind } =
+        Properties::of(send.properties, is_retry, origin, text)?;
     let draft = draft(send, body, text, origin);
-    match if may_wait { waiting(send.properties, origin)? } else { None } {
+    let wait = if may_wait { waiting(send.properties, origin)? } else { None };
+    let path = match wait {
+        None | Some((Agenda::Timers, _)) if is_retry => Path::Retry,
+        None => Path::Direct,
+        Some(_) => Path::Waiting,
+    };
+    room::check(path, text, body.len(), origin.file_size)?;
+    match wait {
         None => _ = draft.encode(out).map_err(unfit)?,
-        Some(_) if text.len() > MAX_WAITING_PROPERTIES_BYTES => {
-            let limit = MAX_WAITING_PROPERTIES_BYTES;
-            return Err(illegal(format!("a delayed or transactional message has at most {limit} bytes of properties")));
-        }
         Some((agenda, due)) => {
             kind = if agenda == Agenda::Timers { Kind::Delay } else { Kind::Transaction };
             let mut plain = Vec::new();
@@ -113,6 +120,10 @@ fn encode_single(send: &SendMessage, body: &[u8], origin: &Origin, out: &mut Buf
         expects_a_call,
         kind,
     })
+}
+
+fn is_retry(send: &SendMessage) -> bool {
+    names::group_of_topic(send.topic).is_some()
 }
 
 fn draft<'a>(send: &SendMessage<'a>, body: &'a [u8], properties: &'a str, origin: &Origin) -> Draft<'a> {
@@ -158,7 +169,7 @@ struct Properties {
 
 impl Properties {
     /// Leaves those to store in `text`.
-    fn of(sent: &str, origin: &Origin, text: &mut String) -> Result<Self, Refusal> {
+    fn of(sent: &str, is_retry: bool, origin: &Origin, text: &mut String) -> Result<Self, Refusal> {
         let cluster = &origin.config.broker_cluster_name;
         text.clear();
         text.reserve(sent.len() + cluster.len() + 96);
@@ -172,6 +183,7 @@ impl Properties {
                 // A message that is sent on still carries those of the record that it came from.
                 properties::CLUSTER | properties::REGION => continue,
                 _ if OF_ONE_RECORD.contains(&key) => continue,
+                _ if is_retry && room::OF_ONE_DELIVERY.contains(&key) => continue,
                 properties::DELAY_LEVEL | properties::TRANSACTION => may_wait = true,
                 properties::PRODUCER_GROUP | properties::REPLY_TO => expects_a_call = true,
                 SHARDING_KEY => kind = Kind::Fifo,
@@ -196,7 +208,7 @@ fn unfit(error: RecordError) -> Refusal {
     illegal(error.to_string())
 }
 
-fn illegal(remark: String) -> Refusal {
+pub(super) fn illegal(remark: String) -> Refusal {
     Refusal::new(response::MESSAGE_ILLEGAL, remark)
 }
 
@@ -220,6 +232,7 @@ mod tests {
             queue_id: 0,
             is_dead_letter: false,
             user: None,
+            file_size: 1 << 30,
         };
         Ok((encode(send, body, &origin, &mut out)?, out))
     }

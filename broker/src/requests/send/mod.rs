@@ -1,6 +1,7 @@
 //! Sends: checked and encoded as they are read, appended together, and answered once they are safe.
 
 mod encode;
+mod room;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use gantry_store::Appended;
 use super::{Failure, Outcome, Request, Services, conclude};
 use crate::catalog;
 use crate::connection::{Caller, unavailable_because};
-use crate::log::{Stored, refusal_of};
+use crate::log::Stored;
 use crate::metrics::{Counts, Sent};
 use crate::role::Progress;
 use encode::{Buffers, Encoded, Origin};
@@ -44,6 +45,8 @@ pub struct Sends {
     /// Kept until they are appended, since a member that is handing over passes them on instead.
     requests: Vec<Request>,
     receipts: Vec<Receipt>,
+    /// The version of the topics before the first send was checked against them.
+    checked_at: Option<u64>,
 }
 
 /// What the reply to one send needs, beside where it was stored.
@@ -119,17 +122,19 @@ impl Sends {
         if is_send(frame.code) {
             services.directed.admit(send.topic)?;
         }
-        let known = last
-            .map(|last| last.sent.topic.clone())
-            .or_else(|| services.log.reader.catalog().topic(send.topic).cloned());
+        let known = last.map(|last| last.sent.topic.clone()).or_else(|| {
+            let catalog = services.log.reader.catalog();
+            self.checked_at.get_or_insert(catalog.topics_version());
+            catalog.topic(send.topic).cloned()
+        });
         let is_new = known.is_none();
         let is_dead_letter = dead_letters.is_some();
         let topic = known.map_or_else(|| topic_for(&services.config, &send, is_dead_letter).map(Arc::new), Ok)?;
         let queue_id = choose_queue(&services.config, &topic, send.queue_id)?;
         let store_host = last.map_or_else(|| services.store_host(), |last| last.store_host);
         let user = request.user.as_ref().map(|user| &**user.name());
-        let origin =
-            Origin { config: &services.config, born_host: caller.address, store_host, queue_id, is_dead_letter, user };
+        let (config, born_host, file_size) = (&*services.config, caller.address, services.log.reader.file_size());
+        let origin = Origin { config, born_host, store_host, queue_id, is_dead_letter, user, file_size };
         let start = self.buffers.records.len();
         let encoded = encode::encode(&send, &frame.body, &origin, &mut self.buffers)?;
         if encoded.expects_a_call {
@@ -159,8 +164,8 @@ impl Sends {
 
     /// Queues the sends for the appender, and returns the future of their replies.
     pub async fn submit(self, services: &Services) -> impl Future<Output = Outcome> + use<> {
-        let Self { buffers: Buffers { records, keys, .. }, lengths, requests, receipts } = self;
-        let stored = services.log.append(records, lengths).await;
+        let Self { buffers: Buffers { records, keys, .. }, lengths, requests, receipts, checked_at } = self;
+        let stored = services.log.append(records, lengths, checked_at.unwrap_or_default()).await;
         let (config, counts) = (services.config.clone(), services.counts.clone());
         async move {
             let Ok(Stored { outcomes, mut term }) = stored.await else { return Outcome::Again(requests) };
@@ -174,7 +179,7 @@ impl Sends {
             let judged = receipts.iter().zip(&outcomes).map(|(receipt, outcome)| {
                 let code = match outcome {
                     Ok(appended) => verdict(config.managed.is_some(), progress, appended.end),
-                    Err(error) => Err(refusal_of(error.clone())),
+                    Err(refusal) => Err(refusal.clone()),
                 };
                 (&receipt.sent, receipt.to.wanted, code)
             });
@@ -184,7 +189,7 @@ impl Sends {
             for (receipt, outcome) in wanted {
                 let judge =
                     |appended: Appended| Ok((appended, verdict(config.managed.is_some(), progress, appended.end)?));
-                match outcome.map_err(refusal_of).and_then(judge) {
+                match outcome.and_then(judge) {
                     Ok((appended, code)) => receipt.reply(appended, code, &keys, &mut id, &mut replies),
                     Err(refusal) => receipt.to.refuse(refusal).encode(&mut replies),
                 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use gantry_protocol::body::QueueProgress;
+use gantry_protocol::body::{MessageQueue, QueueProgress};
 use gantry_protocol::names::TOOLS_GROUP;
 use serde::Serialize;
 
@@ -31,6 +31,15 @@ pub struct Queue {
     max_offset: u64,
     pub messages: u64,
     last_store_timestamp: Option<i64>,
+    /// The largest lag of any group that is known to read the topic.
+    #[serde(skip)]
+    lag: Option<u64>,
+}
+
+impl Queue {
+    pub fn is_unread(&self) -> bool {
+        self.lag.unwrap_or(self.messages) > 0
+    }
 }
 
 pub async fn contents(cluster: &Cluster, name: &str) -> Result<Contents> {
@@ -45,6 +54,7 @@ pub async fn contents(cluster: &Cluster, name: &str) -> Result<Contents> {
             max_offset: stats.max_offset,
             messages: stats.max_offset.saturating_sub(stats.min_offset),
             last_store_timestamp: Some(stats.last_update_timestamp).filter(|&time| time > 0),
+            lag: None,
         }));
         let readers = broker.ask(async |client| if_allowed(client.groups_of(name).await)).await?;
         groups = groups.zip(readers).map(|(known, more)| &known | &more);
@@ -56,6 +66,12 @@ pub async fn contents(cluster: &Cluster, name: &str) -> Result<Contents> {
         let mut lag = Some(0);
         for broker in &brokers {
             let progress = broker.ask(async |client| if_allowed(client.progress(&group, Some(name)).await)).await?;
+            for queue in contents.queues.iter_mut().filter(|queue| queue.broker_name == broker.name) {
+                let key =
+                    MessageQueue { broker_name: broker.name.clone(), queue_id: queue.queue_id, topic: name.into() };
+                let known = progress.as_ref().and_then(|progress| progress.offset_table.0.get(&key));
+                queue.lag = queue.lag.max(Some(known.map_or(queue.messages, QueueProgress::lag)));
+            }
             let here = progress.map(|progress| progress.offset_table.0.values().map(QueueProgress::lag).sum::<u64>());
             lag = lag.zip(here).map(|(lag, here)| lag + here);
         }

@@ -3,7 +3,10 @@
 use anyhow::{Result, bail, ensure};
 use clap::builder::RangedI64ValueParser;
 use clap::{ArgGroup, Args, ValueEnum};
+use gantry_protocol::Frame;
 use gantry_protocol::body::{QueueData, TopicConfig, perm};
+use gantry_protocol::code::request;
+use gantry_protocol::header::PutTopic;
 
 use super::{Topic, show, wait_for_route};
 use crate::tools::brokers::Broker;
@@ -22,7 +25,7 @@ pub struct Update {
     /// What clients may do
     #[arg(long)]
     allow: Option<Access>,
-    /// Remove queues even if they hold messages
+    /// Remove queues even if they hold messages that are not consumed
     #[arg(long)]
     force: bool,
 }
@@ -41,15 +44,19 @@ pub fn queue_count() -> RangedI64ValueParser<u32> {
 impl Update {
     pub(super) async fn run(&self, cluster: &Cluster) -> Result<Topic> {
         let brokers = Broker::of(cluster, &self.topic).await?;
-        let mut wanted = Vec::new();
+        let (mut wanted, mut written) = (Vec::new(), 0);
         for broker in &brokers {
-            wanted.push(self.apply_to(broker.ask(async |client| client.topic_config(&self.topic).await).await?)?);
+            let config = broker.ask(async |client| client.topic_config(&self.topic).await).await?;
+            written = written.max(config.write_queue_nums);
+            wanted.push(self.apply_to(config)?);
         }
         if let Some(queues) = self.queues.filter(|_| !self.force) {
-            self.check_none_is_stranded(cluster, queues).await?;
+            self.check_none_is_stranded(cluster, queues, written).await?;
         }
         for (broker, config) in brokers.iter().zip(&wanted) {
-            broker.ask(async |client| client.put_topic(config).await).await?;
+            let header = PutTopic { drops_unread: self.force.then_some(true), ..PutTopic::from(config) };
+            let put = Frame::request(request::PUT_TOPIC).with_header(&header);
+            broker.ask(async |client| client.ask(put.clone()).await).await?;
         }
         let shows = |share: &QueueData, config: &TopicConfig| {
             (share.read_queue_nums, share.write_queue_nums) == (config.read_queue_nums, config.write_queue_nums)
@@ -79,12 +86,15 @@ impl Update {
         Ok(config)
     }
 
-    async fn check_none_is_stranded(&self, cluster: &Cluster, queues: u32) -> Result<()> {
+    /// Before any group is changed. Gantry's brokers check again, for a message that is sent meanwhile.
+    async fn check_none_is_stranded(&self, cluster: &Cluster, queues: u32, written: u32) -> Result<()> {
         let contents = show::contents(cluster, &self.topic).await?;
-        if let Some(queue) = contents.queues.iter().find(|queue| queue.queue_id >= queues && queue.messages > 0) {
+        // Producers that are using a queue need time to learn that it takes no more.
+        let is_in_use = |queue: &show::Queue| queue.is_unread() || queue.queue_id < written && queue.messages > 0;
+        if let Some(queue) = contents.queues.iter().find(|queue| queue.queue_id >= queues && is_in_use(queue)) {
             bail!(
                 "queue {} on {} holds messages that nobody could read any more; stop sends to it with \
-                 `--write-queues {queues}`, wait until no group lags, and repeat this with --force",
+                 `--write-queues {queues}`, wait until no group lags, and repeat this; --force gives the messages up",
                 queue.queue_id,
                 queue.broker_name
             );

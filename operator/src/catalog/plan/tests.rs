@@ -87,3 +87,10 @@ fn only_the_sole_owner_with_the_policy_delete_takes_the_messages_with_it() {
     assert_eq!(edits(vec![deleted("Delete", &[])]), []);
     assert_eq!(edits(vec![deleted("Delete", &["a"]), declared(json!({"name": "new"}), json!({}), &[])]), []);
 }
+
+#[test]
+fn a_topic_that_was_made_fifo_stays_ordered_and_on_its_groups() {
+    let fifo = TopicConfig { attributes: [("message.type".to_owned(), "FIFO".to_owned())].into(), ..ordered() };
+    let plan = of(&declared(json!({}), json!({}), &["a"]), &survey([group("a", &[held(fifo)]), group("b", &[])]));
+    assert_eq!((plan.groups, plan.edits), (vec!["a".to_owned()], vec![]));
+}

@@ -1,6 +1,10 @@
 //! The rules for topics and consumer groups, as pure functions of the store's catalog.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod attributes;
+mod removal;
+mod review;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gantry_config::BrokerConfig;
@@ -9,6 +13,9 @@ use gantry_protocol::code::response;
 use gantry_protocol::header::PutTopic;
 use gantry_protocol::{Refusal, names};
 use gantry_store::{Catalog, Change, Commit};
+
+pub use self::removal::{Subscribers, delete_topic};
+pub use self::review::review_forever;
 
 /// A registration lists every topic, and must fit one frame.
 const MAX_TOPICS: usize = 50_000;
@@ -109,31 +116,67 @@ pub fn create_topic(catalog: &Catalog, topic: TopicConfig) -> Result<Vec<Change>
     Ok(vec![Change::PutTopic(topic)])
 }
 
-pub fn put_topic(catalog: &Catalog, put: PutTopic) -> Result<Vec<Change>, Refusal> {
+/// A client's request. `unread` says why a queue must stay, if it must.
+pub fn put_topic(
+    catalog: &Catalog,
+    put: PutTopic,
+    unread: impl Fn(&str, u32) -> Result<Option<String>, Refusal>,
+) -> Result<Vec<Change>, Refusal> {
     let before = catalog.topic(&put.topic);
     let attributes = before.map(|before| before.attributes.clone()).unwrap_or_default();
-    let topic = TopicConfig {
+    let mut topic = TopicConfig {
         write_queue_nums: put.write_queues,
         perm: put.perm,
         topic_filter_type: put.filter_type.unwrap_or_else(|| TopicConfig::default().topic_filter_type),
         topic_sys_flag: put.sys_flag.unwrap_or(0),
         order: put.order.unwrap_or(false),
-        attributes: edit_attributes(attributes, put.attributes.as_deref().unwrap_or_default())?,
+        attributes: attributes::edit(attributes, put.attributes.as_deref().unwrap_or_default())?,
         ..TopicConfig::new(&put.topic, put.read_queues)
     };
+    topic.order = topic.is_ordered();
     if before.is_some() && put.if_absent == Some(true) {
         return Ok(Vec::new());
     }
+    check_counts(&topic)?;
+    for queue in removed_queues(catalog, &topic).filter(|_| put.drops_unread != Some(true)) {
+        if let Some(why) = unread(&topic.topic_name, queue)? {
+            return Err(Refusal::invalid(format!(
+                "queue {queue} of {} cannot be removed, since {why}; lower only the write queues, and the read queues \
+                 once it is consumed, or give up its messages with `gantry topic update --force`",
+                topic.topic_name
+            )));
+        }
+    }
     set_topic(catalog, topic, BTreeSet::new())
+}
+
+/// The queues that consumers would no longer read under `topic`.
+pub fn removed_queues(catalog: &Catalog, topic: &TopicConfig) -> std::ops::Range<u32> {
+    topic.read_queue_nums..catalog.topic(&topic.topic_name).map_or(0, |before| before.read_queue_nums)
+}
+
+fn check_counts(topic: &TopicConfig) -> Result<(), Refusal> {
+    let TopicConfig { topic_name: name, read_queue_nums: read, write_queue_nums: write, .. } = topic;
+    if *read.max(write) > MAX_QUEUES {
+        return Err(Refusal::invalid(format!("a topic has at most {MAX_QUEUES} queues on each broker")));
+    }
+    if write > read {
+        return Err(Refusal::invalid(format!(
+            "topic {name:.127} cannot have {write} write queues and {read} read queues, since nobody could read the \
+             messages in the others"
+        )));
+    }
+    if *read == 0 {
+        return Err(Refusal::invalid("a topic has at least one read queue; to stop its consumers, change its perm"));
+    }
+    Ok(())
 }
 
 /// Creates or changes a topic. `readers`, and the groups that have an offset in it here, get offset 0 in each queue
 /// that this adds: one that came late and found no offset would start at the queue's end.
 pub fn set_topic(catalog: &Catalog, topic: TopicConfig, readers: BTreeSet<String>) -> Result<Vec<Change>, Refusal> {
     check_own_topic(&topic.topic_name)?;
-    if topic.read_queue_nums.max(topic.write_queue_nums) > MAX_QUEUES {
-        return Err(Refusal::invalid(format!("a topic has at most {MAX_QUEUES} queues on each broker")));
-    }
+    check_counts(&topic)?;
     check_size(&topic)?;
     let name: Arc<str> = topic.topic_name.as_str().into();
     let before = catalog.topic(&name);
@@ -144,26 +187,15 @@ pub fn set_topic(catalog: &Catalog, topic: TopicConfig, readers: BTreeSet<String
     };
     if !added.is_empty() && (before.is_some() || !readers.is_empty()) {
         let mut readers: BTreeSet<Arc<str>> = readers.into_iter().map(Arc::from).collect();
-        readers.extend(catalog.offsets().filter(|commit| commit.topic == name).map(|commit| commit.group));
+        readers.extend(catalog.readers(&name).cloned());
         let starts = readers.iter().flat_map(|group| {
-            let unread = added.clone().filter(|&queue| catalog.offset(group, &name, queue).is_none());
+            let unread = added.clone().filter(|&queue| catalog.position(group, &name, queue).is_none());
             unread.map(|queue| Commit { group: group.clone(), topic: name.clone(), queue, offset: 0 })
         });
         let starts: Vec<_> = starts.take(MAX_FIRST_OFFSETS).collect();
         changes.extend(starts.chunks(FIRST_OFFSETS_PER_RECORD).map(|chunk| Change::Offsets(chunk.to_vec())));
     }
     Ok(changes)
-}
-
-fn edit_attributes(mut attributes: BTreeMap<String, String>, edits: &str) -> Result<BTreeMap<String, String>, Refusal> {
-    for edit in edits.split(',').filter(|edit| !edit.is_empty()) {
-        match (edit.strip_prefix('+').and_then(|pair| pair.split_once('=')), edit.strip_prefix('-')) {
-            (Some((key, value)), _) => attributes.insert(key.into(), value.into()),
-            (_, Some(key)) => attributes.remove(key),
-            _ => return Err(Refusal::invalid(format!("attribute edit {edit:.64?} is neither +key=value nor -key"))),
-        };
-    }
-    Ok(attributes)
 }
 
 pub fn put_group(catalog: &Catalog, group: GroupConfig) -> Result<Vec<Change>, Refusal> {
@@ -213,17 +245,4 @@ fn check_size(settings: &impl serde::Serialize) -> Result<(), Refusal> {
         return Err(Refusal::invalid(format!("settings and attributes take at most {MAX_SETTINGS_BYTES} bytes")));
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn attributes_are_edited_in_place() {
-        let before = BTreeMap::from([("a".into(), "1".into()), ("b".into(), "2".into())]);
-        let after = edit_attributes(before, "+c=x=y,-a").unwrap();
-        assert_eq!(after, BTreeMap::from([("b".into(), "2".into()), ("c".into(), "x=y".into())]));
-        assert!(edit_attributes(after, "d=1").unwrap_err().remark.contains("\"d=1\""));
-    }
 }

@@ -1,0 +1,62 @@
+//! Looks over the topics that a new master finds. An import or an earlier release may have stored what is now refused.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gantry_failover::Service;
+use gantry_protocol::Refusal;
+use gantry_protocol::body::TopicConfig;
+
+use super::{MAX_QUEUES, attributes, check_own_topic, set_topic};
+use crate::log::Log;
+use crate::role::Standing;
+
+const RETRY: Duration = Duration::from_secs(10);
+
+pub async fn review_forever(log: Log, standing: Arc<Standing>) {
+    let mut stance = standing.watch_stance();
+    let mut reviewed = None;
+    loop {
+        let serving = stance.wait_for(|now| now.service == Service::Serve && Some(now.leading) != reviewed);
+        let Ok(epoch) = serving.await.map(|now| now.leading) else { return };
+        match review(&log).await {
+            Ok(true) => reviewed = Some(epoch),
+            Ok(false) => {}
+            Err(error) => {
+                tracing::warn!(cause = error.remark, "cannot make every queue readable, and will go on trying");
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+/// False if this member has stopped taking writes.
+async fn review(log: &Log) -> Result<bool, Refusal> {
+    let topics: Vec<_> = log.reader.catalog().topics().cloned().collect();
+    for topic in topics {
+        let name = topic.topic_name.clone();
+        for why in topic.attributes.iter().filter_map(|(key, value)| attributes::unsupported(key, value)) {
+            tracing::warn!(topic = name, "{why}");
+        }
+        if readable(&topic).is_none() || check_own_topic(&name).is_err() {
+            continue;
+        }
+        let widen = log.change(move |catalog| match catalog.topic(&name).and_then(|topic| readable(topic)) {
+            Some(topic) => set_topic(catalog, topic, BTreeSet::new()),
+            None => Ok(Vec::new()),
+        });
+        if widen.await?.is_none() {
+            return Ok(false);
+        }
+        tracing::warn!(topic = topic.topic_name, "a topic had queues that nobody could read, which are now readable");
+    }
+    Ok(true)
+}
+
+/// The topic with a read queue for each write queue, unless it has that already.
+fn readable(topic: &TopicConfig) -> Option<TopicConfig> {
+    let queues = topic.write_queue_nums.clamp(1, MAX_QUEUES);
+    let write_queue_nums = topic.write_queue_nums.min(queues);
+    (topic.read_queue_nums < queues).then(|| TopicConfig { read_queue_nums: queues, write_queue_nums, ..topic.clone() })
+}
