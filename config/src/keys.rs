@@ -92,6 +92,13 @@ pub fn broker_keys() -> Vec<&'static str> {
     keys
 }
 
+/// Whether a broker would take this setting and do nothing with it.
+pub fn has_no_effect(key: &str, value: &str) -> bool {
+    let setting = [(key.to_owned(), value.to_owned())];
+    let parsed = crate::BrokerConfig::parse_on(&crate::host::Host::loopback(), "", &setting);
+    parsed.is_ok_and(|(_, warnings)| warnings.iter().any(|warning| warning.ends_with(crate::settings::NO_EFFECT)))
+}
+
 impl Keys {
     fn upstream(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         self.upstream.lines().filter_map(|line| line.split_once(' '))

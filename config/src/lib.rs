@@ -24,7 +24,7 @@ pub use address::parse_address_list;
 pub use broker::{BrokerConfig, BrokerRole, FlushDiskType, Managed};
 pub use delivery::Delivery;
 pub use error::ConfigError;
-pub use keys::broker_keys;
+pub use keys::{broker_keys, has_no_effect};
 pub use live::{LIVE_KEYS, Live, applies_live};
 pub use name_server::NameServerConfig;
 pub use space::{KeyIndex, Retention};

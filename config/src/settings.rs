@@ -11,6 +11,9 @@ use java_properties::{LineContent, PropertiesIter};
 use crate::ConfigError;
 use crate::keys::{Keys, nearest};
 
+/// Follows the key in the warning about it.
+pub(crate) const NO_EFFECT: &str = " has no effect in Gantry";
+
 pub(crate) struct Settings {
     keys: &'static Keys,
     entries: BTreeMap<String, Entry>,
@@ -96,7 +99,7 @@ impl Settings {
         for (key, entry) in self.entries.iter().filter(|(_, entry)| !entry.taken) {
             let harmless = self.keys.check_unused(key, &entry.value).map_err(|reason| self.error(key, reason))?;
             if !harmless {
-                warnings.push(format!("{key} has no effect in Gantry"));
+                warnings.push(format!("{key}{NO_EFFECT}"));
             }
         }
         Ok(warnings)

@@ -90,11 +90,32 @@ impl RocketCluster {
     /// The cluster as it is rolled out, and what is wrong with its config. While brokers would refuse that, or the
     /// cluster is paused, it has the config in its status instead.
     pub(crate) fn with_config_in_use(&self) -> (Self, Option<ManifestError>) {
-        let (mut cluster, refusal) = (self.clone(), self.validate_config().err());
-        if refusal.is_some() || self.spec.paused {
-            cluster.spec.broker.config = self.status.as_ref().map(|status| status.config.clone()).unwrap_or_default();
+        let in_use = self.status.as_ref().map(|status| &status.config);
+        let is_in_use =
+            |key: &str, value: &str| in_use.and_then(|config| config.get(key)).is_some_and(|it| it.0 == value);
+        let (mut cluster, invalid) = (self.clone(), self.validate_config().err());
+        let without_effect = self.refuse_keys_without_effect(is_in_use).err();
+        if invalid.is_some() || self.spec.paused || without_effect.is_some() && in_use.is_some() {
+            cluster.spec.broker.config = in_use.cloned().unwrap_or_default();
+        } else if without_effect.is_some() {
+            // A resource that was restored without its status may have running members, which must keep the rest.
+            cluster.spec.broker.config.retain(|key, value| !gantry_config::has_no_effect(key, &value.0));
         }
-        (cluster, refusal)
+        (cluster, invalid.or(without_effect))
+    }
+
+    /// Refuses a key that brokers would ignore, unless the cluster has run with it. They then warn of it.
+    pub fn refuse_keys_without_effect(&self, is_in_use: impl Fn(&str, &str) -> bool) -> Result<(), ManifestError> {
+        let mut new = self.user_settings().filter(|(key, value)| !is_in_use(key, value));
+        let Some((key, _)) = new.find(|(key, value)| gantry_config::has_no_effect(key, value)) else { return Ok(()) };
+        let advice = match key.trim() {
+            "inSyncReplicas" | "allAckInSyncStateSet" | "enableAutoInSyncReplicas" => {
+                "use spec.broker.minInSyncReplicas"
+            }
+            "totalReplicas" => "use spec.broker.replicas",
+            _ => "remove it",
+        };
+        Err(refuse(format!("spec.broker.config.{}", key.escape_debug()), format!("has no effect in Gantry; {advice}")))
     }
 
     /// The part of `spec.broker.config` that brokers take up while they run.
@@ -140,7 +161,7 @@ pub fn properties_text(settings: &[(String, String)]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::resource::{ClusterSpec, ConfigValue};
+    use crate::resource::{ClusterSpec, ClusterStatus, ConfigValue};
 
     fn cluster_with(key: &str, value: &str) -> RocketCluster {
         let mut spec = ClusterSpec::default();
@@ -171,6 +192,26 @@ mod tests {
             assert_eq!(config.flush_disk_type, gantry_config::FlushDiskType::SyncFlush, "{value:?}");
             assert_eq!(config.max_message_size, 77, "{value:?}");
         }
+    }
+
+    #[test]
+    fn a_key_without_effect_is_refused_unless_the_cluster_has_run_with_it() {
+        let mut cluster = cluster_with("inSyncReplicas", "2");
+        cluster.spec.broker.config.insert("fileReservedTime".to_owned(), ConfigValue("720".to_owned()));
+        let mut outcome = |in_use: Option<RocketCluster>| {
+            let status =
+                |it: RocketCluster| ClusterStatus { config: it.spec.broker.config, ..ClusterStatus::default() };
+            cluster.status = in_use.map(status);
+            let (used, refusal) = cluster.with_config_in_use();
+            (used.spec.broker.config.into_keys().collect::<Vec<_>>().join(" "), refusal.map(|it| it.to_string()))
+        };
+        let refusal = "spec.broker.config.inSyncReplicas: has no effect in Gantry; use spec.broker.minInSyncReplicas";
+        assert_eq!(outcome(None), ("fileReservedTime".into(), Some(refusal.into())));
+        assert_eq!(outcome(Some(cluster_with("deleteWhen", "05"))), ("deleteWhen".into(), Some(refusal.into())));
+        assert_eq!(
+            outcome(Some(cluster_with("inSyncReplicas", "2"))),
+            ("fileReservedTime inSyncReplicas".into(), None)
+        );
     }
 
     #[test]
