@@ -58,6 +58,6 @@ pub use options::{FlushMode, Options};
 pub use reader::{
     Boundary, Bounds, KeyMatches, KeyQuery, Located, LogChunk, Messages, Pending, PendingEntry, QueueRead, Reader,
 };
-pub use space::{DiskUsage, Missed, Retention};
+pub use space::{DiskUsage, Missed, Outlook, Retention};
 pub use sys::map_scratch_file;
 pub use writer::{Appended, Arrival, Writer};

@@ -427,6 +427,32 @@ tests:
     alert_rule_test:
       - {alertname: GantryConsumerLagGrowing, eval_time: 40m}
 
+  - name: a stopped consumer's messages near their end, and are then deleted
+    interval: 1m
+    input_series:
+      - {series: 'gantry_broker_retention_used_ratio{namespace="shop", cluster="mq", consumer_group="billing", topic="T"}', values: 0+0.01x99 0x90}
+      - {series: 'gantry_broker_missed_messages_total{namespace="shop", cluster="mq", consumer_group="billing", topic="T"}', values: 0x99 60x90}
+    alert_rule_test:
+      - {alertname: GantryMessagesExpiring, eval_time: 74m}
+      - alertname: GantryMessagesExpiring
+        eval_time: 78m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, cluster: mq, consumer_group: billing, topic: T}
+            exp_annotations:
+              summary: Retention will soon delete messages that a consumer group has not consumed.
+              description: billing has messages in T that are near their end.
+              runbook_url: docs/runbooks.md#gantrymessagesexpiring
+      - {alertname: GantryMessagesMissed, eval_time: 99m}
+      - alertname: GantryMessagesMissed
+        eval_time: 101m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, cluster: mq, consumer_group: billing, topic: T}
+            exp_annotations:
+              summary: Retention has deleted messages that a consumer group had not consumed.
+              description: billing will never get some messages of T.
+              runbook_url: docs/runbooks.md#gantrymessagesmissed
+      - {alertname: GantryMessagesMissed, eval_time: 170m}
+
   - name: the first dead letter, and a later one
     interval: 1m
     input_series:

@@ -12,6 +12,7 @@ mod logs;
 mod management;
 mod metrics;
 mod misaddressed;
+mod missed;
 mod name_server;
 mod promotion;
 mod queue_counts;

@@ -47,7 +47,7 @@ impl Page {
         Self(text)
     }
 
-    fn values(&self, name: &str, labels: Labels) -> Vec<f64> {
+    pub fn values(&self, name: &str, labels: Labels) -> Vec<f64> {
         let series = self.0.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
         let has = |line: &str, (label, value): &(&str, &str)| {
             ['{', ','].iter().any(|before| line.contains(&format!("{before}{label}=\"{value}\"")))

@@ -38,7 +38,8 @@ async fn a_consumer_behind_the_start_is_moved_there_and_its_loss_is_logged() {
     assert!(broker.process().terminate().await.success());
     let log = broker.process().log();
     let warning = log.lines().find(|line| line.contains("before this group consumed")).expect("no warning");
-    assert!(warning.contains(GROUP) && warning.contains("messages=3"), "{warning}");
+    // The first file also held ten of the filler queue.
+    assert!(warning.contains(GROUP) && warning.contains("messages=13"), "{warning}");
 }
 
 #[tokio::test]

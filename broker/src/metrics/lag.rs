@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use gantry_metrics::{Metric, Page};
 use gantry_protocol::{names, now_millis};
+use gantry_store::{Located, Outlook};
 
 use super::series::{OTHER, Series, keep_largest};
 use super::{flag, is_system};
 use crate::consumers::QueueKey;
 use crate::management::audiences;
 use crate::requests::Services;
+use crate::setup;
 use crate::stats::Bookmark;
 
 const LAG: Metric = Metric::gauge("rocketmq_consumer_lag_messages", "Messages that the group has not committed.");
@@ -21,6 +23,10 @@ const LAG_AGE: Metric =
     Metric::gauge("rocketmq_consumer_lag_latency_milliseconds", "The age of the oldest message not committed.");
 const READY_AGE: Metric =
     Metric::gauge("rocketmq_consumer_queueing_latency_milliseconds", "The age of the oldest message not pulled.");
+const RETENTION_USED: Metric = Metric::gauge(
+    "gantry_broker_retention_used_ratio",
+    "How near the oldest message that the group has not committed is to being deleted, from 0 to 1.",
+);
 const MISSED: Metric = Metric::counter(
     "gantry_broker_missed_messages_total",
     "Messages that retention deleted before the group had consumed them.",
@@ -111,6 +117,7 @@ impl Lags {
 
     pub fn write(&self, services: &Services, page: &mut Page) {
         let deadline = Instant::now() + AGES_LIMIT;
+        let outlook = services.log.reader.outlook(&setup::retention(&services.config)).ok();
         for lag in &self.lags {
             let labels = [
                 ("topic", &*lag.topic),
@@ -121,10 +128,12 @@ impl Lags {
             page.put(LAG, &labels, lag.messages());
             page.put(IN_FLIGHT, &labels, lag.in_flight);
             page.put(READY, &labels, lag.ready);
-            let ages = if lag.messages() == 0 { Some((0, 0)) } else { ages(services, lag, deadline) };
-            if let Some((uncommitted, unpulled)) = ages {
+            let oldest =
+                if lag.messages() == 0 { Some(Oldest::default()) } else { oldest(services, lag, outlook, deadline) };
+            if let Some(Oldest { uncommitted, unpulled, retention_used }) = oldest {
                 page.put(LAG_AGE, &labels, uncommitted);
                 page.put(READY_AGE, &labels, unpulled);
+                page.put(RETENTION_USED, &labels[..2], retention_used);
             }
         }
     }
@@ -158,20 +167,32 @@ fn places(services: &Services, topic: &str, group: &str) -> Option<Vec<Place>> {
     reader.queue_ids(topic).into_iter().filter(|&queue| queue < queues).map(place).collect()
 }
 
-/// Of the oldest message that is not committed, and of the oldest that is not pulled, in milliseconds.
-fn ages(services: &Services, lag: &Lag, deadline: Instant) -> Option<(i64, i64)> {
+#[derive(Default)]
+struct Oldest {
+    /// The ages of the oldest message that is not committed, and of the oldest that is not pulled, in milliseconds.
+    uncommitted: i64,
+    unpulled: i64,
+    retention_used: f64,
+}
+
+fn oldest(services: &Services, lag: &Lag, outlook: Option<Outlook>, deadline: Instant) -> Option<Oldest> {
     let is_in_time = || (Instant::now() < deadline).then_some(());
     is_in_time()?;
-    let (now, mut oldest) = (now_millis(), (0, 0));
+    let (now, mut oldest) = (now_millis(), Oldest::default());
     for place in places(services, &lag.topic, &lag.group)?.into_iter().filter(|place| place.committed < place.end) {
         is_in_time()?;
-        let age = |offset| {
-            let stored = services.log.reader.locate(&lag.topic, place.queue, offset, services.standing.confirmed());
-            Some(stored.ok()?.map_or(0, |stored| now.saturating_sub(stored.store_timestamp)))
-        };
-        let uncommitted = age(place.committed)?;
-        let unpulled = if place.pulled == place.committed { uncommitted } else { age(place.pulled)? };
-        oldest = (uncommitted.max(oldest.0), unpulled.max(oldest.1));
+        let locate =
+            |offset| services.log.reader.locate(&lag.topic, place.queue, offset, services.standing.confirmed());
+        let age =
+            |stored: Option<Located>| stored.map_or(0, |stored| now.saturating_sub(stored.store_timestamp).max(0));
+        let first = locate(place.committed).ok()?;
+        let unpulled = if place.pulled == place.committed { first } else { locate(place.pulled).ok()? };
+        oldest.uncommitted = oldest.uncommitted.max(age(first));
+        oldest.unpulled = oldest.unpulled.max(age(unpulled));
+        if let Some((outlook, stored)) = outlook.zip(first) {
+            let used = outlook.used_by(stored.log_offset, Duration::from_millis(age(first) as u64));
+            oldest.retention_used = oldest.retention_used.max(used);
+        }
     }
     Some(oldest)
 }

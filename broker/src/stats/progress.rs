@@ -23,7 +23,12 @@ impl Bookmark {
 
     /// The offsets alone, which takes no read of a record.
     pub fn count(&self, reader: &Reader) -> Result<QueueProgress> {
-        Ok(self.within(reader.queue_bounds(&self.key.topic, self.key.queue, self.limit)?))
+        let QueueKey { group, topic, queue } = &self.key;
+        let mut progress = self.within(reader.queue_bounds(topic, *queue, self.limit)?);
+        if self.committed.is_none() {
+            progress.gantry_missed = reader.missed_in(group, topic, *queue);
+        }
+        Ok(progress)
     }
 
     /// Reads the queue's ends and at most two records, which may wait for the disk.

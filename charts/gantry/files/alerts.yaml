@@ -222,6 +222,29 @@ groups:
           description: "{{ $labels.consumer_group }} is {{ $value }} messages behind on {{ $labels.topic }}."
           runbook_url: docs/runbooks.md#gantryconsumerlaggrowing
 
+      - alert: GantryMessagesExpiring
+        expr: max by (namespace, cluster, consumer_group, topic) (gantry_broker_retention_used_ratio) > 0.75
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Retention will soon delete messages that a consumer group has not consumed.
+          description: "{{ $labels.consumer_group }} has messages in {{ $labels.topic }} that are near their end."
+          runbook_url: docs/runbooks.md#gantrymessagesexpiring
+
+      # A series can begin above 0, which increase() does not see.
+      - alert: GantryMessagesMissed
+        expr: |
+          group by (namespace, cluster, consumer_group, topic) (
+            increase(gantry_broker_missed_messages_total[1h]) > 0
+            or gantry_broker_missed_messages_total > 0
+            unless last_over_time(gantry_broker_missed_messages_total[1h] offset 1h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Retention has deleted messages that a consumer group had not consumed.
+          description: "{{ $labels.consumer_group }} will never get some messages of {{ $labels.topic }}."
+          runbook_url: docs/runbooks.md#gantrymessagesmissed
+
       # A new group's series can begin with a dead letter, which increase() does not see.
       - alert: GantryDeadLetters
         expr: |

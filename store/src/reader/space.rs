@@ -1,7 +1,9 @@
 //! Tells how the store stands for disk space.
 
+use std::sync::Arc;
+
 use super::Reader;
-use crate::{DiskUsage, Missed, Result, space};
+use crate::{DiskUsage, Missed, Outlook, Result, Retention, space};
 
 impl Reader {
     /// Of the file system that holds the log, or of the size that the store is held to. All zero if there is neither.
@@ -32,5 +34,14 @@ impl Reader {
     /// What retention has deleted ahead of committed offsets since the store was opened, by group and topic.
     pub fn missed(&self) -> Vec<Missed> {
         self.shared.space.missed()
+    }
+
+    /// The part of [`Self::missed`] that was in one queue.
+    pub fn missed_in(&self, group: &Arc<str>, topic: &Arc<str>, queue: u32) -> Option<u64> {
+        self.shared.space.missed_in(group, topic, self.shared.queues.get(topic, queue)?.born)
+    }
+
+    pub fn outlook(&self, retention: &Retention) -> Result<Outlook> {
+        Ok(Outlook::new(retention, self.start()..self.end(), self.file_size(), self.disk_usage()?))
     }
 }

@@ -3,7 +3,6 @@
 //! Every member does so for itself. The log can only start at a checkpoint, and only once nothing before that is
 //! pending, so a master first appends such entries again, and its slaves wait for that.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,10 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use gantry_protocol::record::Record;
 
 use super::age::age;
+use super::missed::Counts;
 use super::policy::{Facts, Reason};
 use super::{Claim, DiskUsage, Retention, intent, reserve};
 use crate::error::Context;
-use crate::image::{QueueImages, Snapshot};
+use crate::image::Snapshot;
 use crate::keeper::save_snapshot;
 use crate::mappings::Patience;
 use crate::shared::{Shared, Upkeep};
@@ -131,7 +131,7 @@ fn start_at(shared: &Shared, upkeep: &mut Upkeep, start: u64, reason: Reason) ->
     if upkeep.replay_from < checkpoint.position {
         save_snapshot(shared, upkeep).or_else(|_| log.check_running())?;
     }
-    let missed = count_missed(shared, &checkpoint.image.queues);
+    let missed = Counts::before(shared, &checkpoint.image.queues);
 
     let paths: Vec<_> = (log.start()..start).step_by(layout.file_size as usize).map(|file| layout.path(file)).collect();
     // While a file is open, removing it is quick. Its blocks are freed afterwards, with no reader held up.
@@ -155,7 +155,7 @@ fn start_at(shared: &Shared, upkeep: &mut Upkeep, start: u64, reason: Reason) ->
     drop((index, held));
 
     tracing::info!(start, files = paths.len(), ?reason, "deleted the oldest part of the log");
-    note_missed(shared, missed);
+    missed.report(shared);
     tidied.into_iter().collect::<Result<()>>().and_then(|()| hollow_queues(shared))
 }
 
@@ -171,30 +171,4 @@ pub(crate) fn pad_queues(shared: &Shared) -> Result<()> {
     let spare =
         |usage: DiskUsage| usage.available.saturating_sub(usage.headroom(Claim::NewMessages, shared.log.file_size()));
     shared.queues.pad(DiskUsage::of(&shared.root)?.map_or(u64::MAX, spare))
-}
-
-/// What each group has not consumed of the messages before `oldest`.
-fn count_missed(shared: &Shared, oldest: &QueueImages) -> HashMap<super::GroupAndTopic, u64> {
-    let mins: HashMap<u64, u64> = oldest.values().flatten().map(|queue| (queue.born, queue.next)).collect();
-    let commits: Vec<_> = shared.catalog.read().offsets().collect();
-    let mut missed = HashMap::new();
-    for commit in commits {
-        let Some(queue) = shared.queues.get(&commit.topic, commit.queue) else { continue };
-        let count = mins.get(&queue.born).map_or(0, |min| min.saturating_sub(commit.offset.max(queue.min())));
-        if count > 0 {
-            *missed.entry((commit.group, commit.topic)).or_default() += count;
-        }
-    }
-    missed
-}
-
-fn note_missed(shared: &Shared, new: HashMap<super::GroupAndTopic, u64>) {
-    let mut totals = shared.space.missed.lock().clone();
-    // Only while a group has offsets in a topic, so that the table is bounded as they are.
-    totals.retain(|(group, topic), _| shared.catalog.read().offsets_of(group).any(|commit| commit.topic == *topic));
-    for ((group, topic), messages) in new {
-        tracing::warn!(%group, %topic, messages, "messages were deleted before this group consumed them");
-        *totals.entry((group, topic)).or_default() += messages;
-    }
-    *shared.space.missed.lock() = totals;
 }

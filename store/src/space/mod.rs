@@ -4,12 +4,13 @@ mod age;
 mod expiry;
 pub(crate) mod inodes;
 mod intent;
+mod missed;
+mod outlook;
 mod policy;
 mod quota;
 pub(crate) mod reserve;
 mod volume;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +21,8 @@ use parking_lot::Mutex;
 pub(crate) use self::expiry::{pad_queues, reclaim};
 use self::inodes::Inodes;
 pub(crate) use self::intent::finish_deletion;
+pub use self::missed::Missed;
+pub use self::outlook::Outlook;
 pub use self::policy::Retention;
 use self::quota::Quota;
 pub(crate) use self::volume::Claim;
@@ -33,16 +36,6 @@ const GRANT_STEP: u64 = 2 << 20;
 /// A block each for the directory and the first file of a queue.
 const BYTES_PER_QUEUE: u64 = 8 << 10;
 
-/// Messages that were deleted before a group had consumed them.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Missed {
-    pub group: Arc<str>,
-    pub topic: Arc<str>,
-    pub messages: u64,
-}
-
-type GroupAndTopic = (Arc<str>, Arc<str>);
-
 /// What the keeper's rounds leave for the writer and the readers.
 pub(crate) struct Space {
     quota: Quota,
@@ -53,7 +46,7 @@ pub(crate) struct Space {
     /// The log offset below which files are due to go, or 0.
     expiring_below: AtomicU64,
     next_start: Mutex<Option<expiry::NextStart>>,
-    missed: Mutex<BTreeMap<GroupAndTopic, u64>>,
+    missed: Mutex<missed::Counts>,
 }
 
 impl Space {
@@ -130,8 +123,11 @@ impl Space {
     }
 
     pub fn missed(&self) -> Vec<Missed> {
-        let missed = self.missed.lock().clone();
-        missed.into_iter().map(|((group, topic), messages)| Missed { group, topic, messages }).collect()
+        self.missed.lock().sums()
+    }
+
+    pub fn missed_in(&self, group: &Arc<str>, topic: &Arc<str>, born: u64) -> Option<u64> {
+        self.missed.lock().in_queue(group, topic, born)
     }
 
     /// Forgets all that rests on log offsets, as a cut must.
