@@ -6,8 +6,9 @@ image:
 
 imagePullSecrets: []
 
-# The namespaces whose resources the operator serves, and in which alone it has rights. Empty means all.
-watchNamespaces: []
+# The namespaces whose resources the operator serves, and in which alone it has rights. An empty list means all.
+# Unset, a new release serves all, and an upgrade keeps the namespaces that the release has.
+watchNamespaces: null
 
 # Turn this off in every release but one, or if you apply crds/ yourself.
 installCRDs: true

@@ -35,3 +35,21 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- define "gantry.labelsWith" -}}
 {{ merge (dict) (index . 1 | default dict) (include "gantry.labels" (index . 0) | fromYaml) | toYaml }}
 {{- end }}
+
+{{- /* A JSON list. "helm upgrade --set" forgets the release's other values, which must not widen the operator's rights. */}}
+{{- define "gantry.watchNamespaces" -}}
+{{- $namespaces := .Values.watchNamespaces }}
+{{- if kindIs "invalid" $namespaces }}
+  {{- $namespaces = list }}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "gantry.name" .) }}
+    {{- range .spec.template.spec.containers }}
+      {{- range .args }}
+        {{- if hasPrefix "--watch-namespace=" . }}
+          {{- $namespaces = append $namespaces (trimPrefix "--watch-namespace=" .) }}
+        {{- end }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toJson $namespaces }}
+{{- end }}

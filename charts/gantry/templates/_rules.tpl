@@ -37,7 +37,7 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, patch, delete]
-# Claims grow, and remember their Services' addresses. Delete is for storage.whenScaled.
+# Claims grow, and remember what must outlive their cluster. Delete is for storage.whenScaled.
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [list, watch, patch, delete]

@@ -61,7 +61,7 @@ spec:
             - operator
             - {{ printf "--default-image=%s" (include "gantry.image" .) | quote }}
             - --lease={{ include "gantry.name" . }}
-            {{- range .Values.watchNamespaces }}
+            {{- range include "gantry.watchNamespaces" . | fromJsonArray }}
             - --watch-namespace={{ . }}
             {{- end }}
             - --log-format={{ .Values.logFormat }}

@@ -21,7 +21,7 @@ metadata:
     {{- $labels | nindent 4 }}
 spec:
   namespaceSelector:
-    {{- with .Values.watchNamespaces }}
+    {{- with include "gantry.watchNamespaces" . | fromJsonArray }}
     matchNames: {{ toJson . }}
     {{- else }}
     any: true

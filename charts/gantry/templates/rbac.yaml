@@ -6,10 +6,11 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "gantry.labels" . | nindent 4 }}
-{{- $kind := ternary "ClusterRole" "Role" (empty .Values.watchNamespaces) }}
+{{- $namespaces := include "gantry.watchNamespaces" . | fromJsonArray }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespaces) }}
 {{- /* Releases of one name in two namespaces must not share a role. */}}
 {{- $role := printf "%s.%s" $name .Release.Namespace }}
-{{- range .Values.watchNamespaces | default (list "") }}
+{{- range $namespaces | default (list "") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

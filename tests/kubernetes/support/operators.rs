@@ -10,7 +10,7 @@ use super::{Namespace, helm, kubectl, poll, try_kubectl};
 pub const OPERATOR_PODS: &str = "-l app.kubernetes.io/name=gantry,app.kubernetes.io/component=operator";
 
 pub fn install_chart() {
-    helm("upgrade --install --reset-values gantry charts/gantry");
+    helm("upgrade --install --reset-values --set-json watchNamespaces=[] gantry charts/gantry");
     kubectl("rollout status deployment/gantry-operator --timeout=120s");
 }
 
