@@ -1,4 +1,4 @@
-# Two groups, each a master and a slave. The fields are described in docs/reference.md.
+# Two groups, each a master and two slaves. The fields are described in docs/reference.md.
 apiVersion: gantry.rs/v1alpha1
 kind: RocketCluster
 metadata:
@@ -6,6 +6,6 @@ metadata:
 spec:
   broker:
     groups: 2
-    replicas: 2
+    replicas: 3
     storage:
       size: 10Gi

@@ -5,10 +5,7 @@ kind: RocketCluster
 metadata:
   name: external
 spec:
-  nameServer:
-    replicas: 1
   broker:
-    replicas: 1
     storage:
       size: 1Gi
   listeners:

@@ -1,4 +1,4 @@
-# One broker and one name server, for development. With no slave, nothing takes over when the broker is down.
+# A small cluster for development: one name server, and one group on small volumes.
 apiVersion: gantry.rs/v1alpha1
 kind: RocketCluster
 metadata:
@@ -7,7 +7,6 @@ spec:
   nameServer:
     replicas: 1
   broker:
-    replicas: 1
     storage:
       size: 1Gi
     config:

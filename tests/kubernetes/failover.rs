@@ -8,7 +8,7 @@ use crate::support::{Cluster, Load, Namespace, cause, lab, master, poll, slave};
 #[tokio::test]
 async fn planned_disruptions_fail_no_send() {
     let namespace = Namespace::new("planned").await;
-    let cluster = namespace.start(json!({})).await;
+    let cluster = namespace.start_open(json!({})).await;
     let mut load = Load::start(&cluster).await;
     delete_the_masters_pod(&cluster, &mut load).await;
     order_switchovers(&cluster, &mut load).await;
@@ -75,7 +75,7 @@ async fn replace_every_name_server(cluster: &Cluster<'_>, load: &mut Load) {
 #[ignore = "needs the lab"]
 async fn a_killed_master_and_a_deleted_resource_lose_no_message() {
     let namespace = Namespace::new("unplanned").await;
-    let cluster = namespace.start(json!({})).await;
+    let cluster = namespace.start_open(json!({})).await;
     let mut load = Load::start(&cluster).await;
     kill_the_master(&cluster, &mut load).await;
     delete_and_apply_again(&cluster, &mut load).await;

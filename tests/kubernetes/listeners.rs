@@ -10,7 +10,7 @@ use gantry_protocol::Client;
 use serde_json::json;
 
 use crate::support::declared::{TOPIC, account};
-use crate::support::{Cluster, Load, Namespace, lab, master, poll};
+use crate::support::{Cluster, Load, Namespace, lab, master, open_pair, poll};
 
 /// The lab's control plane, which forwards node ports like any node.
 const A_NODE: &str = "10.200.0.1";
@@ -56,11 +56,12 @@ async fn inside_and_outside_clients_each_get_addresses_that_they_reach_before_an
     assert!(lab::is_in_use(), "this test needs the lab");
     let namespace = Namespace::new("listeners").await;
     let listeners = json!([
-        {"name": "any", "type": "NodePort"},
-        {"name": "fixed", "type": "NodePort", "advertisedHost": A_NODE, "firstNodePort": 30020},
-        {"name": "cloud", "type": "LoadBalancer", "annotations": {"example.com/name": "mq-{group}"}},
+        {"name": "any", "type": "NodePort", "allowAnonymous": true},
+        {"name": "fixed", "type": "NodePort", "advertisedHost": A_NODE, "firstNodePort": 30020, "allowAnonymous": true},
+        {"name": "cloud", "type": "LoadBalancer", "annotations": {"example.com/name": "mq-{group}"}, "allowAnonymous": true},
     ]);
-    let cluster = namespace.try_apply("mq", &json!({"nameServer": {"replicas": 1}, "listeners": listeners})).unwrap();
+    let cluster =
+        namespace.try_apply("mq", &open_pair(json!({"nameServer": {"replicas": 1}, "listeners": listeners}))).unwrap();
     cluster.declare(TOPIC, "far", json!({}));
     bad_listeners_are_refused(&namespace);
     let before = cluster.first_group().await;

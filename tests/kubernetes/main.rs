@@ -4,6 +4,7 @@
 
 mod alone;
 mod chart;
+mod defaults;
 mod failover;
 mod listeners;
 mod monitoring;

@@ -19,7 +19,7 @@ fn has_reached_the_new_group(producer: &mut Driver) -> bool {
 async fn a_new_group_gets_all_but_ordered_topics_and_running_consumers_skip_nothing_in_it() {
     let namespace = Namespace::new("new-group").await;
     let broker = json!({"replicas": 1, "config": {"autoCreateTopicEnable": "false"}});
-    let cluster = namespace.start(json!({"nameServer": {"replicas": 1}, "broker": broker})).await;
+    let cluster = namespace.start_open(json!({"nameServer": {"replicas": 1}, "broker": broker})).await;
     cluster.declare(TOPIC, "news", json!({"queues": 2}));
     cluster.declare(TOPIC, "ledger", json!({"queues": 2, "ordered": true}));
     cluster.declare(CONSUMER_GROUP, "billing", json!({"retries": 3}));

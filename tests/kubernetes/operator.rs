@@ -6,7 +6,7 @@ use gantry_harness::stock::{Consume, Produce, Start};
 use gantry_operator::resource::RocketCluster;
 use serde_json::json;
 
-use crate::support::{Cluster, Load, Namespace, poll};
+use crate::support::{Cluster, Load, Namespace, open_pair, poll};
 
 #[tokio::test]
 async fn a_bad_spec_is_refused_by_the_api_server_and_by_gantry_up_alike() {
@@ -16,7 +16,7 @@ async fn a_bad_spec_is_refused_by_the_api_server_and_by_gantry_up_alike() {
         ("mq", json!({"broker": {"replicas": 0}}), "spec.broker.replicas"),
         ("mq", json!({"broker": {"groups": 27}}), "spec.broker.groups"),
         ("mq", json!({"broker": {"brokerRole": "SLAVE"}}), "spec.broker.brokerRole"),
-        ("mq", json!({"broker": {"minInSyncReplicas": 3}}), "spec.broker.minInSyncReplicas"),
+        ("mq", json!({"broker": {"minInSyncReplicas": 4}}), "spec.broker.minInSyncReplicas"),
         ("mq", json!({"broker": {"storage": {"size": "10GB"}}}), "spec.broker.storage.size"),
         ("mq", json!({"broker": {"storage": {"size": "127Mi"}}}), "spec.broker.storage.size"),
         ("mq", json!({"broker": {"config": {"listenPort": 1}}}), "listenPort"),
@@ -92,7 +92,7 @@ async fn deleted_and_edited_children_are_restored() {
 async fn start_beside_a_stranger(namespace: &Namespace) -> Cluster<'_> {
     namespace.kubectl("create secret generic mq-peer-secret --from-literal=mine=yes");
     let before = namespace.get("secret/mq-peer-secret");
-    let cluster = namespace.try_apply("mq", &json!({})).unwrap();
+    let cluster = namespace.try_apply("mq", &open_pair(json!({}))).unwrap();
     assert!(cluster.condition("Applied", false, "NameTaken").await.contains("Secret mq-peer-secret"));
     assert_eq!(namespace.get("secret/mq-peer-secret"), before);
 
@@ -108,7 +108,8 @@ async fn every_example_runs_and_clusters_live_side_by_side_even_with_the_longest
     one.create_tls_secret("secure-tls", &Certificates::new());
     let applied = one.kubectl("apply -f examples -o name");
     two.kubectl("apply -f examples/minimal.yaml");
-    let longest_name = two.try_apply(&"n".repeat(43), &json!({"nameServer": {"replicas": 1}})).unwrap();
+    let longest_name =
+        two.try_apply(&"n".repeat(43), &json!({"nameServer": {"replicas": 1}, "broker": {"replicas": 1}})).unwrap();
     for resource in applied.lines().filter(|resource| resource.contains(".gantry.rs/")) {
         one.kubectl(&format!("wait --for=condition=Ready {resource} --timeout=120s"));
     }
@@ -116,12 +117,13 @@ async fn every_example_runs_and_clusters_live_side_by_side_even_with_the_longest
     let clusters = [("a", one.cluster("minimal")), ("b", longest_name), ("c", two.cluster("minimal"))];
     for (name, cluster) in &clusters {
         cluster.rolled_out().await;
-        let mut producer = cluster.java().produce(Produce { count: Some(8), ..Produce::new("Same", name) }).await;
+        let mut producer =
+            cluster.java_as_admin().produce(Produce { count: Some(8), ..Produce::new("Same", name) }).await;
         producer.wait_for_acks(8).await;
     }
     for (name, cluster) in &clusters {
         let mut consumer =
-            cluster.java().consume(Consume { start: Start::First, ..Consume::new("Same", "same") }).await;
+            cluster.java_as_admin().consume(Consume { start: Start::First, ..Consume::new("Same", "same") }).await;
         consumer.wait_for_messages(8).await;
         let own: Vec<_> = (0..8).map(|number| format!("{name}-{number}")).collect();
         assert_eq!(Vec::from_iter(consumer.stop().await.messages()), own);
@@ -131,11 +133,12 @@ async fn every_example_runs_and_clusters_live_side_by_side_even_with_the_longest
     let cells: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().take(7).collect()).collect();
     let address = format!("minimal-namesrv.{}.svc:9876", one.name);
     assert_eq!(cells[0], ["NAME", "READY", "REASON", "UP-TO-DATE", "GROUPS", "REPLICAS", "ADDRESS"]);
-    assert_eq!(cells[1], ["minimal", "True", "TakingSends", "True", "1", "1", &address]);
+    assert_eq!(cells[1], ["minimal", "True", "TakingSends", "True", "1", "3", &address]);
 
     one.kubectl("delete rocketcluster/minimal");
     let kinds = "all,configmaps,secrets,endpointslices,poddisruptionbudgets,persistentvolumeclaims";
-    clusters[0].1.is_left_with(kinds, &["persistentvolumeclaim/data-minimal-broker-a-0"]).await;
+    let claims = [0, 1, 2].map(|ordinal| format!("persistentvolumeclaim/data-minimal-broker-a-{ordinal}"));
+    clusters[0].1.is_left_with(kinds, &["secret/minimal-admin", &claims[0], &claims[1], &claims[2]]).await;
     clusters[1].1.healthy().await;
     clusters[2].1.healthy().await;
 }

@@ -11,7 +11,7 @@ use crate::support::{Cluster, Load, Namespace, cause, lab, master, slave, text};
 #[ignore = "needs the lab, for a second image"]
 async fn a_new_image_goes_to_slaves_first_and_a_bad_one_stops_at_one() {
     let namespace = Namespace::new("images").await;
-    let cluster = namespace.start(json!({"broker": {"groups": 2}})).await;
+    let cluster = namespace.start_open(json!({"broker": {"groups": 2}})).await;
     let mut load = Load::start(&cluster).await;
     roll_out_an_image(&cluster, &mut load).await;
     try_a_bad_image(&cluster, &mut load).await;
@@ -51,7 +51,7 @@ async fn try_a_bad_image(cluster: &Cluster<'_>, load: &mut Load) {
 #[tokio::test]
 async fn a_change_restarts_brokers_only_if_it_is_valid_needs_to_and_is_not_paused() {
     let namespace = Namespace::new("settings").await;
-    let cluster = namespace.start(json!({"nameServer": {"replicas": 1}})).await;
+    let cluster = namespace.start_open(json!({"nameServer": {"replicas": 1}})).await;
     let mut load = Load::start(&cluster).await;
     let runs = cluster.member_runs();
     change_what_applies_live(&cluster).await;

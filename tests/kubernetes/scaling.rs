@@ -12,7 +12,7 @@ const CLAIMS: &str = "persistentvolumeclaims";
 #[tokio::test]
 async fn volumes_grow_and_members_come_and_go() {
     let namespace = Namespace::new("members").await;
-    let cluster = namespace.start(json!({"broker": {"minInSyncReplicas": 1, "storage": {"size": "1Gi"}}})).await;
+    let cluster = namespace.start_open(json!({"broker": {"minInSyncReplicas": 1, "storage": {"size": "1Gi"}}})).await;
     let mut load = Load::start(&cluster).await;
     let runs = cluster.member_runs();
     grow_the_volumes(&cluster).await;
@@ -85,7 +85,7 @@ async fn delete_the_claims(cluster: &Cluster<'_>) {
 #[tokio::test]
 async fn lengthy_one_member_becomes_three_which_restart_and_become_one_without_a_failed_send() {
     let namespace = Namespace::new("minimum").await;
-    let cluster = namespace.start(json!({"broker": {"replicas": 1}})).await;
+    let cluster = namespace.start_open(json!({"broker": {"replicas": 1}})).await;
     let mut load = Load::start(&cluster).await;
     scale(&cluster, &mut load, 3).await;
 
@@ -110,7 +110,7 @@ async fn scale(cluster: &Cluster<'_>, load: &mut Load, replicas: usize) {
 #[tokio::test]
 async fn a_group_goes_once_it_has_delivered_everything_or_is_forced_to() {
     let namespace = Namespace::new("groups").await;
-    let cluster = namespace.start(json!({"broker": {"groups": 3}})).await;
+    let cluster = namespace.start_open(json!({"broker": {"groups": 3}})).await;
     let mut load = Load::start(&cluster).await;
     let billing = Consume { start: Start::First, ..Consume::new("Load", "billing") };
     let mut early = cluster.java().consume(billing).await;

@@ -46,6 +46,7 @@ async fn only_the_right_clients_get_in_through_a_failover_and_changes_of_keys() 
     secrets.extend([
         namespace.key_of("app"),
         namespace.key_of("root"),
+        namespace.secret_value("mq-admin", "secretKey"),
         namespace.secret_value("mq-peer-secret", "secret"),
     ]);
     secrets.push(std::fs::read_to_string(certificates.path("tls.key")).unwrap().lines().nth(2).unwrap().to_owned());
@@ -65,7 +66,7 @@ fn declare_the_application(cluster: &Cluster<'_>) {
 }
 
 async fn start_before_its_certificate<'a>(namespace: &'a Namespace, certificates: &Certificates) -> Cluster<'a> {
-    let spec = json!({"auth": {"enabled": true}, "tls": {"secretName": "tls"}, "networkPolicy": {"enabled": true}});
+    let spec = json!({"broker": {"replicas": 2}, "tls": {"secretName": "tls"}, "networkPolicy": {"enabled": true}});
     let cluster = namespace.try_apply("mq", &spec).unwrap();
     assert!(cluster.condition("Ready", false, "BadTlsSecret").await.contains("Secret tls does not exist"));
     assert_eq!(cluster.objects("pods,statefulsets,deployments"), [""; 0]);
@@ -113,7 +114,7 @@ async fn strangers_are_refused(cluster: &Cluster<'_>, java: &Clients) {
     assert_eq!(member.read_queue("News", 0).await.unwrap(), [""; 0]);
 }
 
-async fn is_refused(who: &str, clients: &Clients, topic: &str) {
+pub async fn is_refused(who: &str, clients: &Clients, topic: &str) {
     let mut producer = clients.produce(Produce { count: Some(1), ..Produce::new(topic, "stranger") }).await;
     producer.wait_for("an answer", |events| events.failures.len() + events.acks.len() == 1).await;
     assert!(producer.events().acks.is_empty(), "a client with {who} could send");
@@ -232,8 +233,10 @@ async fn the_network_policy_follows_the_spec(cluster: &Cluster<'_>) {
         selector["matchLabels"].as_object().unwrap().iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value)
     };
     let ports = |rule: &Value| Vec::from_iter(rule["ports"].as_array().unwrap().iter().map(|it| it["port"].clone()));
-    let [open, closed] = &spec["ingress"].as_array().unwrap()[..] else { panic!("{spec}") };
-    assert_eq!((json!(ports(open)), &open["from"]), (json!([10911, 10909, 10913, 5557]), &Value::Null));
+    let [clients, closed, open] = &spec["ingress"].as_array().unwrap()[..] else { panic!("{spec}") };
+    assert_eq!((json!(ports(open)), &open["from"]), (json!([5557]), &Value::Null));
+    assert_eq!(ports(clients), [10911, 10909, 10913]);
+    assert_eq!(clients["from"], json!([{"podSelector": {}}, closed["from"][1]]));
     assert_eq!(ports(closed), [10912]);
     let [members, operator] = &closed["from"].as_array().unwrap()[..] else { panic!("{spec}") };
     for selector in [&spec["podSelector"], &members["podSelector"]] {
@@ -247,6 +250,13 @@ async fn the_network_policy_follows_the_spec(cluster: &Cluster<'_>) {
     namespace.kubectl(&format!(r#"patch {POLICY} -p {{"spec":{{"egress":[{{}}]}}}}"#));
     cluster.event("Restored", "NetworkPolicy mq-brokers").await;
     assert_eq!(namespace.get(POLICY)["spec"], spec);
+
+    let shop = json!({"namespaceSelector": {"matchLabels": {"team": "shop"}}});
+    cluster.patch(json!({"networkPolicy": {"from": [shop]}}));
+    cluster.rolled_out().await;
+    for policy in [POLICY, "networkpolicy/mq-namesrv"] {
+        assert_eq!(namespace.get(policy)["spec"]["ingress"][0]["from"], json!([{"podSelector": {}}, operator, shop]));
+    }
     cluster.patch(json!({"networkPolicy": {"enabled": false}}));
     cluster.is_left_with("networkpolicies", &[]).await;
 }
@@ -292,7 +302,7 @@ async fn none_is_shown(cluster: &Cluster<'_>, secrets: &[String]) {
 #[tokio::test]
 async fn lengthy_tls_and_auth_are_switched_on_under_load() {
     let (namespace, certificates) = (Namespace::new("securing").await, Certificates::new());
-    let cluster = namespace.start(json!({})).await;
+    let cluster = namespace.start_open(json!({})).await;
     declare_the_application(&cluster);
     cluster.declare(TOPIC, "load-tls", json!({"topicName": "Load_TLS", "queues": 4}));
     cluster.declared(TOPIC, "load-tls", "InSync").await;

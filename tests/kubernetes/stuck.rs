@@ -8,7 +8,7 @@ use crate::support::{Load, Namespace, lab, master, slave};
 #[ignore = "needs the lab"]
 async fn resync_waits_for_the_master_until_a_promotion_is_forced() {
     let namespace = Namespace::new("resync").await;
-    let cluster = namespace.start(json!({"failover": {"policy": "Resync"}})).await;
+    let cluster = namespace.start_open(json!({"failover": {"policy": "Resync"}})).await;
     let mut load = Load::start(&cluster).await;
     let first = cluster.first_group().await;
 
@@ -34,7 +34,7 @@ async fn resync_waits_for_the_master_until_a_promotion_is_forced() {
 #[ignore = "needs the lab"]
 async fn a_slave_that_fell_behind_is_promoted_only_by_force_and_with_a_warning() {
     let namespace = Namespace::new("force").await;
-    let cluster = namespace.start(json!({})).await;
+    let cluster = namespace.start_open(json!({})).await;
     let mut load = Load::start(&cluster).await;
     let before = cluster.first_group().await;
 

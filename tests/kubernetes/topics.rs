@@ -11,7 +11,7 @@ use gantry_protocol::code::request;
 use serde_json::json;
 
 use crate::support::declared::{CONSUMER_GROUP, TOPIC, account};
-use crate::support::{Cluster, Namespace, poll};
+use crate::support::{Cluster, Namespace, open_pair, poll};
 
 const GROUPS: [&str; 2] = ["broker-a", "broker-b"];
 
@@ -28,7 +28,7 @@ async fn declared_topics_and_groups_are_kept_as_declared_and_lose_no_message() {
     cluster.declared(TOPIC, "events", "NoCluster").await;
     let config = json!({"autoCreateTopicEnable": "false", "autoCreateSubscriptionGroup": "false"});
     let spec = json!({"nameServer": {"replicas": 1}, "broker": {"groups": 2, "replicas": 1, "config": config}});
-    namespace.try_apply("mq", &spec).unwrap();
+    namespace.try_apply("mq", &open_pair(spec)).unwrap();
     bad_specs_are_refused(&cluster);
     cluster.healthy().await;
     assert_eq!(cluster.declared(TOPIC, "events", "InSync").await.groups, GROUPS);

@@ -6,7 +6,7 @@ use crate::name_server::{on, queues};
 use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, TOPIC, assert_members_hold, cluster};
 
 #[tokio::test]
-async fn without_a_manifest_it_runs_a_master_and_a_slave_and_says_what_to_try() {
+async fn without_a_manifest_it_runs_a_master_and_two_slaves_and_says_what_to_try() {
     let mut cluster = Cluster::start_default(GANTRY).await;
     let address = cluster.name_server().to_string();
     until("a hint", || ["gantry send", &address].iter().all(|text| cluster.process().log().contains(text))).await;
@@ -14,7 +14,7 @@ async fn without_a_manifest_it_runs_a_master_and_a_slave_and_says_what_to_try() 
     let status = cluster.status().await.unwrap();
     assert_eq!(status.name_server_address, address);
     let [group] = &status.groups[..] else { panic!("{status:?}") };
-    assert_eq!((&*group.name, group.in_sync.len(), group.master.as_ref()), (BROKER_A, 2, group.in_sync.first()));
+    assert_eq!((&*group.name, group.in_sync.len(), group.master.as_ref()), (BROKER_A, 3, group.in_sync.first()));
     for member in &group.in_sync {
         assert!(cluster.pid(member).is_some_and(is_running));
         assert!(cluster.data().join(member).join("commitlog").is_dir());
@@ -23,6 +23,53 @@ async fn without_a_manifest_it_runs_a_master_and_a_slave_and_says_what_to_try() 
 
     cluster.run(&["send", TOPIC, "Hello RocketMQ"]).await.output();
     assert!(cluster.run(&["consume", TOPIC, "--count", "1"]).await.output().contains("Hello RocketMQ"));
+}
+
+#[tokio::test]
+async fn by_default_a_paused_slave_and_a_lost_master_lose_no_message() {
+    let mut cluster = Cluster::start_default(GANTRY).await;
+    cluster.create_topic(TOPIC, 4).await;
+    let client = cluster.client(BROKER_A).await;
+    let members = cluster.status().await.unwrap().groups.remove(0).in_sync;
+    let [master, paused, other] = &members[..] else { panic!("{members:?}") };
+
+    cluster.signal(paused, Signal::STOP).await;
+    cluster.wait_for("the paused slave to be dropped", |status| status.groups[0].in_sync.len() == 2).await;
+    client.send_numbered(TOPIC, 0..20).await;
+
+    let volume = cluster.data().join(master);
+    cluster.signal(master, Signal::STOP).await;
+    std::fs::rename(&volume, cluster.data().join("lost")).unwrap();
+    let lost = std::fs::read_to_string(cluster.data().join("lost/pid")).unwrap();
+    gantry_harness::signal(lost.trim().parse().unwrap(), Signal::KILL);
+    cluster.signal(paused, Signal::CONT).await;
+    cluster
+        .wait_for("another master", |status| status.is_whole() && status.groups[0].master.as_ref() != Some(master))
+        .await;
+    assert_members_hold(&cluster, &[master, paused, other], &numbered(0..20)).await;
+}
+
+#[tokio::test]
+async fn a_folder_keeps_its_members_and_its_auth_where_the_manifest_is_silent() {
+    let scratch = Scratch::new("users");
+    let users = scratch.write("users.yml", "accounts: [{accessKey: root, secretKey: root-secret, admin: true}]");
+    let acl = ["--acl", users.to_str().unwrap()];
+    let tools = [("GANTRY_ACCESS_KEY", "root"), ("GANTRY_SECRET_KEY", "root-secret")];
+    let mut cluster = Cluster::start_with(GANTRY, "{broker: {replicas: 2}, auth: {enabled: true}}", &acl, &tools).await;
+    cluster.process().signal(Signal::INT);
+    cluster.process().exited().await;
+
+    cluster.reconfigure("{}", &[]);
+    cluster.restart();
+    assert!(!cluster.process().exited().await.success());
+    assert!(cluster.process().log().contains("this cluster has auth"));
+
+    cluster.reconfigure("{}", &acl);
+    cluster.restart();
+    cluster.wait_until_whole().await;
+    assert_eq!(cluster.status().await.unwrap().groups[0].in_sync.len(), 2);
+    let address = cluster.name_server().to_string();
+    GANTRY.run(["send", TOPIC, "unsigned", "-n", &address]).await.failed_with("needs an AccessKey");
 }
 
 #[tokio::test]
@@ -120,7 +167,7 @@ async fn a_bad_manifest_is_refused_by_the_name_of_its_field() {
 #[tokio::test]
 async fn users_and_certificates_go_with_their_fields_or_not_at_all() {
     let (scratch, ports) = (Scratch::new("security"), Ports::reserve());
-    let (port, data) = (ports.port(0).to_string(), scratch.join("data"));
+    let port = ports.port(0).to_string();
     let (dir, bad_users) = (scratch.path().to_str().unwrap(), scratch.write("users.yml", "accounts: 7"));
     let (auth, tls) = ("{auth: {enabled: true}}", "{tls: {secretName: any}}");
     for (spec, flags, cause) in [
@@ -134,8 +181,8 @@ async fn users_and_certificates_go_with_their_fields_or_not_at_all() {
     ] {
         let text =
             format!("apiVersion: gantry.rs/v1alpha1\nkind: RocketCluster\nmetadata: {{name: demo}}\nspec: {spec}");
-        let manifest = scratch.write("cluster.yaml", &text);
-        let arguments = ["up", manifest.to_str().unwrap(), "--port", &port, "--data", data.to_str().unwrap()];
+        let (manifest, data) = (scratch.write("cluster.yaml", &text), Scratch::new("data"));
+        let arguments = ["up", manifest.to_str().unwrap(), "--port", &port, "--data", data.path().to_str().unwrap()];
         GANTRY
             .run([&arguments, flags, &["--metrics-port", &ports.port(1).to_string()]].concat())
             .await

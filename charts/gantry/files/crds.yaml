@@ -28,7 +28,7 @@ spec:
     - jsonPath: .spec.broker.groups
       name: Groups
       type: integer
-    - jsonPath: .spec.broker.replicas
+    - jsonPath: .status.inUse.replicas
       name: Replicas
       type: integer
     - jsonPath: .status.nameServerAddress
@@ -47,13 +47,14 @@ spec:
             description: The name servers and broker groups that the cluster should have.
             properties:
               auth:
-                default:
-                  enabled: false
+                default: {}
                 description: Whether clients need a key. A change replaces the members, one at a time.
                 properties:
                   enabled:
-                    default: false
-                    description: Brokers serve only clients that sign their requests with a RocketUser's key, and only within its rights.
+                    description: |-
+                      Brokers serve only clients that sign their requests with a RocketUser's key, and only within its rights.
+                      Without this field, a new cluster has it on, and one that has run keeps what it had.
+                    nullable: true
                     type: boolean
                 type: object
               broker:
@@ -61,7 +62,6 @@ spec:
                   brokerRole: SYNC_MASTER
                   flushDiskType: SYNC_FLUSH
                   groups: 1
-                  replicas: 2
                   storage:
                     size: 10Gi
                     whenDeleted: Retain
@@ -667,11 +667,13 @@ spec:
                     nullable: true
                     type: string
                   replicas:
-                    default: 2
-                    description: Members of each group, the master included.
+                    description: |-
+                      Members of each group, the master included. Without it, a new cluster has 3, and one that has run keeps its
+                      number. With 2, a master whose slave is away acknowledges messages that only it holds.
                     format: int32
                     maximum: 5.0
                     minimum: 1.0
+                    nullable: true
                     type: integer
                   resources:
                     description: |-
@@ -897,7 +899,7 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .minInSyncReplicas
                   message: cannot exceed spec.broker.replicas, or no send would ever be accepted
-                  rule: '!has(self.minInSyncReplicas) || self.minInSyncReplicas <= self.replicas'
+                  rule: self.?minInSyncReplicas.orValue(1) <= self.?replicas.orValue(3)
               failover:
                 default:
                   detectAfterSeconds: 3
@@ -939,6 +941,11 @@ spec:
                       maxLength: 240
                       nullable: true
                       type: string
+                    allowAnonymous:
+                      description: |-
+                        Needed on a cluster without auth, where whoever reaches the listener may read and delete every topic. It
+                        exempts no client from auth.
+                      type: boolean
                     annotations:
                       additionalProperties:
                         type: string
@@ -1741,12 +1748,79 @@ spec:
               networkPolicy:
                 default:
                   enabled: false
-                description: Whether the ports that only Gantry uses are closed to other pods.
+                description: Which pods may reach the cluster's ports.
                 properties:
                   enabled:
                     default: false
-                    description: A NetworkPolicy closes the brokers' peer port to all but the cluster's members and the operator.
+                    description: |-
+                      NetworkPolicies admit clients only from the cluster's namespace and from the sources in from, and close the
+                      brokers' peer port to all but the members and the operator. Metrics and listeners stay open.
                     type: boolean
+                  from:
+                    description: Further sources of clients, as in a NetworkPolicy's ingress rule. An empty list admits no further source.
+                    items:
+                      properties:
+                        ipBlock:
+                          properties:
+                            cidr:
+                              type: string
+                            except:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                        podSelector:
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                      type: object
+                    maxItems: 64
+                    nullable: true
+                    type: array
                 type: object
               paused:
                 description: The operator leaves the cluster's objects as they are, whatever the spec says. Failover, status and users go on.
@@ -1787,8 +1861,9 @@ spec:
             properties:
               conditions:
                 description: |-
-                  Ready: every group takes a send now. Degraded: a member is not in sync. Stuck: a group cannot mend itself.
-                  Applied: the cluster's objects are as the spec says. UpToDate: so are its pods, members, groups and volumes.
+                  Ready: every group takes a send now. Degraded: a member is not in sync, or shares a node with another. Stuck: a
+                  group cannot mend itself. Applied: the cluster's objects are as the spec says. UpToDate: so are its pods,
+                  members, groups and volumes. Open: more clients are let in than by default.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1883,6 +1958,27 @@ spec:
                 description: The image that was last rolled out in full. It stays when the operator's default changes.
                 nullable: true
                 type: string
+              inUse:
+                description: What the cluster runs with. It keeps these values wherever the spec is silent.
+                nullable: true
+                properties:
+                  anySource:
+                    description: Whether spec.networkPolicy would admit clients from any source. This ends when its from is set.
+                    type: boolean
+                  auth:
+                    description: Whether clients need a key.
+                    type: boolean
+                  replicas:
+                    description: The members of each group.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
+                required:
+                - anySource
+                - auth
+                - replicas
+                type: object
               listeners:
                 description: The addresses of each of spec.listeners.
                 items:
@@ -1923,6 +2019,13 @@ spec:
         x-kubernetes-validations:
         - message: metadata.name must start with a letter, hold only lower-case letters, digits and '-', and have at most 43 characters
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$') && size(self.metadata.name) <= 43
+        - fieldPath: .spec.listeners
+          message: 'without auth, whoever reaches a listener may read and delete every topic; set spec.auth.enabled: true, or allowAnonymous: true on the listener'
+          optionalOldSelf: true
+          rule: '!has(self.spec.listeners) || self.spec.?auth.?enabled.orValue(true) || self.spec.listeners.all(it, it.?allowAnonymous.orValue(false) || oldSelf.hasValue())'
+        - fieldPath: .spec.listeners
+          message: 'without auth, whoever reaches a listener may read and delete every topic; set spec.auth.enabled: true, or allowAnonymous: true on the listener'
+          rule: '!has(self.spec.listeners) || self.spec.?auth.?enabled.orValue(oldSelf.spec.?auth.?enabled.orValue(oldSelf.?status.?inUse.?auth.orValue(true))) || self.spec.listeners.all(it, it.?allowAnonymous.orValue(false) || !oldSelf.spec.?auth.?enabled.orValue(oldSelf.?status.?inUse.?auth.orValue(true)) && has(oldSelf.spec.listeners) && oldSelf.spec.listeners.exists(old, old.name == it.name && old.type == it.type && !old.?allowAnonymous.orValue(false)))'
     served: true
     storage: true
     subresources:

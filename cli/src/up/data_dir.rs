@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use gantry_operator::resource::{InUse, RocketCluster};
 use gantry_protocol::peer::{Credentials, Secret};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,8 @@ pub struct DataDir(PathBuf);
 #[derive(Serialize, Deserialize)]
 pub struct Layout {
     pub name: String,
+    /// The members of each group in the last run. Format 1 lacks it.
+    pub replicas: Option<u16>,
     pub ports: PortMap,
 }
 
@@ -64,6 +67,20 @@ impl DataDir {
 
     pub fn layout(&self) -> Result<Option<Layout>> {
         read_json(&self.0.join("cluster.json"))
+    }
+
+    /// What `cluster` last ran with here. A new one is on loopback, so it needs no auth.
+    pub fn in_use(&self, cluster: &RocketCluster) -> Result<InUse> {
+        let new = InUse { auth: false, ..InUse::NEW_CLUSTER };
+        let Some(layout) = self.layout()?.filter(|layout| layout.name == cluster.name()) else { return Ok(new) };
+        let member = |ordinal| cluster.member_name("broker-a", ordinal);
+        let with_ports = || (1..).find(|&ordinal| layout.ports.get(&member(ordinal)).is_none());
+        let replicas = layout.replicas.or_else(with_ports).unwrap_or(new.replicas);
+        let has_auth = |ordinal| {
+            let config = fs::read_to_string(self.0.join(member(ordinal)).join("broker.conf"));
+            config.is_ok_and(|config| config.lines().any(|line| line == "aclEnable=true"))
+        };
+        Ok(InUse { replicas, auth: (0..replicas).any(has_auth), ..new })
     }
 
     pub fn save_layout(&self, layout: &Layout) -> Result<()> {

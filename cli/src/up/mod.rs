@@ -51,7 +51,7 @@ const SLAVES_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct UpArgs {
-    /// A RocketCluster manifest [default: one group, of a master and a slave]
+    /// A RocketCluster manifest [default: one group, of a master and two slaves]
     manifest: Option<PathBuf>,
     /// The name server's port on 127.0.0.1
     #[arg(long, default_value_t = DEFAULT_PORT, value_parser = clap::value_parser!(u16).range(1..))]
@@ -68,9 +68,10 @@ pub struct UpArgs {
 }
 
 pub async fn run(args: UpArgs) -> Result<()> {
-    let cluster = read_manifest(args.manifest.as_deref())?;
-    let security = args.security.check(&cluster)?;
+    let mut cluster = read_manifest(args.manifest.as_deref())?;
     let dir = DataDir::new(&args.data)?;
+    cluster.fill_in(dir.in_use(&cluster)?);
+    let security = args.security.check(&cluster)?;
     let _claim = dir.claim()?;
     process::raise_open_file_limit();
     let stop = process::stop_on_signal()?;
@@ -126,7 +127,8 @@ fn read_manifest(path: Option<&Path>) -> Result<RocketCluster> {
 /// The groups' ports, and the name server's for its metrics.
 async fn reserve_sites(cluster: &RocketCluster, dir: &DataDir) -> Result<(Vec<Site>, Block)> {
     let name = cluster.name();
-    let mut layout = dir.layout()?.unwrap_or_else(|| Layout { name: name.to_owned(), ports: Default::default() });
+    let mut layout =
+        dir.layout()?.unwrap_or_else(|| Layout { name: name.to_owned(), replicas: None, ports: Default::default() });
     ensure!(
         layout.name == name,
         "{} holds the cluster {:?}, not {name:?}; give that cluster's manifest, or another --data",
@@ -138,6 +140,7 @@ async fn reserve_sites(cluster: &RocketCluster, dir: &DataDir) -> Result<(Vec<Si
         sites.push(Site::reserve(cluster, group, &mut layout.ports).await?);
     }
     let name_server_metrics = layout.ports.reserve_metrics(NAME_SERVER).await?;
+    layout.replicas = Some(cluster.spec.broker.members());
     dir.save_layout(&layout)?;
     let members: BTreeSet<_> = cluster.group_names().iter().flat_map(|group| cluster.member_names(group)).collect();
     for member in layout.ports.names().filter(|name| !members.contains(*name) && dir.path().join(name).is_dir()) {

@@ -25,10 +25,12 @@ pub struct Security {
 impl SecurityArgs {
     /// Neither the flag nor the field goes alone, so that no cluster is more open than its owner believes.
     pub fn check(&self, cluster: &RocketCluster) -> Result<Security> {
-        let acl_file = match (&self.acl, cluster.spec.auth.enabled) {
+        let acl_file = match (&self.acl, cluster.spec.auth.is_on()) {
             (Some(file), true) => readable("--acl", file)?,
             (Some(_), false) => bail!("--acl needs a manifest with spec.auth.enabled: true"),
-            (None, true) => bail!("spec.auth.enabled needs the users: give --acl FILE"),
+            (None, true) => {
+                bail!("this cluster has auth: give its users with --acl FILE, or set spec.auth.enabled: false")
+            }
             (None, false) => PathBuf::new(),
         };
         let tls_dir = match (&self.tls, &cluster.spec.tls) {
@@ -56,7 +58,7 @@ impl Security {
     /// The shell commands after which the tools get in.
     pub fn exports(&self, cluster: &RocketCluster) -> Vec<String> {
         let mut lines = Vec::new();
-        if cluster.spec.auth.enabled {
+        if cluster.spec.auth.is_on() {
             let users = self.acl_file.display();
             lines.push(format!("export GANTRY_ACCESS_KEY=... GANTRY_SECRET_KEY=...   # an admin in {users}"));
         }

@@ -10,7 +10,7 @@ use super::layout::{Seat, is_in_service};
 use super::objects::Objects;
 use super::status::Unfinished;
 use crate::kubernetes::{ApiError, Events, Kind, Namespace, quantity};
-use crate::manifests::labels;
+use crate::manifests::{labels, users};
 use crate::resource::{ClaimPolicy, RocketCluster};
 
 /// The claims that are not being deleted, by group and ordinal.
@@ -58,12 +58,14 @@ pub fn size_for(objects: Objects<'_>, group: &str) -> Option<u64> {
         .max(granted.and_then(|thousandths| (thousandths / 1000).try_into().ok()))
 }
 
-/// Applies `whenDeleted`. Nothing may hold this up, or a user who has gone back to `Retain` would lose the data.
+/// Applies `whenDeleted`, also to the administrator's Secret. Nothing may hold this up, or a user who has gone back to
+/// `Retain` would lose the data.
 pub async fn correct_owners(api: &Namespace, objects: Objects<'_>) -> Result<(), ApiError> {
-    for (_, claim) in all(objects) {
-        if let Some(owners) = corrected_owners(objects.cluster, &claim) {
-            let metadata = json!({"resourceVersion": claim.resource_version(), "ownerReferences": owners});
-            patch(api, &claim, json!({"metadata": metadata})).await?;
+    let admin = objects.get(Kind::Secret, &users::admin_name(objects.cluster)).map(|secret| (Kind::Secret, secret));
+    for (kind, object) in all(objects).into_iter().map(|(_, claim)| (Kind::PersistentVolumeClaim, claim)).chain(admin) {
+        if let Some(owners) = corrected_owners(objects.cluster, &object) {
+            let metadata = json!({"resourceVersion": object.resource_version(), "ownerReferences": owners});
+            api.merge(kind, &object.name_any(), json!({"metadata": metadata})).await?;
         }
     }
     Ok(())

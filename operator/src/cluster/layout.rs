@@ -34,7 +34,7 @@ impl Seat {
     }
 
     pub fn is_wanted_by(&self, cluster: &RocketCluster) -> bool {
-        self.ordinal < cluster.spec.broker.replicas && cluster.group_names().contains(&self.group)
+        self.ordinal < cluster.spec.broker.members() && cluster.group_names().contains(&self.group)
     }
 }
 
@@ -48,7 +48,7 @@ fn arrange(cluster: &RocketCluster, claims: &[Seat], pods: &[Seat]) -> Vec<Group
         let count = |seats: &[Seat]| {
             seats.iter().filter(|seat| seat.group == name).map(|seat| seat.ordinal + 1).max().unwrap_or_default()
         };
-        let asked_for = if wanted.contains(&name) && !paused { cluster.spec.broker.replicas } else { 0 };
+        let asked_for = if wanted.contains(&name) && !paused { cluster.spec.broker.members() } else { 0 };
         let members = count(claims).max(asked_for);
         let was_leaving = || {
             let mut groups = cluster.status.iter().flat_map(|status| &status.groups);
@@ -77,7 +77,8 @@ mod tests {
 
     #[test]
     fn what_the_spec_has_dropped_stays_until_its_claims_are_retired() {
-        let cluster = RocketCluster::new("orders", Default::default());
+        let mut cluster = RocketCluster::new("orders", Default::default());
+        cluster.spec.broker.replicas = Some(2);
         assert_eq!(shape(&cluster, &[], &[]), [(2, 2, false)]);
         assert_eq!(shape(&cluster, &["a2", "b0"], &[]), [(3, 3, false), (1, 1, true)]);
         assert_eq!(shape(&cluster, &["a0"], &["a2", "b0"]), [(2, 3, false)]);

@@ -4,15 +4,20 @@
 //! the groups' pilots. [`reconcile`] follows it on the leader, and does the writing. [`listeners`] repeats each move
 //! of a group's address on the Services for outside clients.
 
+mod access;
 mod addresses;
 mod children;
+mod claim_notes;
 mod claims;
+mod endpoints;
 mod home;
+pub mod in_use;
 mod layout;
 mod listeners;
 mod mounts;
 pub mod objects;
 mod orders;
+mod placement;
 mod reach;
 mod reconcile;
 mod removal;
@@ -44,7 +49,7 @@ pub struct Worker {
 
 /// What steering last saw.
 struct Observation {
-    /// With the config that is in use.
+    /// With the config that is in use, and filled in.
     cluster: RocketCluster,
     /// Why the spec's own config is not.
     bad_config: Option<String>,

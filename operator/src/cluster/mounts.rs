@@ -18,7 +18,7 @@ pub async fn check(api: &Namespace, objects: Objects<'_>) -> Result<(), NotAppli
             return Err(NotApplied::BadTlsSecret(tls.secret_name.clone(), flaw));
         }
     }
-    if cluster.spec.auth.enabled {
+    if cluster.spec.auth.is_on() {
         let (name, empty) = (users::file_name(cluster), users::file(cluster, ""));
         let ownership = match objects.get(Kind::Secret, &name) {
             Some(cached) => Some(drift::ownership(&cached, &empty)),

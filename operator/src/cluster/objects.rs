@@ -52,6 +52,11 @@ pub fn pod_ip(pod: &DynamicObject) -> Option<IpAddr> {
     status["podIP"].as_str().filter(|_| !has_ended)?.parse().ok()
 }
 
+/// The node that a pod has been given.
+pub fn node(pod: &DynamicObject) -> Option<&str> {
+    pod.data["spec"]["nodeName"].as_str()
+}
+
 /// Whether a Service sends new connections to this pod.
 pub fn is_serving(pod: &DynamicObject) -> bool {
     let mut conditions = pod.data["status"]["conditions"].as_array().into_iter().flatten();

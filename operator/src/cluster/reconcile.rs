@@ -1,30 +1,26 @@
 //! The leader's work on one cluster: manifests, orders, rollouts, removals, role labels and status.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use gantry_pilot::MemberId;
 use gantry_protocol::peer::Secret;
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tracing::warn;
 
-use super::addresses::{self, Addresses};
+use super::addresses::Addresses;
 use super::children::{Children, NotApplied};
-use super::home::KubernetesHome;
-use super::objects::{Objects, pod_ip};
+use super::objects::Objects;
 use super::reach::Reach;
 use super::rollout::{Goal, Rollout};
 use super::routes::{RouteCheck, Routes};
 use super::status::{self, Unfinished};
-use super::{Observation, claims, mounts, orders, removal};
+use super::{Observation, access, claim_notes, claims, endpoints, mounts, orders, placement, removal};
 use crate::Context;
-use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace, drift};
-use crate::manifests::{self, Group, Runtime, group, labels, name_server, network_policy, secret};
+use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace};
+use crate::manifests::{self, Group, Runtime, labels, name_server, secret};
 use crate::resource::{ClusterStatus, RocketCluster};
 
 /// Gathers a burst of changes into one round.
@@ -117,6 +113,7 @@ impl Reconciler {
         let kept_image = cluster.status.as_ref().and_then(|status| status.image.as_ref());
         let image = cluster.spec.image.as_ref().or(kept_image).unwrap_or(&context.options.default_image);
 
+        let has_no_stale_ip = attempt.check(endpoints::withdraw_stale(&self.api, objects, layout).await).is_some();
         let has_owners = attempt.check(claims::correct_owners(&self.api, objects).await).is_some();
 
         // A new cluster does not start without the settings that its user wrote.
@@ -129,15 +126,15 @@ impl Reconciler {
                 return Outcome::Failed;
             }
         }
-        let mut is_done = has_owners && failure.is_none();
+        let mut is_done = has_no_stale_ip && has_owners && failure.is_none();
         is_done &= attempt.check(orders::advance(&self.api, &self.events, seen).await).is_some();
-        is_done &= attempt.check(addresses::note_on_claims(&self.api, objects, layout).await).is_some();
+        is_done &= attempt.check(claim_notes::write(&self.api, objects).await).is_some();
         // A pilot that has just started would report a healthy group as having no master.
         if !views.values().all(|view| view.known) {
             return if is_done { Outcome::AtRest } else { Outcome::Failed };
         }
         is_done &= attempt.check(self.label_roles(objects, seen).await).is_some();
-        self.restore_endpoints(objects, seen).await;
+        endpoints::restore(&self.api, &self.events, objects, seen).await;
 
         let Some(remaining) = attempt.check(removal::advance(&self.api, &self.events, objects, seen).await) else {
             return Outcome::Failed;
@@ -163,6 +160,8 @@ impl Reconciler {
             views,
             remaining: &remaining,
             routes: &routes,
+            shared_nodes: &placement::shared_nodes(objects, layout),
+            access: &access::of(objects),
             problem: problem.as_ref(),
             unfinished: unfinished.as_ref(),
         };
@@ -210,29 +209,33 @@ impl Reconciler {
             secret: &secret,
             groups,
             routed: &routed(objects, groups),
+            loosely_spread: &placement::loosely_spread(objects, groups),
             operator_namespace: options.pod_namespace.as_deref().unwrap_or(self.context.client.default_namespace()),
             has_scrape_annotations: !options.no_scrape_annotations,
         };
         let mut manifests = manifests::all(cluster, &runtime);
         manifests.retain(|manifest| outcome.is_ok() || !matches!(manifest.kind, Kind::StatefulSet | Kind::Deployment));
+        let policies = manifests.iter().filter(|manifest| manifest.kind == Kind::NetworkPolicy);
+        let policies: Vec<_> = policies.map(|manifest| manifest.object.name_any()).collect();
         for manifest in manifests {
             let old_ip = self.addresses.last(&manifest.object.name_any()).filter(|_| manifest.kind == Kind::Service);
             outcome = outcome.and(self.children.ensure(objects, manifest, old_ip).await);
         }
-        self.remove_unwanted_policy(objects).await?;
+        self.remove_policies(objects, &policies).await?;
         outcome?;
         Ok(self.replace_locked_out_members(objects, &secret).await?)
     }
 
-    async fn remove_unwanted_policy(&self, objects: Objects<'_>) -> Result<(), ApiError> {
+    async fn remove_policies(&self, objects: Objects<'_>, except: &[String]) -> Result<(), ApiError> {
         let (cluster, kind) = (objects.cluster, Kind::NetworkPolicy);
-        if let Some(policy) = objects.get(kind, &network_policy::name(cluster))
-            && !cluster.spec.network_policy.enabled
-            && policy.metadata.deletion_timestamp.is_none()
-            && policy.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
-        {
-            self.api.delete(kind, &policy).await?;
-            self.events.normal("Deleted", &format!("deleted {kind} {}", policy.name_any())).await;
+        for policy in objects.labelled(kind, labels::CLUSTER, cluster.name()) {
+            if !except.contains(&policy.name_any())
+                && policy.metadata.deletion_timestamp.is_none()
+                && policy.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
+            {
+                self.api.delete(kind, &policy).await?;
+                self.events.normal("Deleted", &format!("deleted {kind} {}", policy.name_any())).await;
+            }
         }
         Ok(())
     }
@@ -274,26 +277,6 @@ impl Reconciler {
             }
         }
         Ok(())
-    }
-
-    /// Pilots look at a deleted or edited EndpointSlice only every few seconds, and meanwhile no client can connect.
-    async fn restore_endpoints(&self, objects: Objects<'_>, seen: &Observation) {
-        let cluster = objects.cluster;
-        for (group @ Group { name, .. }, view) in seen.groups().filter(|(_, view)| view.takes_sends) {
-            let mut members = (0..).map(MemberId).zip(group.member_names(cluster));
-            let Some((id, master)) = members.find(|(_, member)| view.master.as_ref() == Some(member)) else { continue };
-            let Some(ip) = objects.get(Kind::Pod, &master).and_then(|pod| pod_ip(&pod)) else { continue };
-            let address = SocketAddr::new(ip, group::GROUP_PORT);
-            let slice = group::endpoint_slice(cluster, name, address);
-            if objects.get(Kind::EndpointSlice, &slice.name_any()).is_some_and(|live| drift::matches(&live, &slice)) {
-                continue;
-            }
-            let (api, events) = (self.api.clone(), self.events.clone());
-            let home = KubernetesHome { api, events, cluster: cluster.clone(), group: name.clone() };
-            if let Err(error) = home.point_if(&master, address, |master| master == Some(id)).await {
-                warn!(group = name, %error, "the group's pilots will restore its address");
-            }
-        }
     }
 
     async fn write_status(&self, cluster: &RocketCluster, status: ClusterStatus) -> Result<(), ApiError> {

@@ -7,10 +7,14 @@ use std::time::SystemTime;
 use gantry_pilot::{GroupView, Stuck};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
+use super::access::Access;
 use super::children::NotApplied;
 use super::routes::Routes;
 use crate::manifests::{Group, name_server};
 use crate::resource::{ClusterStatus, RocketCluster};
+
+const SHARED_NODE_REMEDY: &str = "Losing such a node loses those copies together. Once another node has room, delete \
+                                  the pod of a slave there, and also its claim if the volume is local";
 
 /// What one round of reconciling found.
 pub struct Findings<'a> {
@@ -21,6 +25,9 @@ pub struct Findings<'a> {
     /// What each leaving group still holds.
     pub remaining: &'a BTreeMap<String, String>,
     pub routes: &'a Routes,
+    /// Which members are on one node.
+    pub shared_nodes: &'a [String],
+    pub access: &'a Access,
     pub problem: Option<&'a NotApplied>,
     pub unfinished: Option<&'a Unfinished>,
 }
@@ -66,6 +73,7 @@ pub fn build(cluster: &RocketCluster, found: &Findings<'_>, now: SystemTime) -> 
         name_server_ip_address: found.name_server_ip.map(|ip| SocketAddr::new(ip, name_server::PORT).to_string()),
         image: if is_image_proven { Some(found.image.to_owned()) } else { previous.and_then(|old| old.image.clone()) },
         config: cluster.spec.broker.config.clone(),
+        in_use: Some(cluster.in_use()),
         ..ClusterStatus::of_groups(&groups, now)
     };
     match (status.is("Ready"), found.routes, found.problem) {
@@ -88,6 +96,11 @@ pub fn build(cluster: &RocketCluster, found: &Findings<'_>, now: SystemTime) -> 
         }
         _ => {}
     }
+    if !status.is("Degraded") && !found.shared_nodes.is_empty() {
+        let message = format!("{}. {SHARED_NODE_REMEDY}", found.shared_nodes.join(". "));
+        status.set("Degraded", true, "SharedNode", &message, now);
+    }
+    status.set("Open", found.access.is_open, found.access.reason, &found.access.message, now);
     match found.problem {
         Some(problem) => status.set("Applied", false, problem.reason(), &problem.to_string(), now),
         None => status.set("Applied", true, "Applied", "every object is as the spec says", now),
@@ -128,6 +141,8 @@ pub fn news<'a>(previous: Option<&ClusterStatus>, status: &'a ClusterStatus) -> 
             }
             // A group that has yet to start waits for its members, and that is no cause for alarm.
             ("Stuck", true) => (has_new_reason && has_started(status)).then_some((condition, true)),
+            ("Degraded", true) if condition.reason == "SharedNode" => has_new_reason.then_some((condition, true)),
+            ("Open", true) => has_new_reason.then_some((condition, condition.reason != "AuthPending")),
             _ => None,
         }
     };
@@ -152,7 +167,19 @@ mod tests {
         let (views, remaining) = (&BTreeMap::from([("broker-a".to_owned(), view)]), &BTreeMap::new());
         let layout = &[Group { name: "broker-a".to_owned(), members: 2, seats: 2, leaving: false }];
         let image = cluster.spec.image.as_deref().unwrap_or("gantry:1");
-        let found = Findings { image, name_server_ip: None, layout, views, remaining, routes, problem, unfinished };
+        let (shared_nodes, access) = (&[], &Access::default());
+        let found = Findings {
+            image,
+            name_server_ip: None,
+            layout,
+            views,
+            remaining,
+            routes,
+            shared_nodes,
+            access,
+            problem,
+            unfinished,
+        };
         build(cluster, &found, SystemTime::UNIX_EPOCH)
     }
 

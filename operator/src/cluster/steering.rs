@@ -15,7 +15,7 @@ use tracing::error;
 
 use super::home::KubernetesHome;
 use super::objects::{Objects, pod_ip};
-use super::{Observation, layout, orders};
+use super::{Observation, in_use, layout, orders};
 use crate::kubernetes::{Cache, Events, Kind, Namespace};
 use crate::manifests::{Group, group, name_server, secret};
 use crate::resource::RocketCluster;
@@ -47,6 +47,7 @@ pub async fn run(
             Err(error) => error!(%error, "the resource is unreadable; is the CRD newer than this operator?"),
         }
         if let Some((cluster, bad_config)) = &readable {
+            let cluster = &in_use::filled_in(&cache, cluster);
             let objects = Objects { cache: &cache, cluster };
             let live_secret = objects.get(Kind::Secret, &secret::name(cluster));
             secret = live_secret.and_then(|live| secret::read(cluster, &live)).or(secret);

@@ -161,7 +161,7 @@ fn slim(kind: Kind, object: &mut DynamicObject) {
     match kind {
         Kind::Pod => {
             object.metadata.managed_fields = None;
-            object.data["spec"].take();
+            object.data["spec"] = json!({"nodeName": object.data["spec"]["nodeName"].take()});
         }
         Kind::PersistentVolumeClaim => {
             object.metadata.managed_fields = None;

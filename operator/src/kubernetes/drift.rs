@@ -42,12 +42,13 @@ fn is_same_amount(one: &Value, other: &Value) -> bool {
     one == other || quantity::parse(one).is_some_and(|amount| quantity::parse(other) == Some(amount))
 }
 
-/// Whether a StatefulSet's claim template has another size, which only a new StatefulSet can have.
+/// Whether a StatefulSet's claim template has another size or other labels, which only a new StatefulSet can have.
 pub fn needs_successor(live: &DynamicObject, manifest: &DynamicObject) -> bool {
     let size = |object: &DynamicObject| {
         quantity::parse(object.data.pointer("/spec/volumeClaimTemplates/0/spec/resources/requests/storage")?)
     };
-    size(live) != size(manifest)
+    let labels = "/spec/volumeClaimTemplates/0/metadata/labels";
+    size(live) != size(manifest) || live.data.pointer(labels) != manifest.data.pointer(labels)
 }
 
 /// Defaults belong to no manager, which tells them from fields that someone set.

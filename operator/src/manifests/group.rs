@@ -44,8 +44,11 @@ pub(super) fn manifests(cluster: &RocketCluster, group: &Group, runtime: &Runtim
     let mut template =
         pod::template(cluster, &selector, runtime, &cluster.spec.broker.pod, server(cluster, &config_name));
     template["metadata"]["annotations"][labels::REVISION] = json!(revision(cluster, runtime.image));
-    if cluster.spec.auth.enabled {
+    if cluster.spec.auth.is_on() {
         template["metadata"]["annotations"][labels::AUTH] = json!("true");
+    }
+    if !runtime.loosely_spread.contains(group) {
+        pod::spread_strictly(&mut template, &cluster.spec.broker.pod, &selector);
     }
     let stateful_set = json!({
         "replicas": members,
@@ -100,7 +103,7 @@ fn server(cluster: &RocketCluster, config_name: &str) -> pod::Server<'static> {
     // Not in broker.conf, which a container also reads when it restarts in an older pod that lacks these mounts.
     let security = cluster.security_settings(&Path::new(users::DIRECTORY).join(users::FILE), pod::tls_directory());
     server.args.extend(security.iter().map(|(key, value)| pod::setting(key, value)));
-    if cluster.spec.auth.enabled {
+    if cluster.spec.auth.is_on() {
         server.mount_secret("users", &users::file_name(cluster), users::DIRECTORY, &[users::FILE]);
     }
     server
@@ -112,12 +115,13 @@ fn claim_template(cluster: &RocketCluster, selector: &Labels) -> Value {
     if let Some(class) = &storage.storage_class_name {
         spec["storageClassName"] = json!(class);
     }
-    json!({"metadata": {"name": "data", "labels": labels::full(cluster, selector)}, "spec": spec})
+    json!({"metadata": {"name": "data", "labels": labels::retained(cluster, selector)}, "spec": spec})
 }
 
 /// Sends the group's Service to one member's group port.
 ///
-/// The endpoint is always ready: a Service without one would refuse connections that a slave could have served.
+/// The endpoint is ready for as long as its pod has the address: a Service without one would refuse connections that
+/// a slave could have served.
 pub fn endpoint_slice(cluster: &RocketCluster, group: &str, member: SocketAddr) -> DynamicObject {
     let name = name(cluster, group);
     let body = json!({

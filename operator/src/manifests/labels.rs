@@ -12,6 +12,8 @@ pub const CLUSTER: &str = "gantry.rs/cluster";
 /// `broker` or `namesrv`.
 pub const COMPONENT: &str = "app.kubernetes.io/component";
 pub const GROUP: &str = "gantry.rs/group";
+/// Argo CD prunes an object without an owner whose value here is the name of an Application.
+pub const INSTANCE: &str = "app.kubernetes.io/instance";
 /// On a member's pod: `master` or `slave`.
 pub const ROLE: &str = "gantry.rs/role";
 
@@ -28,6 +30,10 @@ pub const USERS_CHANGED: &str = "gantry.rs/users-changed";
 /// On a volume claim, which outlives its cluster: the cluster IPs to ask for next time.
 pub const GROUP_IP: &str = "gantry.rs/group-ip";
 pub const NAME_SERVER_IP: &str = "gantry.rs/name-server-ip";
+/// On a volume claim: the cluster's [`InUse`](crate::resource::InUse), as JSON.
+pub const IN_USE: &str = "gantry.rs/in-use";
+/// On a volume claim: the node on which its member ran last.
+pub const NODE: &str = "gantry.rs/node";
 /// On the claim of a member that was removed, whose log no election needs.
 pub const RETIRED: &str = "gantry.rs/retired";
 
@@ -46,7 +52,7 @@ pub fn of_cluster(cluster: &RocketCluster) -> Labels {
     let labels = [
         (CLUSTER, name),
         ("app.kubernetes.io/name", "rocketmq"),
-        ("app.kubernetes.io/instance", name),
+        (INSTANCE, name),
         ("app.kubernetes.io/managed-by", "gantry"),
     ];
     labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
@@ -69,4 +75,9 @@ pub fn group_selector(cluster: &RocketCluster, group: &str) -> Labels {
 /// A selector together with the labels that all of the cluster's objects have.
 pub fn full(cluster: &RocketCluster, selector: &Labels) -> Labels {
     of_cluster(cluster).into_iter().chain(selector.clone()).collect()
+}
+
+/// As [`full`], for an object that outlives its cluster and so has no owner.
+pub fn retained(cluster: &RocketCluster, selector: &Labels) -> Labels {
+    full(cluster, selector).into_iter().filter(|(key, _)| key != INSTANCE).collect()
 }

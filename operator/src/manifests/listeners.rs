@@ -58,12 +58,16 @@ fn port_name(listener: &ListenerSpec) -> String {
     format!("for-{}", listener.name)
 }
 
+pub(super) fn name_server_ports(cluster: &RocketCluster) -> impl Iterator<Item = (&ListenerSpec, u16)> {
+    cluster.spec.listeners.iter().zip(name_server::PORT + 1..)
+}
+
 /// Gives the name servers' pod template a port for each listener.
 pub(super) fn with_ports(cluster: &RocketCluster, mut template: Value) -> Value {
     let container = &mut template["spec"]["containers"][0];
     let mut push = |list: &str, item| container[list].as_array_mut().map(|list| list.push(item));
     let mut ports = Vec::new();
-    for (listener, port) in cluster.spec.listeners.iter().zip(name_server::PORT + 1..) {
+    for (listener, port) in name_server_ports(cluster) {
         push("ports", json!({"name": port_name(listener), "containerPort": port}));
         ports.push(format!("{}:{port}", listener.name));
     }
@@ -77,7 +81,8 @@ pub(super) fn with_ports(cluster: &RocketCluster, mut template: Value) -> Value 
 pub fn endpoint_slice(service: &DynamicObject, original: &DynamicObject) -> DynamicObject {
     let (name, original) = (service.name_any(), &original.data);
     let ports = json!([{"name": "broker", "port": group::GROUP_PORT}]);
-    let body = json!({"addressType": original["addressType"], "endpoints": original["endpoints"], "ports": ports});
+    let endpoints = original["endpoints"].as_array().cloned().unwrap_or_default();
+    let body = json!({"addressType": original["addressType"], "endpoints": endpoints, "ports": ports});
     let mut slice = Kind::EndpointSlice.object(&name, body);
     slice.metadata.labels = service.metadata.labels.clone();
     slice.labels_mut().insert("kubernetes.io/service-name".to_owned(), name);

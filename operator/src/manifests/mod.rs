@@ -32,6 +32,8 @@ pub struct Runtime<'a> {
     pub groups: &'a [Group],
     /// The groups that name servers wait for. A change replaces those, which is how they forget a removed group.
     pub routed: &'a [String],
+    /// The groups whose volumes may tie several members to one node, where a strict spread would keep one from starting.
+    pub loosely_spread: &'a [String],
     pub operator_namespace: &'a str,
     pub has_scrape_annotations: bool,
 }
@@ -69,7 +71,7 @@ pub fn revision(cluster: &RocketCluster, image: &str) -> String {
         json!(broker.pod),
     ];
     // Only when set, so that a spec from before these fields has the revision that it had.
-    inputs.extend(cluster.spec.auth.enabled.then(|| json!("auth")));
+    inputs.extend(cluster.spec.auth.is_on().then(|| json!("auth")));
     inputs.extend(cluster.spec.tls.as_ref().map(|tls| json!(tls)));
     let mut inputs = json!(inputs);
     inputs.sort_all_objects();
@@ -80,9 +82,7 @@ pub fn revision(cluster: &RocketCluster, image: &str) -> String {
 ///
 /// A group's record and EndpointSlice are not among them: those are its pilots' to write.
 pub fn all(cluster: &RocketCluster, runtime: &Runtime<'_>) -> Vec<Manifest> {
-    let policy =
-        cluster.spec.network_policy.enabled.then(|| network_policy::manifest(cluster, runtime.operator_namespace));
-    let mut manifests = Vec::from_iter(policy);
+    let mut manifests = network_policy::manifests(cluster, runtime.operator_namespace);
     manifests.extend(name_server::manifests(cluster, runtime));
     manifests.extend(runtime.groups.iter().flat_map(|group| group::manifests(cluster, group, runtime)));
     manifests.extend(listeners::services(cluster, runtime.groups));
@@ -123,12 +123,12 @@ mod tests {
 
     use super::*;
     use crate::kubernetes::drift;
-    use crate::resource::{ConfigValue, FailoverPolicy, TlsSpec};
+    use crate::resource::{ConfigValue, FailoverPolicy, InUse, TlsSpec};
 
     const SECRET: &str = "very secret";
 
     fn all(cluster: &RocketCluster) -> Vec<Manifest> {
-        let (routed, members) = (&cluster.group_names(), cluster.spec.broker.replicas);
+        let (routed, members) = (&cluster.group_names(), cluster.spec.broker.members());
         let group = |name: &String| Group { name: name.clone(), members, seats: members, leaving: false };
         let groups = &Vec::from_iter(routed.iter().map(group));
         super::all(
@@ -138,6 +138,7 @@ mod tests {
                 secret: SECRET,
                 groups,
                 routed,
+                loosely_spread: &[],
                 operator_namespace: "gantry",
                 has_scrape_annotations: true,
             },
@@ -170,7 +171,8 @@ mod tests {
             serde_json::from_value(json!(serde_json::from_value::<T>(json!(object)).unwrap())).unwrap()
         }
         let mut cluster = example();
-        (cluster.spec.auth.enabled, cluster.spec.network_policy.enabled, cluster.spec.tls) = (true, true, tls());
+        (cluster.spec.auth.enabled, cluster.spec.network_policy.enabled, cluster.spec.tls) = (Some(true), true, tls());
+        cluster.spec.network_policy.from = Some(Vec::new());
         for Manifest { kind, object } in all(&cluster) {
             let typed = match kind {
                 Kind::ConfigMap => through::<ConfigMap>(&object),
@@ -218,16 +220,32 @@ mod tests {
         };
         let plain = after(|_| {});
         assert_eq!(after(|cluster| cluster.spec.network_policy.enabled = true), plain);
-        assert_ne!(after(|cluster| cluster.spec.auth.enabled = true), plain);
+        assert_ne!(after(|cluster| cluster.spec.auth.enabled = Some(true)), plain);
         assert_ne!(after(|cluster| cluster.spec.tls = tls()), plain);
-        assert_eq!(restarted_by(|cluster| cluster.spec.auth.enabled = true), ["orders-broker-a", "orders-broker-b"]);
+        assert_eq!(
+            restarted_by(|cluster| cluster.spec.auth.enabled = Some(true)),
+            ["orders-broker-a", "orders-broker-b"]
+        );
         assert_eq!(restarted_by(|cluster| cluster.spec.tls = tls()).len(), 3);
     }
 
     #[test]
     fn a_spec_has_the_same_revision_under_every_operator() {
         let spec = r#"["gantry:1",["SYNC_MASTER","SYNC_FLUSH",1],3,[],{}]"#;
-        assert_eq!(revision(&example(), "gantry:1"), digest(spec), "an upgrade would restart every broker");
+        let mut cluster = RocketCluster::new("orders", Default::default());
+        cluster.fill_in(InUse { replicas: 2, auth: false, any_source: true });
+        assert_eq!(revision(&cluster, "gantry:1"), digest(spec), "an upgrade would restart every broker");
+    }
+
+    #[test]
+    fn allowing_anonymous_clients_changes_no_object() {
+        let objects = |allowed: bool| {
+            let mut cluster = example();
+            let listener = json!({"name": "outside", "type": "NodePort", "allowAnonymous": allowed});
+            cluster.spec.listeners = vec![serde_json::from_value(listener).unwrap()];
+            Vec::from_iter(all(&cluster).into_iter().map(|manifest| manifest.object))
+        };
+        assert_eq!(objects(true), objects(false));
     }
 
     #[test]

@@ -11,6 +11,7 @@ use crate::resource::{PodSettings, RocketCluster};
 /// For probes and metrics.
 pub const HTTP_PORT: u16 = 5557;
 const TLS_DIRECTORY: &str = "/etc/gantry/tls";
+const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The image's user and group.
 const USER: u32 = 65532;
 
@@ -165,10 +166,33 @@ fn merged(one: Value, other: Value) -> Value {
     Value::Object(fields(one).into_iter().chain(fields(other)).collect())
 }
 
-/// Only a preference, so that a cluster of one node works too.
+/// Lets a node take a second pod only when every other usable node has one, so a cluster of one node works too.
+///
+/// The user's own rules for placing pods beside others prevail, since the two together might leave no node.
+pub fn spread_strictly(template: &mut Value, settings: &PodSettings, selector: &Labels) {
+    let has_rules =
+        settings.affinity.as_ref().is_some_and(|it| it.pod_affinity.is_some() || it.pod_anti_affinity.is_some());
+    if has_rules || settings.topology_spread_constraints.iter().flatten().any(|it| it.topology_key == HOSTNAME) {
+        return;
+    }
+    let constraint = json!({
+        "topologyKey": HOSTNAME,
+        "maxSkew": 1,
+        "whenUnsatisfiable": "DoNotSchedule",
+        // Otherwise control planes and cordoned nodes would count as room.
+        "nodeTaintsPolicy": "Honor",
+        "labelSelector": {"matchLabels": selector},
+    });
+    match &mut template["spec"]["topologySpreadConstraints"] {
+        Value::Array(constraints) => constraints.push(constraint),
+        none => *none = json!([constraint]),
+    }
+}
+
+/// A preference, which also chooses among the nodes that [`spread_strictly`] allows.
 fn spread(selector: &Labels) -> Value {
     let apart = |topology: &str, weight: u32| json!({"weight": weight, "podAffinityTerm": {"topologyKey": topology, "labelSelector": {"matchLabels": selector}}});
-    let terms = [apart("kubernetes.io/hostname", 100), apart("topology.kubernetes.io/zone", 50)];
+    let terms = [apart(HOSTNAME, 100), apart("topology.kubernetes.io/zone", 50)];
     json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}})
 }
 
@@ -195,6 +219,21 @@ mod tests {
         let template = customised(json!({"labels": {labels::GROUP: "other", "team": "shop"}, "env": env}));
         assert_eq!(template["metadata"]["labels"], json!({labels::GROUP: "broker-a", "team": "shop"}));
         assert_eq!(template["spec"]["containers"][0]["env"], json!([{"name": "POD_IP"}, {"name": "TZ"}]));
+    }
+
+    #[test]
+    fn the_strict_spread_joins_the_users_constraints_unless_they_are_about_nodes_too() {
+        let keys = |settings: Value| {
+            let mut template = customised(settings.clone());
+            spread_strictly(&mut template, &serde_json::from_value(settings).unwrap(), &Labels::new());
+            let constraints = template["spec"]["topologySpreadConstraints"].as_array().cloned().unwrap_or_default();
+            Vec::from_iter(constraints.iter().map(|it| it["topologyKey"].clone()))
+        };
+        let over = |key: &str| json!({"topologySpreadConstraints": [{"topologyKey": key}]});
+        assert_eq!(keys(json!({})), [HOSTNAME]);
+        assert_eq!(keys(over("zone")), ["zone", HOSTNAME]);
+        assert_eq!(keys(over(HOSTNAME)), [HOSTNAME]);
+        assert_eq!(keys(json!({"affinity": {"podAffinity": {}}})), [""; 0]);
     }
 
     #[test]

@@ -1,17 +1,21 @@
-//! The Secrets of users: the file that members mount, and each generated key.
+//! The Secrets of users: the file that members mount, each generated key, and the administrator's.
+
+use std::net::{IpAddr, SocketAddr};
 
 use k8s_openapi::ByteString;
 use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
-use super::{child, labels};
+use super::{child, labels, name_server};
 use crate::kubernetes::Kind;
 use crate::resource::RocketCluster;
 
 pub(super) const DIRECTORY: &str = "/etc/gantry/users";
 pub const FILE: &str = "plain_acl.yml";
 pub const SECRET_KEY: &str = "secretKey";
+/// No RocketUser's access key can have a colon.
+pub const ADMIN_ACCESS_KEY: &str = "gantry:admin";
 
 pub fn file_name(cluster: &RocketCluster) -> String {
     format!("{}-users", cluster.name())
@@ -36,5 +40,24 @@ pub fn credentials(user: &DynamicObject, cluster: &str, access_key: &str, secret
     let labels = [(labels::CLUSTER, cluster), (labels::COMPONENT, "user"), ("app.kubernetes.io/managed-by", "gantry")];
     secret.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
     secret.owner_references_mut().extend(user.controller_owner_ref(&Kind::RocketUser.resource()));
+    secret
+}
+
+pub fn admin_name(cluster: &RocketCluster) -> String {
+    format!("{}-admin", cluster.name())
+}
+
+/// All that a client needs. It stays or goes with the volume claims, so a cluster that is applied again has its old key.
+pub fn admin(cluster: &RocketCluster, secret_key: &[u8], name_server_ip: Option<IpAddr>) -> DynamicObject {
+    let mut data = json!({
+        "accessKey": ByteString(ADMIN_ACCESS_KEY.into()),
+        SECRET_KEY: ByteString(secret_key.into()),
+        "nameServerAddress": ByteString(name_server::client_address(cluster).into()),
+    });
+    if let Some(ip) = name_server_ip {
+        data["nameServerIPAddress"] = json!(ByteString(SocketAddr::new(ip, name_server::PORT).to_string().into()));
+    }
+    let mut secret = Kind::Secret.object(&admin_name(cluster), json!({"data": data}));
+    secret.metadata.labels = Some(labels::retained(cluster, &labels::Labels::new()));
     secret
 }

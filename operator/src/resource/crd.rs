@@ -8,7 +8,8 @@ use super::parse::{
     BAD_IMAGE, BAD_NAME, BAD_SECRET_NAME, BAD_SIZE, MAX_NAME_LENGTH, MIN_STORAGE_MIB, SECRET_NAME, TOO_MANY_IN_SYNC,
 };
 use super::settings::REFUSED_KEYS;
-use super::{RocketCluster, RocketConsumerGroup, RocketTopic, RocketUser, consumer_group, topic, user};
+use super::spec::DEFAULT_MEMBERS;
+use super::{RocketCluster, RocketConsumerGroup, RocketTopic, RocketUser, consumer_group, listeners, topic, user};
 use crate::kubernetes::quantity;
 
 /// The CRDs as YAML, for `kubectl apply` and for the chart.
@@ -80,7 +81,7 @@ fn rules() -> Vec<(&'static str, Value)> {
         "self.matches('^[0-9]+([.][0-9]+)?[MGT]i?$') && !quantity(self).isLessThan(quantity('{MIN_STORAGE_MIB}Mi'))"
     );
     let in_sync = json!({
-        "rule": "!has(self.minInSyncReplicas) || self.minInSyncReplicas <= self.replicas",
+        "rule": format!("self.?minInSyncReplicas.orValue(1) <= self.?replicas.orValue({DEFAULT_MEMBERS})"),
         "message": TOO_MANY_IN_SYNC,
         "fieldPath": ".minInSyncReplicas",
     });
@@ -100,6 +101,7 @@ fn rules() -> Vec<(&'static str, Value)> {
         ("spec.broker.storage.size", rule(no_smaller, "cannot be lowered, since volumes do not shrink")),
         ("spec.tls.secretName", rule(&format!("self.matches('{SECRET_NAME}')"), BAD_SECRET_NAME)),
     ];
+    rules.extend(listeners::anonymous_rules().map(|rule| ("", rule)));
     rules.extend(
         REFUSED_KEYS.map(|(keys, why)| ("spec.broker.config", no_key(&format!("key in {}", json!(keys)), why))),
     );

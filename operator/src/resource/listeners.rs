@@ -34,6 +34,10 @@ pub struct ListenerSpec {
     /// The CIDR ranges from which a load balancer takes clients. Without it, any address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub load_balancer_source_ranges: Vec<String>,
+    /// Needed on a cluster without auth, where whoever reaches the listener may read and delete every topic. It
+    /// exempts no client from auth.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_anonymous: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -64,6 +68,31 @@ impl ListenerSpec {
     pub fn annotations_of(&self, target: &str) -> BTreeMap<String, String> {
         self.annotations.iter().map(|(key, value)| (key.clone(), value.replace(PLACEHOLDER, target))).collect()
     }
+}
+
+/// The rules for the whole resource, that no change puts a cluster without auth on the network unasked.
+///
+/// A listener that was already open without `allowAnonymous` may stay as it is. There is one rule for a creation and
+/// one for an update, since the API server cannot bound the cost of a loop over an optional `oldSelf`.
+pub(super) fn anonymous_rules() -> [Value; 2] {
+    let rule = |auth_if_silent: &str, exception: &str| {
+        format!(
+            "!has(self.spec.listeners) || self.spec.?auth.?enabled.orValue({auth_if_silent}) \
+             || self.spec.listeners.all(it, it.?allowAnonymous.orValue(false) || {exception})"
+        )
+    };
+    let had_auth = "oldSelf.spec.?auth.?enabled.orValue(oldSelf.?status.?inUse.?auth.orValue(true))";
+    let was_open = format!(
+        "!{had_auth} && has(oldSelf.spec.listeners) && oldSelf.spec.listeners.exists(old, \
+         old.name == it.name && old.type == it.type && !old.?allowAnonymous.orValue(false))"
+    );
+    let message = "without auth, whoever reaches a listener may read and delete every topic; \
+                   set spec.auth.enabled: true, or allowAnonymous: true on the listener";
+    let field = ".spec.listeners";
+    [
+        json!({"rule": rule("true", "oldSelf.hasValue()"), "optionalOldSelf": true, "fieldPath": field, "message": message}),
+        json!({"rule": rule(had_auth, &was_open), "fieldPath": field, "message": message}),
+    ]
 }
 
 /// The rules for one entry of `spec.listeners`.

@@ -25,6 +25,6 @@ impl RocketCluster {
 
     /// The members of one group, by ordinal.
     pub fn member_names(&self, group: &str) -> Vec<String> {
-        (0..self.spec.broker.replicas).map(|ordinal| self.member_name(group, ordinal)).collect()
+        (0..self.spec.broker.members()).map(|ordinal| self.member_name(group, ordinal)).collect()
     }
 }

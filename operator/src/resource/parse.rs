@@ -95,13 +95,13 @@ impl RocketCluster {
         for (field, value, max) in [
             ("spec.nameServer.replicas", name_server.replicas, MAX_NAME_SERVERS),
             ("spec.broker.groups", broker.groups, MAX_GROUPS),
-            ("spec.broker.replicas", broker.replicas, MAX_MEMBERS),
+            ("spec.broker.replicas", broker.members(), MAX_MEMBERS),
             ("spec.broker.minInSyncReplicas", broker.min_in_sync(), MAX_MEMBERS),
             ("spec.failover.detectAfterSeconds", failover.detect_after_seconds, MAX_DETECT_SECONDS),
         ] {
             require((1..=max).contains(&value), field, format!("must be from 1 to {max}"))?;
         }
-        require(broker.min_in_sync() <= broker.replicas, "spec.broker.minInSyncReplicas", TOO_MANY_IN_SYNC)?;
+        require(broker.min_in_sync() <= broker.members(), "spec.broker.minInSyncReplicas", TOO_MANY_IN_SYNC)?;
         require(broker.storage.bytes() >= Some(MIN_STORAGE_MIB << 20), "spec.broker.storage.size", BAD_SIZE)?;
         let few_keys = broker.config.len() <= MAX_CONFIG_KEYS.into();
         require(few_keys, "spec.broker.config", format!("must have at most {MAX_CONFIG_KEYS} keys"))?;
@@ -137,23 +137,26 @@ mod tests {
     }
 
     #[test]
-    fn a_manifest_without_a_spec_is_one_safe_group_of_two() {
+    fn a_manifest_without_a_spec_is_one_group_of_three_with_two_in_sync() {
         for spec in ["", "spec:", "spec: {}", "spec:\n  broker:\n", "status: {groups: [{name: broker-a}]}"] {
             let cluster = parse("orders", spec).unwrap();
             let broker = &cluster.spec.broker;
             assert_eq!(cluster.group_names(), ["broker-a"]);
-            assert_eq!(cluster.member_names("broker-a"), ["orders-broker-a-0", "orders-broker-a-1"]);
+            assert_eq!(
+                cluster.member_names("broker-a"),
+                ["orders-broker-a-0", "orders-broker-a-1", "orders-broker-a-2"]
+            );
             assert_eq!(
                 (broker.broker_role, broker.flush_disk_type),
                 (BrokerRole::SyncMaster, FlushDiskType::SyncFlush)
             );
-            assert_eq!((broker.min_in_sync(), cluster.spec.failover.policy), (1, FailoverPolicy::Promote));
+            assert_eq!((broker.min_in_sync(), cluster.spec.failover.policy), (2, FailoverPolicy::Promote));
         }
     }
 
     #[test]
-    fn three_replicas_need_two_in_sync_by_default() {
-        assert_eq!(parse("orders", "spec: {broker: {replicas: 3}}").unwrap().spec.broker.min_in_sync(), 2);
+    fn a_group_of_two_goes_on_with_one_member_by_default() {
+        assert_eq!(parse("orders", "spec: {broker: {replicas: 2}}").unwrap().spec.broker.min_in_sync(), 1);
     }
 
     #[test]
@@ -165,7 +168,7 @@ mod tests {
             ("{broker: {replicas: 0}}", "spec.broker.replicas"),
             ("{broker: {groups: 27}}", "spec.broker.groups"),
             ("{broker: {brokerRole: SLAVE}}", "spec.broker.brokerRole"),
-            ("{broker: {minInSyncReplicas: 3}}", "spec.broker.minInSyncReplicas"),
+            ("{broker: {minInSyncReplicas: 4}}", "spec.broker.minInSyncReplicas"),
             ("{broker: {storage: {size: 10GB}}}", "spec.broker.storage.size"),
             ("{broker: {storage: {size: 1e3Gi}}}", "spec.broker.storage.size"),
             ("{broker: {storage: {size: 127Mi}}}", "spec.broker.storage.size"),

@@ -2,23 +2,39 @@
 
 use std::path::Path;
 
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::RocketCluster;
+use super::crd::borrowed;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AuthSpec {
     /// Brokers serve only clients that sign their requests with a RocketUser's key, and only within its rights.
-    pub enabled: bool,
+    /// Without this field, a new cluster has it on, and one that has run keeps what it had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+impl AuthSpec {
+    /// For a spec whose silent fields have been [filled in](RocketCluster::fill_in).
+    pub fn is_on(&self) -> bool {
+        self.enabled == Some(true)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NetworkPolicySpec {
-    /// A NetworkPolicy closes the brokers' peer port to all but the cluster's members and the operator.
+    /// NetworkPolicies admit clients only from the cluster's namespace and from the sources in from, and close the
+    /// brokers' peer port to all but the members and the operator. Metrics and listeners stay open.
     pub enabled: bool,
+    /// Further sources of clients, as in a NetworkPolicy's ingress rule. An empty list admits no further source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), transform = borrowed)]
+    pub from: Option<Vec<NetworkPolicyPeer>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -68,7 +84,7 @@ impl RocketCluster {
     /// A broker's keys for `spec.auth` and `spec.tls`.
     pub fn security_settings(&self, acl_file: &Path, tls_dir: &Path) -> Vec<(String, String)> {
         let mut settings = self.tls_settings(tls_dir);
-        if self.spec.auth.enabled {
+        if self.spec.auth.is_on() {
             settings.push(("aclEnable".to_owned(), "true".to_owned()));
             settings.push(("gantryAclFile".to_owned(), acl_file.display().to_string()));
         }

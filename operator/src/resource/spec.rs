@@ -14,6 +14,8 @@ pub(super) const MAX_NAME_SERVERS: u16 = 9;
 /// One group for each letter.
 pub(super) const MAX_GROUPS: u16 = 26;
 pub(crate) const MAX_MEMBERS: u16 = 5;
+/// The fewest with which a group can lose one member and still keep two copies of every message.
+pub(super) const DEFAULT_MEMBERS: u16 = 3;
 pub(super) const MAX_DETECT_SECONDS: u16 = 300;
 pub(super) const MAX_CONFIG_KEYS: u16 = 128;
 
@@ -37,7 +39,7 @@ pub(super) const MAX_CONFIG_KEYS: u16 = 128;
         json_path = ".status.conditions[?(@.type==\"UpToDate\")].status"
     ),
     printcolumn(name = "Groups", type_ = "integer", json_path = ".spec.broker.groups"),
-    printcolumn(name = "Replicas", type_ = "integer", json_path = ".spec.broker.replicas"),
+    printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.inUse.replicas"),
     printcolumn(name = "Address", type_ = "string", json_path = ".status.nameServerAddress"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -62,7 +64,7 @@ pub struct ClusterSpec {
     /// TLS on the ports of brokers and name servers. A change replaces their pods, one at a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<TlsSpec>,
-    /// Whether the ports that only Gantry uses are closed to other pods.
+    /// Which pods may reach the cluster's ports.
     pub network_policy: NetworkPolicySpec,
     /// The operator leaves the cluster's objects as they are, whatever the spec says. Failover, status and users go on.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -92,9 +94,11 @@ pub struct BrokerSpec {
     /// When this is lowered, the last groups stop taking sends, and go once they have nothing left to deliver.
     #[schemars(range(min = 1, max = MAX_GROUPS))]
     pub groups: u16,
-    /// Members of each group, the master included.
+    /// Members of each group, the master included. Without it, a new cluster has 3, and one that has run keeps its
+    /// number. With 2, a master whose slave is away acknowledges messages that only it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_MEMBERS))]
-    pub replicas: u16,
+    pub replicas: Option<u16>,
     /// SYNC_MASTER acknowledges a send once every in-sync member has it. ASYNC_MASTER does not wait for slaves.
     pub broker_role: BrokerRole,
     /// SYNC_FLUSH acknowledges a send once it is on disk. ASYNC_FLUSH does not wait for the disk.
@@ -117,7 +121,7 @@ impl Default for BrokerSpec {
     fn default() -> Self {
         Self {
             groups: 1,
-            replicas: 2,
+            replicas: None,
             broker_role: BrokerRole::default(),
             flush_disk_type: FlushDiskType::default(),
             min_in_sync_replicas: None,
@@ -129,9 +133,14 @@ impl Default for BrokerSpec {
 }
 
 impl BrokerSpec {
+    /// `replicas`, or what a new cluster has.
+    pub fn members(&self) -> u16 {
+        self.replicas.unwrap_or(DEFAULT_MEMBERS)
+    }
+
     /// `minInSyncReplicas`, or its default for this many replicas.
     pub fn min_in_sync(&self) -> u16 {
-        self.min_in_sync_replicas.unwrap_or(if self.replicas >= 3 { 2 } else { 1 })
+        self.min_in_sync_replicas.unwrap_or(if self.members() >= 3 { 2 } else { 1 })
     }
 }
 

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ConfigValue;
+use super::{ConfigValue, InUse};
 
 /// The cluster as it was last seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,8 +30,12 @@ pub struct ClusterStatus {
     /// The spec.broker.config in use: the last one that was valid.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub config: BTreeMap<String, ConfigValue>,
-    /// Ready: every group takes a send now. Degraded: a member is not in sync. Stuck: a group cannot mend itself.
-    /// Applied: the cluster's objects are as the spec says. UpToDate: so are its pods, members, groups and volumes.
+    /// What the cluster runs with. It keeps these values wherever the spec is silent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_use: Option<InUse>,
+    /// Ready: every group takes a send now. Degraded: a member is not in sync, or shares a node with another. Stuck: a
+    /// group cannot mend itself. Applied: the cluster's objects are as the spec says. UpToDate: so are its pods,
+    /// members, groups and volumes. Open: more clients are let in than by default.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     #[schemars(transform = super::crd::borrowed)]

@@ -9,7 +9,7 @@ use sha2::Sha256;
 use super::keys::NoKey;
 use super::user::User;
 
-/// A Secret holds 1 MiB.
+/// A Secret holds 1 MiB, which leaves room for the administrator.
 const MAX_BYTES: usize = 1_000_000;
 
 /// Secret keys by access key.
@@ -31,7 +31,13 @@ pub struct Entry {
 }
 
 /// `known` are the keys of the file in force, which stand in for those that the API server did not give.
-pub fn assemble(users: &[User], keys: Vec<Result<String, NoKey>>, known: &KnownKeys, secret: &str) -> File {
+pub fn assemble(
+    admin: Option<Account>,
+    users: &[User],
+    keys: Vec<Result<String, NoKey>>,
+    known: &KnownKeys,
+    secret: &str,
+) -> File {
     let mut entries = Vec::new();
     let mut candidates = Vec::new();
     for (index, (user, key)) in users.iter().zip(keys).enumerate() {
@@ -55,7 +61,7 @@ pub fn assemble(users: &[User], keys: Vec<Result<String, NoKey>>, known: &KnownK
 
     // A user that is new or has grown must not push out one that is in force.
     candidates.sort_by_key(|(index, _, revision, _)| users[*index].status.revision.as_ref() != Some(revision));
-    let (mut room, mut accounts) = (MAX_BYTES, Vec::new());
+    let (mut room, mut accounts) = (MAX_BYTES, Vec::from_iter(admin));
     for (index, account, revision, bytes) in candidates {
         if bytes > room {
             let why = "the cluster's users fill their Secret of 1 MiB; use prefixes, or remove some".to_owned();
@@ -113,7 +119,7 @@ mod tests {
         let users = plain(&["good", "lost", "short", "unread"]);
         let known = users.iter().map(|it| (it.access_key.clone(), "the old key".to_owned())).collect();
         let (lost, unread) = (NoKey::Missing("KeyMissing", String::new()), NoKey::Unknown(String::new()));
-        let file = assemble(&users, vec![key("the new key"), Err(lost), key("hunter"), Err(unread)], &known, "s");
+        let file = assemble(None, &users, vec![key("the new key"), Err(lost), key("hunter"), Err(unread)], &known, "s");
         let expected = [("good", "the new key"), ("unread", "the old key")].map(|(a, b)| (a.to_owned(), b.to_owned()));
         assert_eq!(keys_in(file.text.as_bytes()), expected.into());
         let why = format!("{:?}", file.entries[2].trouble);
@@ -124,13 +130,13 @@ mod tests {
     fn a_new_holder_of_an_access_key_never_inherits_the_old_holders_key() {
         let users = ranked(vec![object("app", json!({"admin": true}), Value::Null)]);
         let known = [("app".to_owned(), "the old key".to_owned())].into();
-        assert!(assemble(&users, vec![Err(NoKey::LostRace)], &known, "s").keys.is_empty());
+        assert!(assemble(None, &users, vec![Err(NoKey::LostRace)], &known, "s").keys.is_empty());
     }
 
     #[test]
     fn a_key_stays_text() {
         for text in ["12345678", "x\n  admin: true", "\"quoted\" # [a]", " $(HOME) \\ 密钥 "] {
-            let file = assemble(&plain(&["007"]), vec![key(text)], &KnownKeys::new(), "s");
+            let file = assemble(None, &plain(&["007"]), vec![key(text)], &KnownKeys::new(), "s");
             assert_eq!(keys_in(file.text.as_bytes()), [("007".to_owned(), text.to_owned())].into());
         }
     }
@@ -138,7 +144,7 @@ mod tests {
     #[test]
     fn a_revision_follows_the_key_and_the_secret_but_not_other_users() {
         let of = |second, secret| {
-            assemble(&plain(&["a", "b"]), vec![key("first key"), key(second)], &KnownKeys::new(), secret)
+            assemble(None, &plain(&["a", "b"]), vec![key("first key"), key(second)], &KnownKeys::new(), secret)
         };
         let (before, after) = (of("second key", "s"), of("another key", "s"));
         assert!(before.revision != after.revision && before.entries[1] != after.entries[1]);
@@ -150,7 +156,8 @@ mod tests {
     fn the_file_fits_a_secret_and_users_in_force_keep_their_place() {
         let rules: Vec<_> = (0..256).map(|number| json!({"name": format!("{number:g>120}")})).collect();
         let large = |name: &str, status| object(name, json!({"groups": rules}), status);
-        let file_of = |users: &[User]| assemble(users, vec![key("long enough"); users.len()], &KnownKeys::new(), "s");
+        let file_of =
+            |users: &[User]| assemble(None, users, vec![key("long enough"); users.len()], &KnownKeys::new(), "s");
         let revision = file_of(&ranked(vec![large("z", Value::Null)])).entries.remove(0).revision;
         let newcomers = (0..40).map(|number| large(&format!("a{number}"), Value::Null));
         let file = file_of(&ranked(newcomers.chain([large("z", json!({"revision": revision}))]).collect()));

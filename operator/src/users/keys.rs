@@ -90,9 +90,7 @@ impl Keys {
 
         let name = users::credentials_name(&user.object);
         let wanted = |live: Option<&DynamicObject>| {
-            let kept = live.and_then(|live| secret::value(live, users::SECRET_KEY)).filter(|kept| !kept.is_empty());
-            let secret_key = kept.unwrap_or_else(|| Secret::generate_text().into_bytes());
-            users::credentials(&user.object, &key.1, &user.access_key, &secret_key)
+            users::credentials(&user.object, &key.1, &user.access_key, &kept_or_generated(live))
         };
         match store::ensure(&self.api, &name, cache.get(Kind::Secret, &key.0, &name).as_deref(), wanted).await {
             Ok(stored) => text_in(&stored, &name, users::SECRET_KEY),
@@ -103,6 +101,12 @@ impl Keys {
             }
         }
     }
+}
+
+/// The secret key in a generated Secret, or a new one.
+pub fn kept_or_generated(live: Option<&DynamicObject>) -> Vec<u8> {
+    let kept = live.and_then(|live| secret::value(live, users::SECRET_KEY)).filter(|kept| !kept.is_empty());
+    kept.unwrap_or_else(|| Secret::generate_text().into_bytes())
 }
 
 fn text_in(live: &DynamicObject, name: &str, key: &str) -> Result<String, NoKey> {

@@ -8,6 +8,7 @@ use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
+use super::admin;
 use super::file::{self, Entry, KnownKeys};
 use super::keys::{self, Keys, NoKey};
 use super::members::Members;
@@ -15,6 +16,7 @@ use super::report::{self, State};
 use super::store::{self, NotStored};
 use super::user::{self, User};
 use crate::Context;
+use crate::cluster::in_use;
 use crate::cluster::objects::Objects;
 use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace};
 use crate::manifests::{secret, users};
@@ -60,6 +62,7 @@ impl Controller for Users {
             None => (outside_any_file(keys), State::NoCluster(self.key.1.clone()), AT_REST),
             Some(Err(_)) => return AT_REST,
             Some(Ok(cluster)) => {
+                let cluster = in_use::filled_in(cache, &cluster);
                 match self.publish(Objects { cache, cluster: &cluster }, &users, keys, attempt).await {
                     Some(published) => published,
                     None => return keys::POLL,
@@ -93,7 +96,7 @@ impl Users {
     ) -> Option<(Vec<Entry>, State, Duration)> {
         let (cluster, name) = (objects.cluster, users::file_name(objects.cluster));
         let cached = objects.get(Kind::Secret, &name);
-        let is_on = cluster.spec.auth.enabled;
+        let is_on = cluster.spec.auth.is_on();
         if !is_on && users.is_empty() && cached.is_none() {
             return Some((Vec::new(), State::AuthOff, AT_REST));
         }
@@ -108,7 +111,8 @@ impl Users {
         let known = self.known.get_or_insert_with(|| {
             file::keys_in(&cached.as_ref().and_then(|it| secret::value(it, users::FILE)).unwrap_or_default())
         });
-        let file = file::assemble(users, keys, known, &secret);
+        let admin = if is_on { admin::account(&self.api, objects, known, attempt).await.ok()? } else { None };
+        let file = file::assemble(admin, users, keys, known, &secret);
         if let Err(error) =
             store::ensure(&self.api, &name, cached.as_deref(), |_| users::file(cluster, &file.text)).await
         {

@@ -69,8 +69,15 @@ impl Status {
     }
 }
 
+fn write_manifest(scratch: &Scratch, spec: &str) {
+    let head = "apiVersion: gantry.rs/v1alpha1\nkind: RocketCluster\nmetadata: {name: demo}";
+    scratch.write("cluster.yaml", &format!("{head}\nspec: {spec}\n"));
+}
+
 impl Cluster {
     /// Runs a manifest with this `spec`, given in YAML's flow style, and waits until the cluster is whole.
+    ///
+    /// Unless it says otherwise, a group has two members, so that a test knows which one takes over.
     pub async fn start(gantry: Gantry, spec: &str) -> Self {
         Self::start_with(gantry, spec, &[], &[]).await
     }
@@ -91,9 +98,18 @@ impl Cluster {
 
     fn scratch_for(spec: &str) -> Scratch {
         let scratch = Scratch::new("up");
-        let head = "apiVersion: gantry.rs/v1alpha1\nkind: RocketCluster\nmetadata: {name: demo}";
-        scratch.write("cluster.yaml", &format!("{head}\nspec: {spec}\n"));
+        let mut spec: Value = serde_yaml::from_str(spec).unwrap();
+        if spec["broker"]["replicas"].is_null() {
+            spec["broker"]["replicas"] = 2.into();
+        }
+        write_manifest(&scratch, &spec.to_string());
         scratch
+    }
+
+    /// Has [`Self::restart`] run a manifest with just this `spec`, and with these further arguments.
+    pub fn reconfigure(&mut self, spec: &str, up_args: &[&str]) {
+        write_manifest(&self.scratch, spec);
+        self.up_args = up_args.iter().map(ToString::to_string).collect();
     }
 
     /// Runs `gantry up` without a manifest, and waits until the cluster is whole.

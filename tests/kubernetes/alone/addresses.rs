@@ -5,15 +5,16 @@ use gantry_protocol::Client;
 use gantry_protocol::body::TopicConfig;
 use serde_json::json;
 
-use crate::support::{Cluster, Namespace, lab};
+use crate::support::{Cluster, Namespace, lab, open_pair};
 
 #[tokio::test]
 #[ignore = "needs the lab, to hold up kube-proxy"]
 async fn a_cluster_is_not_ready_until_its_services_lead_to_its_pods() {
     let namespace = Namespace::alone("addresses").await;
     let lagging = lab::freeze_proxies();
-    let cluster =
-        namespace.try_apply("mq", &json!({"nameServer": {"replicas": 1}, "broker": {"replicas": 1}})).unwrap();
+    let cluster = namespace
+        .try_apply("mq", &open_pair(json!({"nameServer": {"replicas": 1}, "broker": {"replicas": 1}})))
+        .unwrap();
     waits_for(&cluster, "mq-namesrv", lagging).await;
 
     let lagging = lab::freeze_proxies();

@@ -16,7 +16,7 @@ async fn lengthy_fifty_stuck_clusters_delay_no_failover_cost_little_memory_and_c
     let namespace = Namespace::alone("many").await;
     // The API server respells these amounts, which must not look like an edit.
     let broker = json!({"storage": {"size": "1024Mi"}, "resources": {"requests": {"cpu": "0.1"}}});
-    let cluster = namespace.start(json!({"broker": broker})).await;
+    let cluster = namespace.start_open(json!({"broker": broker})).await;
     let mut load = Load::start(&cluster).await;
 
     let nowhere = json!({"nodeSelector": {"gantry.rs/nowhere": "true"}});
@@ -34,7 +34,7 @@ async fn lengthy_fifty_stuck_clusters_delay_no_failover_cost_little_memory_and_c
         let unscheduled =
             namespace.kubectl("get pods -o jsonpath={..conditions[*].reason}").matches("Unschedulable").count();
         ensure!(
-            (reasons.matches("PodFailing").count(), unscheduled) == (STUCK, 4 * STUCK),
+            (reasons.matches("PodFailing").count(), unscheduled) == (STUCK, 5 * STUCK),
             "{unscheduled} pods: {reasons}"
         );
         Ok(())

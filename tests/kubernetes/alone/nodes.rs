@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use gantry_operator::resource::GroupStatus;
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Load, Namespace, cause, kubectl, lab, master, operators, text};
+use crate::support::{Cluster, Load, Namespace, cause, kubectl, lab, master, operators, poll, text};
 
 fn nodes(pods: &[Value]) -> BTreeSet<String> {
     pods.iter().map(lab::node_of).collect()
@@ -15,7 +15,7 @@ fn nodes(pods: &[Value]) -> BTreeSet<String> {
 #[ignore = "needs the lab"]
 async fn nodes_and_operators_fail_and_no_message_is_lost() {
     let namespace = Namespace::alone("nodes").await;
-    let cluster = namespace.start(json!({"nameServer": {"replicas": 3}, "broker": {"replicas": 3}})).await;
+    let cluster = namespace.start_open(json!({"nameServer": {"replicas": 3}, "broker": {"replicas": 3}})).await;
     let (leader, follower) = operators().await;
     let spread =
         [&cluster.pods("broker")[..], &cluster.pods("namesrv"), &[leader, follower]].map(|pods| nodes(pods).len());
@@ -98,13 +98,32 @@ async fn lengthy_members_spread_over_zones_and_still_run_on_one_node() {
     let namespace = Namespace::alone("spread").await;
     let lab_nodes = lab::Nodes::borrow();
     lab_nodes.move_to_zone_of("n2", "n1");
-    let wide = namespace.start(json!({"nameServer": {"replicas": 1}, "broker": {"groups": 3}})).await;
+    let wide = namespace.start_open(json!({"nameServer": {"replicas": 1}, "broker": {"groups": 3}})).await;
     for group in wide.pods("broker").chunks(2).map(nodes) {
         assert!(group.len() == 2 && group.contains("n3"), "{group:?}");
     }
 
     kubectl("cordon n2 n3");
     let narrow = namespace.try_apply("narrow", &json!({})).unwrap();
-    narrow.healthy().await;
+    let warning = narrow.condition("Degraded", true, "SharedNode").await;
+    assert!(warning.contains("narrow-broker-a-2 share the node n1"), "{warning}");
+    narrow.condition("Ready", true, "TakingSends").await;
     assert_eq!(["broker", "namesrv"].map(|component| nodes(&narrow.pods(component)).len()), [1, 1]);
+
+    // Their volumes tie the members to that node, so the empty ones must not keep a member from starting again.
+    kubectl("uncordon n2 n3");
+    let before = narrow.pod_uids("broker");
+    namespace.kubectl("delete pod/narrow-broker-a-2");
+    poll("the member to be back", || {
+        namespace.try_kubectl("wait --for=condition=Ready pod/narrow-broker-a-2 --timeout=5s", "")
+    })
+    .await;
+    assert_ne!(narrow.pod_uids("broker"), before);
+
+    // A preference of the user's own for one node would outweigh one of ours.
+    let on_n1 = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n1"]}]});
+    let drawn = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": on_n1}]});
+    let strict = namespace.try_apply("strict", &json!({"broker": {"affinity": {"nodeAffinity": drawn}}})).unwrap();
+    strict.healthy().await;
+    assert_eq!(nodes(&strict.pods("broker")).len(), 3);
 }

@@ -23,7 +23,7 @@ impl Drop for Reinstall {
 async fn lengthy_a_cluster_outlives_its_operator_and_at_rest_causes_no_writes() {
     let namespace = Namespace::alone("release").await;
     let _reinstall = Reinstall;
-    let cluster = namespace.start(json!({})).await;
+    let cluster = namespace.start_open(json!({})).await;
     let mut load = Load::start(&cluster).await;
     uninstall_and_lose_the_secret(&cluster, &mut load).await;
     upgrade_and_narrow_to_two_namespaces(&cluster, &mut load).await;
@@ -64,13 +64,15 @@ async fn upgrade_and_narrow_to_two_namespaces(cluster: &Cluster<'_>, load: &mut 
 
     let namespaces = format!("{{{},{}}}", cluster.namespace.name, watched.name);
     helm(&format!("upgrade gantry charts/gantry --set image.tag=next --set watchNamespaces={namespaces}"));
+    // Helm forgets the namespaces here, and the chart must not.
+    helm("upgrade gantry charts/gantry --set image.tag=next --set logFormat=json");
     kubectl("rollout status deployment/gantry-operator --timeout=120s");
     assert_eq!(operators().await.0["spec"]["containers"][0]["image"], next);
     assert_eq!(short_name(), "rmq");
 
     let small = json!({"nameServer": {"replicas": 1}, "broker": {"replicas": 1}});
     let unserved = ignored.try_apply("mq", &small).unwrap();
-    assert_eq!(watched.start(small).await.healthy().await.image.as_deref(), Some(next));
+    assert_eq!(watched.start_open(small).await.healthy().await.image.as_deref(), Some(next));
     assert_eq!(unserved.objects("all,secrets"), [""; 0]);
     let account = kubectl("get serviceaccount/gantry-operator -o jsonpath={.metadata.namespace}:{.metadata.name}");
     let question = format!("auth can-i list secrets --as=system:serviceaccount:{account}");

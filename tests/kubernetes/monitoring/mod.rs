@@ -54,7 +54,7 @@ async fn prometheus_sees_what_the_clients_did_and_every_panel_has_data() {
     let prometheus = Prometheus::start(&[&namespace.name, &home]).await;
     let short_log = json!({"mappedFileSizeCommitLog": 1 << 20, "gantryMaxLogBytes": 4_000_000});
     let spec = json!({"tls": {"secretName": "certificate", "mode": "Permissive"}, "broker": {"config": short_log}});
-    let watch = Watch { cluster: namespace.start(spec).await, prometheus };
+    let watch = Watch { cluster: namespace.start_open(spec).await, prometheus };
 
     watch.every_pod_is_found_either_way(&home).await;
     watch.counts_and_lag_are_the_clients().await;

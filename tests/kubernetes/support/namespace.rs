@@ -83,6 +83,11 @@ impl Namespace {
         cluster
     }
 
+    /// As [`Self::start`], with [`open_pair`].
+    pub async fn start_open(&self, spec: Value) -> Cluster<'_> {
+        self.start(open_pair(spec)).await
+    }
+
     pub fn cluster(&self, name: &str) -> Cluster<'_> {
         Cluster { namespace: self, name: name.to_owned() }
     }
@@ -96,6 +101,15 @@ impl Namespace {
         show(self.try_kubectl(&format!("{logs} -l gantry.rs/cluster"), ""));
         show(try_kubectl(&format!("{logs} {OPERATOR_PODS}"), ""));
     }
+}
+
+/// `spec` without auth and, unless it says otherwise, with two members a group, so that a test knows which takes over.
+pub fn open_pair(mut spec: Value) -> Value {
+    spec["auth"] = json!({"enabled": false});
+    if spec["broker"]["replicas"].is_null() {
+        spec["broker"]["replicas"] = json!(2);
+    }
+    spec
 }
 
 impl Drop for Namespace {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, ensure};
 use gantry_harness::Certificates;
+use gantry_harness::stock::Clients;
 use gantry_operator::resource::UserStatus;
 
 use super::{Cluster, Namespace, api, poll};
@@ -25,6 +26,12 @@ impl Namespace {
 }
 
 impl Cluster<'_> {
+    /// Apache's Java client, with the key in the administrator's Secret.
+    pub fn java_as_admin(&self) -> Clients {
+        let value = |key| self.namespace.secret_value(&format!("{}-admin", self.name), key);
+        self.java().as_user(&value("accessKey"), &value("secretKey"))
+    }
+
     /// Waits for a status that is about the latest spec, and whose condition Ready has this reason.
     pub async fn user(&self, name: &str, reason: &str) -> UserStatus {
         self.user_where(name, reason, |_| true).await

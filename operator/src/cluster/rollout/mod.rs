@@ -89,7 +89,7 @@ impl Rollout {
 
         let stateful_set = objects.get(Kind::StatefulSet, &group::name(cluster, &group.name));
         let stateful_set = stateful_set.filter(|live| pods::creates(live, revision))?;
-        let staying = cluster.spec.broker.replicas.min(group.members);
+        let staying = cluster.spec.broker.members().min(group.members);
         let member = |(ordinal, name): (u16, String)| {
             let (pod, stays) = (objects.get(Kind::Pod, &name), ordinal < staying);
             Member {
@@ -128,7 +128,7 @@ impl Rollout {
                 format!("switching over to {member}")
             }
             Step::Shrink(group) => {
-                let replicas = objects.cluster.spec.broker.replicas;
+                let replicas = objects.cluster.spec.broker.members();
                 for member in claims::retire(&self.api, objects, &group, replicas).await? {
                     self.events.normal("MemberRemoved", &format!("removing {member}; the rest are in sync")).await;
                 }

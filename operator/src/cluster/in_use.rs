@@ -1,0 +1,76 @@
+//! Finds what a cluster has run with, for the fields on which its manifest is silent.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+
+use super::layout::{Seat, is_in_service};
+use super::objects::Objects;
+use crate::kubernetes::{Cache, Kind};
+use crate::manifests::labels;
+use crate::resource::{InUse, RocketCluster};
+
+/// The status remembers. So do the claims, for a cluster that is deleted and applied again.
+pub fn filled_in(cache: &Cache, cluster: &RocketCluster) -> RocketCluster {
+    let claims = || Objects { cache, cluster }.labelled(Kind::PersistentVolumeClaim, labels::COMPONENT, "broker");
+    let before = cluster.status.as_ref().and_then(|status| status.in_use).or_else(|| on_claims(cluster, claims()));
+    let mut cluster = cluster.clone();
+    cluster.fill_in(before.unwrap_or(InUse::NEW_CLUSTER));
+    cluster
+}
+
+fn on_claims(cluster: &RocketCluster, mut claims: Vec<Arc<DynamicObject>>) -> Option<InUse> {
+    // Under `whenDeleted: Delete`, an earlier cluster's claims are about to follow it.
+    let is_doomed = |claim: &DynamicObject| {
+        claim.owner_references().iter().any(|it| it.kind == "RocketCluster" && Some(&it.uid) != cluster.uid().as_ref())
+    };
+    claims.retain(|claim| is_in_service(claim) && !is_doomed(claim));
+    let noted = claims.iter().find_map(|claim| serde_json::from_str(labels::annotation(claim, labels::IN_USE)?).ok());
+    noted.or_else(|| {
+        // Format 1 noted only addresses, and left a cluster open unless its manifest said otherwise.
+        claims.iter().find(|claim| labels::annotation(claim, labels::GROUP_IP).is_some())?;
+        let replicas = claims.iter().filter_map(|claim| Some(Seat::of(claim)?.ordinal + 1)).max()?;
+        Some(InUse { replicas, auth: false, any_source: true })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn on_two_claims(mut metadata: Value) -> Option<InUse> {
+        metadata["labels"] = json!({labels::GROUP: "broker-a"});
+        let claim = |name| {
+            metadata["name"] = json!(name);
+            Arc::new(serde_json::from_value(json!({"metadata": metadata})).unwrap())
+        };
+        on_claims(
+            &RocketCluster::new("mq", Default::default()),
+            ["data-mq-broker-a-0", "data-mq-broker-a-1"].map(claim).into(),
+        )
+    }
+
+    #[test]
+    fn a_new_clusters_own_claims_do_not_make_it_an_old_one() {
+        assert_eq!(on_two_claims(json!({})), None);
+    }
+
+    #[test]
+    fn retained_claims_give_their_note_or_else_their_number() {
+        let five = InUse { replicas: 5, ..InUse::NEW_CLUSTER };
+        let notes = json!({labels::GROUP_IP: "10.0.0.1", labels::IN_USE: json!(five).to_string()});
+        assert_eq!(on_two_claims(json!({"annotations": notes})), Some(five));
+        let open_pair = InUse { replicas: 2, auth: false, any_source: true };
+        assert_eq!(on_two_claims(json!({"annotations": {labels::GROUP_IP: "10.0.0.1"}})), Some(open_pair));
+    }
+
+    #[test]
+    fn claims_that_are_about_to_go_count_for_nothing() {
+        let owners = json!([{"apiVersion": "v", "kind": "RocketCluster", "name": "mq", "uid": "earlier"}]);
+        let metadata = json!({"annotations": {labels::GROUP_IP: "10.0.0.1"}, "ownerReferences": owners});
+        assert_eq!(on_two_claims(metadata), None);
+    }
+}

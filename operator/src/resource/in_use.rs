@@ -1,0 +1,77 @@
+//! What a cluster runs with where its manifest is silent. The comments on the fields are what `kubectl explain` prints.
+//!
+//! These fields have no default in the CRD, since a default would change a running cluster that is applied again.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::RocketCluster;
+use super::spec::DEFAULT_MEMBERS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InUse {
+    /// The members of each group.
+    pub replicas: u16,
+    /// Whether clients need a key.
+    pub auth: bool,
+    /// Whether spec.networkPolicy would admit clients from any source. This ends when its from is set.
+    pub any_source: bool,
+}
+
+impl InUse {
+    pub const NEW_CLUSTER: Self = Self { replicas: DEFAULT_MEMBERS, auth: true, any_source: false };
+}
+
+impl RocketCluster {
+    /// Gives the fields on which the manifest is silent the values of `before`.
+    pub fn fill_in(&mut self, before: InUse) {
+        let spec = &mut self.spec;
+        spec.broker.replicas.get_or_insert(before.replicas.max(spec.broker.min_in_sync_replicas.unwrap_or(1)));
+        spec.auth.enabled.get_or_insert(before.auth);
+        if !before.any_source {
+            spec.network_policy.from.get_or_insert_default();
+        }
+    }
+
+    /// What to remember of a cluster that has been filled in.
+    pub fn in_use(&self) -> InUse {
+        let spec = &self.spec;
+        InUse {
+            replicas: spec.broker.members(),
+            auth: spec.auth.is_on(),
+            any_source: spec.network_policy.from.is_none(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const OPEN_PAIR: InUse = InUse { replicas: 2, auth: false, any_source: true };
+
+    fn filled(spec: Value, before: InUse) -> InUse {
+        let mut cluster = RocketCluster::new("orders", serde_json::from_value(spec).unwrap());
+        cluster.fill_in(before);
+        cluster.in_use()
+    }
+
+    #[test]
+    fn a_silent_manifest_changes_nothing_and_one_that_speaks_decides() {
+        let silent = json!({"broker": {"groups": 2}, "auth": {}, "networkPolicy": {"enabled": true}});
+        for before in [OPEN_PAIR, InUse::NEW_CLUSTER] {
+            assert_eq!(filled(silent.clone(), before), before);
+        }
+        let closing = json!({"broker": {"replicas": 3}, "auth": {"enabled": true}, "networkPolicy": {"from": []}});
+        assert_eq!(filled(closing, OPEN_PAIR), InUse::NEW_CLUSTER);
+        assert!(!filled(json!({"auth": {"enabled": false}}), InUse::NEW_CLUSTER).auth);
+    }
+
+    #[test]
+    fn a_group_has_at_least_the_members_that_must_be_in_sync() {
+        assert_eq!(filled(json!({"broker": {"minInSyncReplicas": 3}}), OPEN_PAIR).replicas, 3);
+    }
+}
