@@ -95,3 +95,24 @@ fn a_slave_holds_more_queues_than_it_has_inodes_for_and_starts_with_none_left() 
     slave.writer.record(&Change::DeleteTopic { name: WIDE.into() }).unwrap();
     assert!(slave.reader.queues_left().unwrap() > Some(400));
 }
+
+#[test]
+fn a_queue_counts_once_against_the_inodes_whether_or_not_it_has_its_files_yet() {
+    let volume = Volume::with_inodes(128, 4 * INODES);
+    let mut store = gantry_store::open(options(&volume)).unwrap();
+    let reader = store.reader.clone();
+    let assert_taken = {
+        let at_first = reader.queues_left().unwrap().unwrap();
+        // The store's other files take a few.
+        move |queues: u32| {
+            assert!((0..10).contains(&(at_first - reader.queues_left().unwrap().unwrap() - queues as u64)))
+        }
+    };
+    send_to_each_queue(&mut store, "first");
+    assert_taken(QUEUES);
+    store.writer.record(&Change::DeleteTopic { name: WIDE.into() }).unwrap();
+    assert_taken(0);
+    send_to_each_queue(&mut store, "again");
+    store.keeper.close(store.writer, u64::MAX).unwrap();
+    assert_taken(QUEUES);
+}

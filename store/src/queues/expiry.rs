@@ -39,6 +39,7 @@ impl Queues {
             // On a full disk they may never have been filed.
             let unfiled = image.next.saturating_sub(state.filed) as usize;
             if let Some(last) = unfiled.checked_sub(1).and_then(|last| state.tail.get(last).copied()) {
+                self.strike_from_fileless(&state);
                 state.tail.drain(..unfiled);
                 (state.filed, state.filed_end) = (image.next, last.end());
                 self.unfiled.fetch_sub(unfiled, Relaxed);

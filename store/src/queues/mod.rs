@@ -32,7 +32,7 @@ type Table = foldhash::HashMap<Arc<str>, BTreeMap<u32, Arc<Queue>>>;
 pub(crate) struct Queues {
     table: RwLock<Table>,
     unfiled: AtomicUsize,
-    /// About how many queues have yet to get their first file.
+    /// How many queues have yet to get their first file.
     fileless: AtomicUsize,
     files: QueueFiles,
     /// Held while one queue's files change. Readers never take it.
@@ -108,7 +108,7 @@ impl Queues {
             let mut table = self.table.write();
             let Some(queues) = table.get_mut(&queue.topic) else { return };
             if queues.remove(&queue.id).is_some() {
-                self.reduce_fileless(1);
+                self.strike_from_fileless(&queue.state.lock());
             }
             if queues.is_empty() {
                 table.remove(&queue.topic);
@@ -122,6 +122,7 @@ impl Queues {
         for queue in queues.values() {
             let mut state = queue.state.lock();
             state.deleted = true;
+            self.strike_from_fileless(&state);
             self.unfiled.fetch_sub(std::mem::take(&mut state.tail).len(), Relaxed);
         }
         self.files.remove_topic(topic, &queues.values().map(|queue| queue.born).collect())
@@ -129,16 +130,17 @@ impl Queues {
 
     /// Writes out the entries of all records below `limit`, which must not be past the log's end.
     pub fn file(&self, limit: u64) -> Result<()> {
-        let counted = self.fileless.load(Relaxed);
-        let queues = if self.unfiled() == 0 { Vec::new() } else { self.all() };
-        queues.iter().try_for_each(|queue| self.file_one(queue, limit))?;
-        let waiting = queues.iter().filter(|queue| queue.state.lock().filed == 0).count();
-        self.reduce_fileless(counted.saturating_sub(waiting));
-        Ok(())
+        if self.unfiled() == 0 {
+            return Ok(());
+        }
+        self.all().iter().try_for_each(|queue| self.file_one(queue, limit))
     }
 
-    fn reduce_fileless(&self, by: usize) {
-        let _ = self.fileless.fetch_update(Relaxed, Relaxed, |count| Some(count.saturating_sub(by)));
+    /// Comes before a queue has entries filed, or ends.
+    fn strike_from_fileless(&self, state: &State) {
+        if state.filed == 0 {
+            self.fileless.fetch_sub(1, Relaxed);
+        }
     }
 
     /// Keeps memory bounded when the keeper falls behind, at the cost of the caller's time.
@@ -155,6 +157,7 @@ impl Queues {
         let Some(last) = entries.last() else { return Ok(()) };
         self.files.write(queue, index, &entries)?;
         let mut state = queue.state.lock();
+        self.strike_from_fileless(&state);
         state.filed += entries.len() as u64;
         state.filed_end = last.end();
         // A fresh allocation, so that a queue does not hold on to the memory of its busiest moment.
@@ -221,7 +224,7 @@ impl Queues {
         }
         *self.table.write() = table;
         self.unfiled.store(0, Relaxed);
-        self.fileless.store(0, Relaxed);
+        self.fileless.store(images.values().flatten().filter(|queue| queue.next == 0).count(), Relaxed);
     }
 
     /// Drops from the files whatever the loaded queues do not have. False if the files lack something instead.
