@@ -2385,7 +2385,7 @@ spec:
                 type: string
               admin:
                 default: false
-                description: 'The user may do anything: use every topic and group, and create, change and delete them.'
+                description: The user may create, change and delete every topic and group, and use those that no rule of its own matches.
                 type: boolean
               cluster:
                 description: The name of a RocketCluster in this namespace. It cannot change.
@@ -2445,7 +2445,7 @@ spec:
               topics:
                 description: |-
                   Rights on topics. A rule by name decides before those by prefix, and a longer prefix before a shorter one.
-                  A topic that no rule matches is denied.
+                  A topic that no rule matches is denied, except to an admin.
                 items:
                   properties:
                     name:

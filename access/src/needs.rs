@@ -83,6 +83,12 @@ pub fn needs(request: &Frame, demand: Demand) -> Result<(), Refusal> {
     }
 }
 
+/// Whether a request is part of looking after topics and groups, and neither carries a message nor joins a group.
+/// An administrator may make it whatever its rules say.
+pub(crate) fn is_administrative(code: i32) -> bool {
+    matches!(code, CONSUMER_CONNECTIONS | GROUP_CONFIG | CONSUME_STATS | TOPIC_CONSUMERS | RESET_OFFSETS)
+}
+
 fn to_consume<'a>(group: &str, topics: impl IntoIterator<Item = &'a String>, demand: Demand) -> Result<(), Refusal> {
     demand(Join(group))?;
     topics.into_iter().try_for_each(|topic| demand(Subscribe(topic)))

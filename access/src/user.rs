@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use gantry_protocol::code::response;
 use gantry_protocol::{AccessKey, Frame, Refusal, names};
 
+use crate::needs::is_administrative;
 use crate::rules::{Grant, Rules};
 use crate::{Account, AclFile, FileError, needs};
 
@@ -37,6 +38,8 @@ impl fmt::Display for Right<'_> {
 pub struct User {
     key: AccessKey,
     is_admin: bool,
+    /// As in Apache's broker 4.9, an administrator is held to its rules and defaults as soon as it has one rule.
+    is_unrestricted: bool,
     topics: Rules,
     groups: Rules,
 }
@@ -54,6 +57,7 @@ impl User {
         Ok(Self {
             key: AccessKey::new(access_key, secret_key),
             is_admin: account.admin,
+            is_unrestricted: account.admin && account.topic_perms.is_empty() && account.group_perms.is_empty(),
             topics: Rules::parse(&account.topic_perms, account.default_topic_perm.as_deref())?,
             groups: Rules::parse(&account.group_perms, account.default_group_perm.as_deref())?,
         })
@@ -65,12 +69,16 @@ impl User {
 
     /// Checks all that the request itself shows. Its handler must check what it finds in the log.
     pub fn authorize(&self, request: &Frame) -> Result<(), Refusal> {
+        if self.is_admin && is_administrative(request.code) {
+            return Ok(());
+        }
         needs(request, &mut |right| self.demand(right))
     }
 
     pub fn demand(&self, right: Right) -> Result<(), Refusal> {
         let lacking = match right {
-            _ if self.is_admin => None,
+            _ if self.is_unrestricted => None,
+            Right::Admin | Right::Inspect(_) if self.is_admin => None,
             Right::Admin => Some(right),
             Right::Join(group) => (!self.groups.grant(group).subscribe).then_some(right),
             Right::Publish(topic) => self.lack_on(topic, right, |grant| grant.publish),
@@ -84,7 +92,8 @@ impl User {
     fn lack_on<'a>(&self, topic: &'a str, right: Right<'a>, allows: fn(Grant) -> bool) -> Option<Right<'a>> {
         // These hold the waiting messages of every topic, so no wide rule may reach them.
         if names::is_reserved_topic(topic) {
-            return Some(Right::Admin);
+            let is_named = self.topics.grant_spelling_out(topic, topic).is_some_and(allows);
+            return if self.is_admin { (!is_named).then_some(right) } else { Some(Right::Admin) };
         }
         let grant = match names::group_of_topic(topic) {
             None => self.topics.grant(topic),
@@ -185,6 +194,27 @@ mod tests {
         assert!(may("groupPerms: [billing=SUB]", Subscribe("%DLQ%billing")));
         assert!(may("topicPerms: ['%DLQ%*=SUB']", Subscribe("%DLQ%billing")));
         assert!(!may("topicPerms: ['%DLQ%billing=DENY'], groupPerms: [billing=SUB]", Subscribe("%DLQ%billing")));
+    }
+
+    #[test]
+    fn an_administrator_with_a_rule_is_held_to_its_rules_and_defaults() {
+        let wide = "admin: true, defaultTopicPerm: PUB|SUB, defaultGroupPerm: SUB";
+        let rules = format!("{wide}, topicPerms: [Payroll=DENY, 'Audit*=SUB'], groupPerms: [hr=DENY]");
+        for right in [Publish("Orders"), Subscribe("Audit1"), Join("shop"), Inspect("Payroll"), Admin] {
+            assert!(may(&rules, right), "{right}");
+        }
+        let timers = Subscribe("rmq_sys_wheel_timer");
+        for right in
+            [Publish("Payroll"), Subscribe("Payroll"), Publish("Audit1"), Join("hr"), Subscribe("%DLQ%hr"), timers]
+        {
+            assert!(!may(&rules, right) && may("admin: true, defaultTopicPerm: DENY", right), "{right}");
+        }
+        for rule in ["topicPerms: [Payroll=DENY]", "groupPerms: [hr=DENY]"] {
+            let rights = format!("admin: true, {rule}");
+            assert!(!may(&rights, Publish("Orders")) && !may(&rights, Join("shop")) && may(&rights, Admin), "{rule}");
+        }
+        let named = "topicPerms: [rmq_sys_wheel_timer=SUB]";
+        assert!(may(&format!("admin: true, {named}"), timers) && !may(named, timers));
     }
 
     #[test]

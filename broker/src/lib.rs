@@ -63,9 +63,7 @@ const ADDRESS_SETTLING: Duration = Duration::from_secs(1);
 /// slave that is in sync. A managed master hands over before it stops.
 pub async fn run(config: BrokerConfig, ready: watch::Sender<bool>, stop: CancellationToken) -> Result<()> {
     let config = Arc::new(config);
-    if config.gantry_secret_file.is_none() {
-        tracing::warn!("gantrySecretFile is not set, so anyone who can reach haListenPort can copy the log");
-    }
+    users::check_peer_port(&config)?;
     let exporter = Exporter::new(config.clone());
     while !stop.is_cancelled() {
         serve(config.clone(), &exporter, ready.clone(), stop.child_token()).await?;

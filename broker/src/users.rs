@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gantry_access::{AclFile, Users};
+use gantry_config::BrokerConfig;
+use gantry_protocol::tls::{ClientAuth, Mode, Settings};
 use parking_lot::RwLock;
 
 use crate::log::blocking;
@@ -14,6 +16,26 @@ use crate::role::Standing;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
 const MAX_FILE_BYTES: u64 = 8 << 20;
+
+/// Refuses a broker that would check who its clients are, and yet give its whole log to anybody who asks as a slave.
+pub fn check_peer_port(config: &BrokerConfig) -> Result<()> {
+    const EXPOSURE: &str = "anyone who can reach haListenPort can copy the log";
+    let setting = match (&config.gantry_secret_file, &config.acl_file, &config.tls) {
+        (Some(_), ..) => return Ok(()),
+        (None, Some(_), _) => "aclEnable=true",
+        (None, _, Some(Settings { mode: Mode::Enforcing, client_auth: ClientAuth::Require(_), .. })) => {
+            "tls.server.need.client.auth=require"
+        }
+        _ => {
+            tracing::warn!("gantrySecretFile is not set, so {EXPOSURE}");
+            return Ok(());
+        }
+    };
+    bail!(
+        "{setting} needs the cluster's secret, without which {EXPOSURE}. Make one with `(umask 077; openssl rand \
+         -hex 32 > secret)`, and set gantrySecretFile to a copy of it on every broker and name server"
+    )
+}
 
 /// Empty on a broker without `aclEnable`.
 #[derive(Clone)]

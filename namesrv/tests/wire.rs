@@ -112,12 +112,13 @@ async fn with_a_secret_no_request_of_a_stranger_changes_the_routes() {
     })
     .await;
     let credentials = |secret| Credentials { cluster: "c".into(), secret: Secret::new(secret) };
-    let (owner, other) = (server.client().await, server.client().await);
+    let peer = async |credentials| Client::connect_peer(server.address, &credentials, Purpose::Registration).await;
+    let other = server.client().await;
 
-    assert!(other.authenticate(&credentials("wrong"), Purpose::Registration).await.is_err());
+    assert!(peer(credentials("wrong")).await.is_err());
     assert_eq!(other.call(registration("a", Some(1))).await.unwrap().code, response::NO_PERMISSION);
 
-    owner.authenticate(&credentials("right"), Purpose::Registration).await.unwrap();
+    let owner = peer(credentials("right")).await.unwrap().with_timeout(PATIENCE);
     owner.ask(registration("a", Some(1))).await.unwrap();
     let routes = async || (other.route("t").await.unwrap(), other.cluster_info().await.unwrap());
     let before = routes().await;
@@ -135,10 +136,7 @@ async fn with_a_secret_no_request_of_a_stranger_changes_the_routes() {
         assert_eq!(routes().await, before, "request {code}");
     }
 
-    other
-        .authenticate(&Credentials { cluster: "another".into(), ..credentials("right") }, Purpose::Registration)
-        .await
-        .unwrap();
+    let other = peer(Credentials { cluster: "another".into(), ..credentials("right") }).await.unwrap();
     assert!(other.call(registration("b", Some(1))).await.unwrap().remark.contains("cannot register with cluster"));
 }
 

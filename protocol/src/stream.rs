@@ -4,14 +4,15 @@ use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
 /// What is written must be flushed.
 pub enum Stream {
     Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    /// Only a connection that was made to a peer reads ahead into the socket's buffer.
+    Tls(Box<TlsStream<BufReader<TcpStream>>>),
 }
 
 impl Stream {
@@ -22,6 +23,15 @@ impl Stream {
         match &**stream {
             TlsStream::Client(stream) => stream.get_ref().1.export_keying_material([0; 32], LABEL, None).ok(),
             TlsStream::Server(stream) => stream.get_ref().1.export_keying_material([0; 32], LABEL, None).ok(),
+        }
+    }
+
+    /// Sets how much may be encrypted ahead of the socket, which is also the most that one system call writes.
+    pub(crate) fn allow_unsent(&mut self, bytes: usize) {
+        let Self::Tls(stream) = self else { return };
+        match &mut **stream {
+            TlsStream::Client(stream) => stream.get_mut().1.set_buffer_limit(Some(bytes)),
+            TlsStream::Server(stream) => stream.get_mut().1.set_buffer_limit(Some(bytes)),
         }
     }
 

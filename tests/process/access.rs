@@ -57,7 +57,9 @@ impl Guarded {
         std::fs::create_dir(home.join("conf")).unwrap();
         let file = home.write("conf/plain_acl.yml", &acl_text(&USERS));
         let own = ["aclEnable=true", &format!("rocketmqHome={}", home.path().display())];
-        let server = Server::broker(GANTRY, &[], &[&own, settings].concat()).started().await;
+        let server = Server::broker(GANTRY, &[], &own).with_secret();
+        server.configure(settings);
+        let server = server.started().await;
         let broker = Self { server, file, _home: home };
         broker.client(ADMIN).await.put_topic(&TopicConfig::new(TOPIC, 1)).await.unwrap();
         broker
@@ -380,7 +382,7 @@ async fn a_changed_file_applies_to_open_connections_and_a_bad_one_to_none() {
 #[tokio::test]
 async fn a_broker_does_not_start_without_its_users() {
     let home = Scratch::new("acl");
-    let broker = Server::broker(GANTRY, &[], &["aclEnable=true"]);
+    let broker = Server::broker(GANTRY, &[], &["aclEnable=true"]).with_secret();
     let run = async || GANTRY.run_with(&[("ROCKETMQ_HOME", home.path().to_str().unwrap())], broker.arguments()).await;
     run().await.failed_with("conf/plain_acl.yml");
     std::fs::create_dir(home.join("conf")).unwrap();

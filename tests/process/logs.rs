@@ -21,7 +21,7 @@ struct Guarded {
 
 impl Guarded {
     async fn start(format: &str) -> Self {
-        let (server, scratch) = (Server::broker(GANTRY, &[], &["aclEnable=true"]), Scratch::new("logs"));
+        let (server, scratch) = (Server::broker(GANTRY, &[], &["aclEnable=true"]).with_secret(), Scratch::new("logs"));
         let users = "accounts: [{accessKey: someone, secretKey: a long secret}]";
         let home = scratch.join(FORGERY);
         std::fs::create_dir_all(home.join("conf")).unwrap();

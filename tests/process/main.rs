@@ -1,6 +1,7 @@
 //! Our own client against real `gantry` processes. Needs a Rust toolchain, and util-linux's `script`.
 
 mod access;
+mod admin_rights;
 mod by_hand;
 mod clocks;
 mod consuming;
@@ -14,6 +15,7 @@ mod metrics;
 mod misaddressed;
 mod missed;
 mod name_server;
+mod peer_encryption;
 mod promotion;
 mod queue_counts;
 mod recreation;

@@ -1,19 +1,12 @@
-//! TLS on the client ports, and between Gantry's own servers.
-
-use std::net::SocketAddr;
-use std::sync::Arc;
+//! TLS on the client ports.
 
 use futures::{SinkExt, StreamExt};
-use gantry_harness::{Calls, Certificates, Ports, Scratch, Server, eventually, settles, until};
-use gantry_protocol::body::TopicConfig;
+use gantry_harness::{Calls, Certificates, Ports, Scratch, Server, eventually, until};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::peer::{Credentials, Purpose, Secret};
 use gantry_protocol::tls::{ClientTls, Trust};
 use gantry_protocol::{Client, ClientError, Dialer, FrameCodec, Refusal};
-use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio_util::codec::Framed;
 
 use crate::{GANTRY, TOPIC, assert_refused};
@@ -21,7 +14,7 @@ use crate::{GANTRY, TOPIC, assert_refused};
 const DENIED: i32 = response::NO_PERMISSION;
 const ENFORCING: &str = "tls.server.mode=enforcing";
 
-fn with_tls(server: Server, certificates: &Certificates) -> Server {
+pub fn with_tls(server: Server, certificates: &Certificates) -> Server {
     certificates.settings().iter().for_each(|line| server.configure(&[line]));
     server
 }
@@ -49,6 +42,8 @@ async fn each_mode_takes_the_connections_that_it_should() {
     let disabled = start("tls.server.mode=disabled").await;
     ask(&plain, &disabled).await.unwrap();
     assert!(ask(&secure, &disabled).await.unwrap_err().to_string().contains("does it have TLS?"));
+    let trusting = Dialer { tls: Some(ClientTls::new(Trust::Anyone, None).unwrap()), key: None };
+    assert_refused(ask(&trusting, &disabled).await, DENIED, "must connect without TLS");
 
     let permissive = start("tls.server.mode=permissive").await;
     ask(&plain, &permissive).await.unwrap();
@@ -69,16 +64,19 @@ async fn each_mode_takes_the_connections_that_it_should() {
 async fn both_sides_refuse_a_certificate_of_another_authority() {
     let (ours, foreign) = (Certificates::new(), Certificates::new());
     let demand = [ENFORCING, "tls.server.need.client.auth=require"];
-    let broker = with_tls(Server::broker(GANTRY, &[], &demand), &ours).started().await;
+    let broker = with_tls(Server::broker(GANTRY, &[], &demand), &ours);
+    GANTRY.run(broker.arguments()).await.failed_with("set gantrySecretFile");
+    let broker = broker.with_secret().started().await;
     ask(&dialer(&ours, Some(&ours)), &broker).await.unwrap();
     assert_refused(ask(&dialer(&ours, None), &broker).await, DENIED, "demands a client certificate");
     assert!(matches!(ask(&dialer(&ours, Some(&foreign)), &broker).await, Err(ClientError::Closed(_))));
     assert!(ask(&dialer(&foreign, Some(&ours)), &broker).await.unwrap_err().to_string().contains("certificate"));
 
-    // This broker has no secret, so the peers' handshake is open to all, and must open nothing.
+    // This server has no secret, so the peers' handshake is open to all, and must open nothing.
+    let name_server = with_tls(Server::name_server(GANTRY, &demand), &ours).started().await;
     let credentials = Credentials { cluster: "DefaultCluster".into(), secret: Secret::default() };
-    let stranger = Client::connect_peer(broker.address(), &credentials, Purpose::Management).await.unwrap();
-    assert_refused(stranger.max_offset(TOPIC, 0).await, DENIED, "demands a client certificate");
+    let stranger = Client::connect_peer(name_server.address(), &credentials, Purpose::Management).await.unwrap();
+    assert_refused(stranger.cluster_info().await, DENIED, "demands a client certificate");
 }
 
 #[tokio::test]
@@ -126,54 +124,5 @@ async fn a_broker_with_tls_and_a_secret_registers_with_nobody_who_pleads_ignoran
             }
         }
         assert_eq!(codes.iter().any(|&code| code != request::PEER_HELLO), registers, "{codes:?}");
-    }
-}
-
-/// Passes connections on to `target`, and keeps all that goes by in either direction.
-async fn tap(target: SocketAddr) -> (SocketAddr, Arc<Mutex<Vec<u8>>>) {
-    async fn copy(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, seen: Arc<Mutex<Vec<u8>>>) -> std::io::Result<()> {
-        let mut buffer = vec![0; 1 << 16];
-        while let read @ 1.. = from.read(&mut buffer).await? {
-            seen.lock().extend(&buffer[..read]);
-            to.write_all(&buffer[..read]).await?;
-        }
-        Ok(())
-    }
-    let (listener, seen) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Vec<u8>>>::default());
-    let tapped = (listener.local_addr().unwrap(), seen.clone());
-    tokio::spawn(async move {
-        while let (Ok((near, _)), Ok(far)) = (listener.accept().await, TcpStream::connect(target).await) {
-            let ((from_near, to_near), (from_far, to_far)) = (near.into_split(), far.into_split());
-            tokio::spawn(copy(from_near, to_far, seen.clone()));
-            tokio::spawn(copy(from_far, to_near, seen.clone()));
-        }
-    });
-    tapped
-}
-
-#[tokio::test]
-async fn replication_and_registration_are_encrypted_exactly_when_the_listener_has_tls() {
-    let (certificates, files) = (Certificates::new(), Scratch::new("secret"));
-    let secret = format!("gantrySecretFile={}", files.write("secret", "the-cluster-secret").display());
-    for (mode, is_readable) in [("tls.server.mode=disabled", true), ("tls.server.mode=permissive", false)] {
-        let settings = [&secret, mode, "tls.server.need.client.auth=require"];
-        let name_server = with_tls(Server::name_server(GANTRY, &settings), &certificates).started().await;
-        let (routes, registrations) = tap(name_server.address()).await;
-        let master = with_tls(Server::broker(GANTRY, &[], &settings), &certificates);
-        master.configure(&[&format!("namesrvAddr={routes}")]);
-        let master = master.started().await;
-        let (peer, replication) = tap(master.peer_address()).await;
-        let follows = format!("haMasterAddress={peer}");
-        let slave = Server::broker(GANTRY, &[], &[&secret, "brokerRole=SLAVE", "brokerId=1", &follows]).started().await;
-
-        let client = master.client().await;
-        client.put_topic(&TopicConfig::new(TOPIC, 1)).await.unwrap();
-        client.send_text(TOPIC, 0, "confidential").await.unwrap();
-        settles(["confidential"], async || slave.client().await.read_queue(TOPIC, 0).await).await;
-        settles(true, async || name_server.client().await.route(TOPIC).await.map(|route| route.is_some())).await;
-
-        let shows = |seen: &Mutex<Vec<u8>>, text: &str| memchr::memmem::find(&seen.lock(), text.as_bytes()).is_some();
-        assert_eq!([shows(&replication, "confidential"), shows(&registrations, TOPIC)], [is_readable; 2], "{mode}");
-        assert!(!shows(&replication, "the-cluster-secret") && !shows(&registrations, "the-cluster-secret"));
     }
 }

@@ -116,11 +116,12 @@ pub fn with_hint(error: anyhow::Error) -> anyhow::Error {
 /// One code stands for every denial, even for a topic that is closed to sends, so only the words tell them apart.
 fn hint(remark: &str) -> Option<&'static str> {
     const CHECK_KEY: &str = "check --access-key and the secret key";
-    const HINTS: [(&str, &str); 6] = [
+    const HINTS: [(&str, &str); 7] = [
         (" lacks the ", "give the user that right, or use another key"),
         ("another secret key", CHECK_KEY),
         ("AccessKey", "give one with --access-key, and its secret key in GANTRY_SECRET_KEY or --secret-key-file"),
         ("client certificate", "give one with --tls-cert and --tls-key"),
+        ("has no certificate", "check that the cluster has TLS, or leave out --tls-ca and --tls-insecure"),
         ("only TLS", "give its authority with --tls-ca, or use --tls-insecure"),
         // Apache's words.
         ("signature", CHECK_KEY),

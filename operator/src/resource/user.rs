@@ -47,11 +47,11 @@ pub struct UserSpec {
     /// Where the secret key is. Without it, the operator generates one into the Secret NAME-credentials.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_key_ref: Option<SecretKeyRef>,
-    /// The user may do anything: use every topic and group, and create, change and delete them.
+    /// The user may create, change and delete every topic and group, and use those that no rule of its own matches.
     #[serde(default)]
     pub admin: bool,
     /// Rights on topics. A rule by name decides before those by prefix, and a longer prefix before a shorter one.
-    /// A topic that no rule matches is denied.
+    /// A topic that no rule matches is denied, except to an admin.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_RULES))]
     pub topics: Vec<TopicRule>,

@@ -52,6 +52,10 @@ impl User {
         account.admin = spec.admin;
         account.topic_perms = entries(spec.topics.iter().map(|it| (&it.name, &it.prefix, it.publish, it.subscribe)))?;
         account.group_perms = entries(spec.groups.iter().map(|it| (&it.name, &it.prefix, false, it.subscribe)))?;
+        // The file would deny an administrator with one rule all that the rule does not name.
+        if spec.admin && !(spec.topics.is_empty() && spec.groups.is_empty()) {
+            (account.default_topic_perm, account.default_group_perm) = (Some("PUB|SUB".into()), Some("SUB".into()));
+        }
         account.check()?;
         Ok(account)
     }
@@ -129,6 +133,19 @@ pub mod tests {
         let account = account(json!({"topics": topics, "groups": groups})).unwrap();
         assert_eq!(account.topic_perms, ["*=SUB", "Orders=PUB|SUB", "Pay*=DENY"]);
         assert_eq!(account.group_perms, ["shop-*=SUB", "shop-audit=DENY"]);
+    }
+
+    #[test]
+    fn an_administrators_rules_are_exceptions() {
+        use gantry_access::Right::{Join, Publish};
+        let spec =
+            json!({"admin": true, "topics": [{"name": "Payroll"}], "groups": [{"name": "hr", "subscribe": false}]});
+        let file = gantry_access::AclFile { revision: None, accounts: vec![account(spec).unwrap()] };
+        let mut request = gantry_protocol::Frame::request(10);
+        gantry_protocol::AccessKey::new("app", "long enough").sign(&mut request);
+        let user = gantry_access::Users::of(&file).unwrap().authenticate(&request).unwrap().clone();
+        let rights = [Publish("Orders"), Join("shop"), Publish("Payroll"), Join("hr")];
+        assert_eq!(rights.map(|right| user.demand(right).is_ok()), [true, true, false, false]);
     }
 
     #[test]

@@ -24,8 +24,6 @@ pub enum FrameError {
     RequestHeader(usize),
     #[error("the client stalled in {0}, and held memory that others were waiting for")]
     Stalled(&'static str),
-    #[error("the client began TLS, and tls.server.mode is disabled")]
-    Tls,
     #[error("the TLS handshake failed: {0}")]
     TlsHandshake(io::Error),
     #[error("unknown header encoding {0}")]

@@ -62,7 +62,8 @@ impl Transcript {
 
     fn check(&self, side: &str, secret: &Secret, frame: &Frame) -> Result<(), Refusal> {
         let proof = hex::decode(frame.header::<Proof>()?.proof).unwrap_or_default();
-        self.mac(side, secret).verify_slice(&proof).map_err(|_| denied("the two sides have different cluster secrets"))
+        let mismatch = |_| denied("the two sides have different cluster secrets, or a proxy between them ends TLS");
+        self.mac(side, secret).verify_slice(&proof).map_err(mismatch)
     }
 }
 
@@ -75,7 +76,8 @@ pub struct Gatekeeper {
     cluster: Option<String>,
     secret: Secret,
     binding: Option<[u8; 32]>,
-    spurns_tls: bool,
+    /// Until the caller begins the handshake, and so shows that it is no client.
+    is_for_peers: bool,
     flaw: Option<&'static str>,
     awaited: Option<(Transcript, Peer)>,
     peer: Option<Peer>,
@@ -84,12 +86,13 @@ pub struct Gatekeeper {
 impl Gatekeeper {
     /// Admits those who know `secret` and, if `cluster` is given, belong to it.
     pub fn new(cluster: Option<String>, secret: Secret) -> Self {
-        Self { cluster, secret, binding: None, spurns_tls: false, flaw: None, awaited: None, peer: None }
+        Self { cluster, secret, binding: None, is_for_peers: false, flaw: None, awaited: None, peer: None }
     }
 
-    /// The same, for a connection to a server that may have TLS.
+    /// The same, for one connection.
     pub fn on(self, connection: &Accepted) -> Self {
-        Self { binding: connection.stream.binding(), spurns_tls: connection.spurns_tls, flaw: connection.flaw, ..self }
+        let Accepted { stream, is_for_peers, flaw } = connection;
+        Self { binding: stream.binding(), is_for_peers: *is_for_peers, flaw: *flaw, ..self }
     }
 
     /// Whether a request with this code is for [`Self::answer`].
@@ -107,18 +110,22 @@ impl Gatekeeper {
         self.peer().filter(|_| !self.secret.is_empty())
     }
 
-    /// Refuses a client whose connection is less secure than the server's TLS settings demand.
+    /// Refuses a client whose connection is not as the server's TLS settings demand.
     pub fn check_connection(&self) -> Result<(), Refusal> {
+        if self.is_for_peers {
+            return Err(denied("this server has no certificate, so its clients must connect without TLS"));
+        }
         self.flaw.filter(|_| self.trusted_peer().is_none()).map_or(Ok(()), |flaw| Err(denied(flaw)))
     }
 
     pub fn answer(&mut self, request: &Frame) -> Result<Frame, Refusal> {
         let reply = request.reply_to().success();
         match (request.code, self.awaited.take()) {
-            (request::PEER_HELLO, _) if self.spurns_tls => {
+            (request::PEER_HELLO, _) if self.binding.is_none() => {
                 Err(Refusal::new(response::USE_TLS, "this server's peers must use TLS"))
             }
             (request::PEER_HELLO, _) => {
+                self.is_for_peers = false;
                 let hello = request.header()?;
                 let peer = self.consider(&hello)?;
                 let challenge = Challenge { version: peer.version, nonce: random_hex() };
@@ -182,13 +189,13 @@ impl<'a> Caller<'a> {
 
 impl Client {
     /// Runs the handshake on this connection. Apache's servers answer it with "not supported".
-    pub async fn authenticate(&self, credentials: &Credentials, purpose: Purpose) -> Result<(), ClientError> {
+    async fn authenticate(&self, credentials: &Credentials, purpose: Purpose) -> Result<(), ClientError> {
         let (mut caller, hello) = Caller::hello(credentials, purpose, self.binding);
         let proof = caller.prove(self.call(hello).await?)?;
         Ok(caller.finish(self.call(proof).await?)?)
     }
 
-    /// Connects to another server's client port, over TLS if that has it, and proves the secret if there is one.
+    /// Connects to another server's client port, over TLS if that asks for it, and proves the secret if there is one.
     pub async fn connect_peer(
         address: impl ToSocketAddrs + fmt::Display + Clone,
         credentials: &Credentials,
@@ -223,14 +230,16 @@ impl Client {
 mod tests {
     use super::*;
 
+    const SESSION: Option<[u8; 32]> = Some([1; 32]);
+
     fn gate() -> Gatekeeper {
-        Gatekeeper::new(Some("orders".into()), Secret::new("s3cret\n"))
+        Gatekeeper { binding: SESSION, ..Gatekeeper::new(Some("orders".into()), Secret::new("s3cret\n")) }
     }
 
     /// Runs a handshake, and returns what the caller sent.
     fn meet(gate: &mut Gatekeeper, cluster: &str, secret: &str) -> Result<[Frame; 2], Refusal> {
         let credentials = Credentials { cluster: cluster.into(), secret: Secret::new(secret) };
-        let (mut caller, hello) = Caller::hello(&credentials, Purpose::Control, None);
+        let (mut caller, hello) = Caller::hello(&credentials, Purpose::Control, SESSION);
         let proof = caller.prove(gate.answer(&hello)?)?;
         caller.finish(gate.answer(&proof)?)?;
         Ok([hello, proof])
@@ -263,7 +272,7 @@ mod tests {
     #[test]
     fn a_listener_that_echoes_the_callers_proof_is_not_believed() {
         let credentials = Credentials { cluster: "orders".into(), secret: Secret::new("s3cret") };
-        let (mut caller, hello) = Caller::hello(&credentials, Purpose::Replication, None);
+        let (mut caller, hello) = Caller::hello(&credentials, Purpose::Replication, SESSION);
         let proof = caller.prove(gate().answer(&hello).unwrap()).unwrap();
         assert!(caller.finish(Frame { code: response::SUCCESS, ..proof }).is_err());
     }
@@ -272,18 +281,25 @@ mod tests {
     fn a_proof_is_good_only_in_the_tls_session_that_it_was_made_for() {
         let credentials = Credentials { cluster: "orders".into(), secret: Secret::new("s3cret") };
         let passes = |callers| {
-            let mut gate = Gatekeeper { binding: Some([1; 32]), ..gate() };
+            let mut gate = gate();
             let (mut caller, hello) = Caller::hello(&credentials, Purpose::Control, callers);
             let proof = caller.prove(gate.answer(&hello).unwrap()).unwrap();
             gate.answer(&proof).is_ok()
         };
-        assert_eq!([Some([1; 32]), Some([2; 32]), None].map(passes), [true, false, false]);
+        assert_eq!([SESSION, Some([2; 32]), None].map(passes), [true, false, false]);
+    }
+
+    #[test]
+    fn nothing_is_proved_on_a_plain_connection() {
+        let mut gate = Gatekeeper { binding: None, ..gate() };
+        assert_eq!(meet(&mut gate, "orders", "s3cret").unwrap_err().code, response::USE_TLS);
+        assert_eq!(gate.peer(), None);
     }
 
     #[test]
     fn an_empty_secret_excuses_no_flaw_of_the_connection() {
         for (secret, is_excused) in [("s3cret", true), ("", false)] {
-            let mut gate = Gatekeeper { flaw: Some("no certificate"), ..Gatekeeper::new(None, Secret::new(secret)) };
+            let mut gate = Gatekeeper { flaw: Some("no certificate"), secret: Secret::new(secret), ..gate() };
             assert!(gate.check_connection().is_err());
             meet(&mut gate, "orders", secret).unwrap();
             assert_eq!(gate.check_connection().is_ok(), is_excused);

@@ -21,6 +21,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 const HANDSHAKE_FRAME_BYTES: usize = 4096;
 /// Far above a client's limit, since a slave hands over all the offsets it kept in one message.
 const PEER_FRAME_BYTES: usize = 256 << 20;
+const MAX_UNSENT_BYTES: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
@@ -99,7 +100,7 @@ impl Link {
         Self::accept_with(stream, credentials, &ServerTls::default()).await
     }
 
-    /// For a listener that may have TLS, and then takes no peer without.
+    /// For a listener that may have a certificate.
     pub async fn accept_with(
         stream: TcpStream,
         credentials: &Credentials,
@@ -124,7 +125,8 @@ impl Link {
         Ok((link.proven(), peer))
     }
 
-    fn unproven(stream: Stream) -> Self {
+    fn unproven(mut stream: Stream) -> Self {
+        stream.allow_unsent(MAX_UNSENT_BYTES);
         let (input, output) = tokio::io::split(stream);
         Self {
             sender: LinkSender(FramedWrite::new(output, FrameCodec::default())),

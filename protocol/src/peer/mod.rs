@@ -3,9 +3,12 @@
 //! The handshake is two ordinary requests, so it works on any port. Each side picks a random nonce, and each proof
 //! is an HMAC over both nonces and all that was agreed: the secret never travels, and a proof is good only once.
 //!
-//! A listener that has a certificate takes the handshake only over TLS, and tells a caller that came without to call
-//! again. The proofs then cover the TLS session too. So callers need no settings, nobody can sit between the two or
-//! talk them out of TLS, and neither a certificate's names nor its expiry can stop replication.
+//! A listener takes the handshake only over TLS, with a self-signed certificate if it was given none, and tells a
+//! caller that came without to call again. The proofs cover the TLS session too. So callers need no settings, nobody
+//! can sit between the two, and neither a certificate's names nor its expiry can stop replication.
+//!
+//! Callers begin without TLS, because Apache's servers and earlier releases of Gantry may lack it. That allows no downgrade:
+//! a caller stays only if the listener proves the secret on the plain connection, which today's never do.
 
 mod handshake;
 mod link;

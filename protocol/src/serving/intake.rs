@@ -136,9 +136,6 @@ impl Intake {
     #[inline]
     fn announced(&self) -> Result<Announced, FrameError> {
         let Some(mut prefix) = self.buffer.get(..PREFIX_BYTES) else { return Ok(Announced::default()) };
-        if prefix.starts_with(&[crate::tls::HANDSHAKE_BYTE, 3]) {
-            return Err(FrameError::Tls);
-        }
         let length = 4 + u64::from(prefix.get_u32());
         let (encoding, header) = (prefix.get_u8(), prefix.get_uint(3) as usize);
         if !(PREFIX_BYTES as u64..=MAX_ANNOUNCED_BYTES as u64).contains(&length) {

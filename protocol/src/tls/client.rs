@@ -12,11 +12,15 @@ use rustls::server::ParsedCertificate;
 use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme, SupportedProtocolVersion,
 };
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::{Pem, TlsError, provider};
+use super::{Pem, TlsError, UNBUFFERED, provider, self_signed};
 use crate::Stream;
+
+/// By itself rustls reads 4 KiB at a time, which would cost a slave a system call for every few messages.
+const PEER_READ_BYTES: usize = 64 << 10;
 
 /// Whose certificate a client accepts.
 #[derive(Clone, Debug)]
@@ -30,7 +34,10 @@ pub enum Trust {
 }
 
 #[derive(Clone)]
-pub struct ClientTls(TlsConnector);
+pub struct ClientTls {
+    connector: TlsConnector,
+    read_bytes: usize,
+}
 
 impl ClientTls {
     /// `identity` is the files of the client's own certificate and key.
@@ -52,19 +59,22 @@ impl ClientTls {
 
     /// Checks no certificate, since the handshake that follows proves the cluster's secret for this very session.
     pub(crate) fn between_peers() -> &'static Self {
-        static SHARED: LazyLock<ClientTls> =
-            LazyLock::new(|| ClientTls::of(builder(&[&rustls::version::TLS13], None).with_no_client_auth()));
+        static SHARED: LazyLock<ClientTls> = LazyLock::new(|| ClientTls {
+            read_bytes: PEER_READ_BYTES,
+            ..ClientTls::of(builder(&[&rustls::version::TLS13], None).with_no_client_auth())
+        });
         &SHARED
     }
 
     fn of(mut config: ClientConfig) -> Self {
         config.resumption = Resumption::disabled();
-        Self(Arc::new(config).into())
+        Self { connector: Arc::new(config).into(), read_bytes: UNBUFFERED }
     }
 
     pub(crate) async fn secure(&self, socket: TcpStream) -> io::Result<Stream> {
         let name = ServerName::from(socket.peer_addr()?.ip());
-        let stream = Box::pin(self.0.connect(name, socket)).await.map_err(|cause| match cause.kind() {
+        let socket = BufReader::with_capacity(self.read_bytes, socket);
+        let stream = Box::pin(self.connector.connect(name, socket)).await.map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
                 io::Error::new(io::ErrorKind::InvalidData, "it hung up on the TLS handshake; does it have TLS?")
             }
@@ -109,6 +119,9 @@ impl ServerCertVerifier for Verifier {
     ) -> Verdict<ServerCertVerified> {
         if let Some(Expected { listed, authorities, name }) = &self.expected {
             let parsed = ParsedCertificate::try_from(own)?;
+            if self_signed::is_shown(&parsed) {
+                return Err(rustls::Error::General("it has no certificate for clients; does it have TLS?".into()));
+            }
             // A self-signed certificate is its own authority, which a chain's end may not be.
             if !listed.contains(own) {
                 verify_server_cert_signed_by_trust_anchor(

@@ -1,6 +1,7 @@
 //! TLS on RocketMQ's ports. As upstream, it shares each port with plain connections, and the first byte tells which.
 
 mod client;
+mod self_signed;
 mod server;
 
 use std::fmt::Display;
@@ -17,7 +18,9 @@ pub use client::{ClientTls, Trust};
 pub use server::{Accepted, ClientAuth, Mode, ServerTls, Settings};
 
 /// The first byte of every TLS connection, and of no frame that a server takes.
-pub(crate) const HANDSHAKE_BYTE: u8 = 0x16;
+const HANDSHAKE_BYTE: u8 = 0x16;
+/// The least capacity of a `BufReader`, which every read then bypasses.
+const UNBUFFERED: usize = 1;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

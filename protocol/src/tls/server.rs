@@ -1,6 +1,7 @@
 //! A server's certificate, kept up to date with its files, and the connections that it accepts.
 
 use std::io;
+use std::net::Shutdown;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +9,15 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use rustls::ServerConfig;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use socket2::SockRef;
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::{HANDSHAKE_BYTE, Pem, TlsError, provider};
+use super::{HANDSHAKE_BYTE, Pem, TlsError, UNBUFFERED, provider, self_signed};
 use crate::Stream;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
@@ -47,7 +50,7 @@ pub enum ClientAuth {
     Require(PathBuf),
 }
 
-/// The default is that of a server without TLS.
+/// The default is that of a server without a certificate, which has TLS only for its peers.
 #[derive(Clone, Default)]
 pub struct ServerTls(Option<Arc<Enabled>>);
 
@@ -72,8 +75,8 @@ struct Files {
 /// A new connection, and how it measures up to the server's settings.
 pub struct Accepted {
     pub stream: Stream,
-    /// It is plain, though the server has TLS.
-    pub(crate) spurns_tls: bool,
+    /// It uses TLS, which this server has only for its peers.
+    pub(crate) is_for_peers: bool,
     /// Why no client is served on it. Gantry's own servers still are, since they prove the cluster's secret.
     pub(crate) flaw: Option<&'static str>,
 }
@@ -108,25 +111,38 @@ impl ServerTls {
     }
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Accepted> {
-        let Some(enabled) = &self.0 else {
-            return Ok(Accepted { stream: Stream::Plain(socket), spurns_tls: false, flaw: None });
-        };
-        let mut first = [0];
-        timeout(FIRST_BYTE_TIMEOUT, socket.peek(&mut first)).await??;
-        if first != [HANDSHAKE_BYTE] {
-            let flaw = (enabled.settings.mode == Mode::Enforcing).then_some("this server takes only TLS connections");
-            return Ok(Accepted { stream: Stream::Plain(socket), spurns_tls: true, flaw });
+        let settings = self.0.as_ref().map(|enabled| &enabled.settings);
+        if !begins_with_tls(&socket).await {
+            let is_enforced = settings.is_some_and(|settings| settings.mode == Mode::Enforcing);
+            let flaw = is_enforced.then_some("this server takes only TLS connections");
+            return Ok(Accepted { stream: Stream::Plain(socket), is_for_peers: false, flaw });
         }
-        let acceptor = enabled.loaded.read().acceptor.clone();
+        let acceptor = self.0.as_ref().map_or_else(self_signed::acceptor, |it| it.loaded.read().acceptor.clone());
+        let socket = BufReader::with_capacity(UNBUFFERED, socket);
         // Boxed, so that plain connections do not carry its state.
         let handshake =
             Box::pin(acceptor.accept_with(socket, |session| session.set_buffer_limit(Some(MAX_UNSENT_BYTES))));
         let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
-        let lacks_certificate = matches!(enabled.settings.client_auth, ClientAuth::Require(_))
+        let lacks_certificate = settings.is_some_and(|it| matches!(it.client_auth, ClientAuth::Require(_)))
             && stream.get_ref().1.peer_certificates().is_none();
         let flaw = lacks_certificate.then_some("this server demands a client certificate");
-        Ok(Accepted { stream: Stream::Tls(Box::new(stream.into())), spurns_tls: false, flaw })
+        Ok(Accepted { stream: Stream::Tls(Box::new(stream.into())), is_for_peers: settings.is_none(), flaw })
     }
+}
+
+/// A connection that breaks or stays silent has failed no handshake, so its reader just finds it closed.
+async fn begins_with_tls(socket: &TcpStream) -> bool {
+    let mut first = [0];
+    if !matches!(timeout(FIRST_BYTE_TIMEOUT, socket.peek(&mut first)).await, Ok(Ok(_))) {
+        let _ = SockRef::from(socket).shutdown(Shutdown::Both);
+    }
+    first == [HANDSHAKE_BYTE]
+}
+
+/// Connections last long, and a resumed one would skip the check of a certificate that has expired since.
+pub(super) fn without_resumption(mut config: ServerConfig) -> TlsAcceptor {
+    (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+    Arc::new(config).into()
 }
 
 impl Enabled {
@@ -162,12 +178,10 @@ impl Files {
         let own = Certificate::from_der(&chain[0]).ok();
         let expires_at = own.map(|own| own.tbs_certificate().validity().not_after.to_unix_duration().as_secs() as i64);
         let key = self.key.key()?;
-        let mut config = ServerConfig::builder_with_provider(provider())
+        let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_client_cert_verifier(clients).with_single_cert(chain, key))
             .map_err(|cause| self.key.unfit_key(cause))?;
-        // Connections last long, and a resumed one would skip the check of a certificate that has expired since.
-        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
-        Ok(Loaded { files: self, acceptor: Arc::new(config).into(), expires_at })
+        Ok(Loaded { files: self, acceptor: without_resumption(config), expires_at })
     }
 }

@@ -25,6 +25,8 @@ pub struct Server {
 }
 
 impl Server {
+    pub const SECRET: &str = "the-cluster-secret";
+
     /// A name server that is not started yet. `settings` are further lines of its file.
     pub fn name_server(gantry: Gantry, settings: &[&str]) -> Self {
         let server = Self::new(gantry, "namesrv");
@@ -65,6 +67,12 @@ impl Server {
         let old = std::fs::read_to_string(self.file()).unwrap_or_default();
         let kept = old.lines().filter(|line| settings.iter().all(|new| key(new) != key(line)));
         self.scratch.write("server.conf", &kept.chain(settings.iter().copied()).collect::<Vec<_>>().join("\n"));
+    }
+
+    /// Gives it [`Self::SECRET`] as the cluster's secret.
+    pub fn with_secret(self) -> Self {
+        self.configure(&[&format!("gantrySecretFile={}", self.scratch.write("secret", Self::SECRET).display())]);
+        self
     }
 
     /// Starts the server and waits until it is ready.

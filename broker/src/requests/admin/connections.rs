@@ -74,7 +74,7 @@ pub async fn pass_on(call: &Call<'_>) -> Answer {
         let id = message_id.as_deref().and_then(MessageId::parse);
         let id = id.ok_or_else(|| Refusal::invalid("msgId must be a message's offset id"))?;
         question.fields.push("brokerName", &services.config.broker_name);
-        question.body = lookup::record_at(call, id.log_offset).await?.into();
+        question.body = lookup::readable_record_at(call, id.log_offset).await?.into();
     }
     let reply = client
         .caller
