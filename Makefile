@@ -4,7 +4,7 @@ EXTERNAL := --workspace --features gantry/external-tests
 # A benchmark's own code only starts programs and waits, so it is not worth a second optimised build.
 BENCH := GANTRY_BINARY=$(CURDIR)/target/release/gantry cargo bench --profile dev $(EXTERNAL) --bench
 
-.PHONY: test lint release image test-clients test-compat-apache test-storage test-kubernetes bench bench-failover bench-timers
+.PHONY: test lint release image test-clients test-compat-apache test-storage test-kubernetes test-upgrade bench bench-failover bench-timers
 
 test:
 	cargo test --workspace
@@ -41,6 +41,9 @@ else
 test-kubernetes: image
 	tests/kubernetes/run $(ARGS)
 endif
+
+test-upgrade:
+	tests/upgrade/run $(ARGS)
 
 bench: release
 	tests/clients/build java-5.5 broker-5.5

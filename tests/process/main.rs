@@ -19,6 +19,7 @@ mod peer_encryption;
 mod promotion;
 mod queue_counts;
 mod recreation;
+mod released_folders;
 mod resets;
 mod retention;
 mod sending;

@@ -96,6 +96,13 @@ impl Cluster {
         Self::start_in(gantry, scratch, &[], &[]).await
     }
 
+    /// As [`Self::start`], after moving the data directory of an earlier run into place.
+    pub async fn start_on(gantry: Gantry, spec: &str, data: &Path) -> Self {
+        let scratch = Self::scratch_for(spec);
+        fs::rename(data, scratch.join("data")).unwrap();
+        Self::start_in(gantry, scratch, &[], &[]).await
+    }
+
     fn scratch_for(spec: &str) -> Scratch {
         let scratch = Scratch::new("up");
         let mut spec: Value = serde_yaml::from_str(spec).unwrap();

@@ -1,0 +1,9 @@
+//! The way from the last release to this working tree. `tests/upgrade/run` builds both and provides the lab.
+
+mod contents;
+mod footprint;
+mod kubernetes;
+mod side_by_side;
+#[path = "../kubernetes/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the Kubernetes suite uses the rest")]
+mod support;
