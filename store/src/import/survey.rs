@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use gantry_protocol::body::{GroupConfig, TopicConfig};
 use gantry_protocol::names;
-use gantry_protocol::record::Record;
+use gantry_protocol::record::{Record, RecordError, properties};
 use serde::{Deserialize, Serialize};
 
 use super::inherited::Inherited;
@@ -272,6 +272,10 @@ fn check_fits(root: &Path, layout: &Layout, waiting: &Waiting) -> Result<()> {
     let Step::Item(item) = scanner.step()? else { return Err(layout.corrupt(waiting.log_offset, "it has changed")) };
     let Content::Message(record) = item.content else { return Ok(()) };
     let failed = |error| refuse(root, format!("the message that waits at log offset {}: {error}", waiting.log_offset));
+    // Apache 5 allows longer retry topics. Such a message could never be delivered, and would hold up every later one.
+    if let Some(topic) = record.property(properties::REAL_TOPIC).filter(|topic| topic.len() > names::MAX_TOPIC_BYTES) {
+        return Err(failed(RecordError::TopicTooLong(topic.len())));
+    }
     waiting.to_agenda_record(&record).map(drop).map_err(failed)
 }
 

@@ -219,3 +219,11 @@ fn a_group_that_is_kept_from_a_topic_is_not_let_in_by_an_import() {
     apache.write("config/subscriptionGroup.json", r#"{"forbiddenTable":{"G":{}}}"#);
     assert_eq!(apache.disk.open().bodies("T", 0), numbered(0..300));
 }
+
+#[test]
+fn a_waiting_message_that_could_not_be_delivered_is_refused() {
+    let mut apache = Apache::new();
+    let properties = format!("REAL_TOPIC\u{1}%RETRY%{}\u{2}REAL_QID\u{1}0\u{2}", "g".repeat(121));
+    apache.send("SCHEDULE_TOPIC_XXXX", "retry", &properties);
+    assert!(apache.refusal().contains("at most 127 bytes, not 128"));
+}
