@@ -183,6 +183,10 @@ async fn serve(
 fn background_tasks(services: &Services, name_servers: NameServers, ready: watch::Sender<bool>) -> JoinSet<()> {
     let Services { config, credentials, log, standing, pilots, groups, commits, registrations, .. } = services;
     let mut tasks = JoinSet::new();
+    tasks.spawn(role::watch_disk(config.store_path_root_dir.clone(), log.clone(), standing.clone()));
+    if config.managed.is_some() {
+        tasks.spawn(role::remember_assignments(config.store_path_root_dir.clone(), pilots.clone(), standing.clone()));
+    }
     tasks.spawn(services.tls.clone().reload_forever());
     tasks.spawn(services.users.clone().reload_forever(standing.clone()));
     let registrar = Registrar {
@@ -219,7 +223,7 @@ fn background_tasks(services: &Services, name_servers: NameServers, ready: watch
     tasks.spawn(async move {
         stance.mark_changed();
         while stance.changed().await.is_ok() {
-            set(&ready, stance.borrow_and_update().ready);
+            set(&ready, stance.borrow_and_update().is_fit());
         }
     });
     tasks

@@ -69,6 +69,6 @@ pub fn member(config: &BrokerConfig, store: &Store) -> Result<Setup> {
         detect_after: config.gantry_detect_after,
         stamp: store.identity.stamp(),
         log: LogPosition { last_epoch, end: store.reader.end() },
-        confirmed: store.reader.saved_confirm_offset(),
+        confirmed: store.reader.catalog().epochs().position(store.reader.saved_confirm_offset()),
     })
 }

@@ -82,6 +82,45 @@ pub struct Report {
     pub log: LogPosition,
     pub stopping: bool,
     pub request: Option<Request>,
+    /// The furthest that it knows the group's log to have been confirmed, whether or not it holds that much.
+    #[serde(default)]
+    pub confirmed: LogPosition,
+    /// This run has not yet learnt from a master what is confirmed, so its volume may be an older copy (rule 11).
+    #[serde(default)]
+    pub unverified: bool,
+    /// It does not follow its master, which lacks confirmed messages that it holds (rule 11).
+    #[serde(default)]
+    pub refuses_cut: bool,
+    /// As master it acknowledges nothing with fewer than this in sync. Absent under ASYNC_MASTER.
+    #[serde(default)]
+    pub min_in_sync: Option<usize>,
+    /// Absent exactly from members of the first release.
+    #[serde(default)]
+    pub disk: Option<DiskHealth>,
+    #[serde(default)]
+    pub set_aside: SetAside,
+}
+
+/// How a member's disk keeps up (rule 12).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskHealth {
+    /// Several waits in a row have been long, and so is the present one.
+    pub slow: bool,
+    /// The present wait has lasted for seconds.
+    pub hangs: bool,
+    /// About the longest wait of the last seconds, the present one included.
+    pub longest_wait: Duration,
+}
+
+/// The tails in a member's `diverged/`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SetAside {
+    pub tails: u64,
+    pub messages: u64,
+    /// When the newest was set aside, in milliseconds since 1970.
+    pub newest_ms: i64,
 }
 
 /// What a member is doing at the epoch of its stamp.

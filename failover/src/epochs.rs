@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::RunId;
+use crate::{LogPosition, RunId};
 
 /// The log from `offset` up to the next start was written by `run`, as master of `epoch`.
 ///
@@ -26,6 +26,12 @@ impl Epochs {
     /// The epoch of the log's last byte, or 0 if no master has written to it.
     pub fn last_epoch(&self) -> u64 {
         self.0.last().map_or(0, |start| start.epoch)
+    }
+
+    /// The position of this log's first `end` bytes.
+    pub fn position(&self, end: u64) -> LogPosition {
+        let start = self.0.iter().rfind(|start| start.offset < end);
+        start.map_or_else(LogPosition::default, |start| LogPosition { last_epoch: start.epoch, end })
     }
 
     pub fn push(&mut self, start: EpochStart) {

@@ -3,6 +3,7 @@
 mod control;
 mod elector;
 mod epochs;
+mod first_release;
 mod identity;
 mod member;
 mod record;
@@ -13,7 +14,9 @@ mod simulator;
 mod store_identity;
 mod view;
 
-pub use control::{Assignment, Change, Directives, HEARTBEAT, LogPosition, MemberAddress, Report, Request, Role};
+pub use control::{
+    Assignment, Change, Directives, DiskHealth, HEARTBEAT, LogPosition, MemberAddress, Report, Request, Role, SetAside,
+};
 pub use elector::{Charter, Elector, Input, Step};
 pub use epochs::{EpochStart, Epochs};
 pub use identity::{MemberId, NameHash, RunId, Stamp, StoreId};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MemberId, RunId, Stamp, StoreId};
+use crate::{LogPosition, MemberId, RunId, Stamp, StoreId};
 
 /// Who leads a group and who could. Keep it as opaque JSON text: its ids use all 64 bits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,11 +26,39 @@ pub struct Record {
     pub orders: Vec<OrderOutcome>,
     /// The pilot that wrote this version, so that it can tell whether an unanswered swap was its own.
     pub writer: RunId,
+    /// Stores that left the in-sync set when that stopped the master, and so still hold every confirmed byte. The
+    /// master confirms nothing while there are any (rule 13).
+    #[serde(default)]
+    pub eligible: Vec<Replica>,
+    /// A log that ends before this may lack confirmed messages, whatever its store's id (rule 11).
+    #[serde(default)]
+    pub required: LogPosition,
+    /// See [`Record::kept_from`]. The first release did not write it.
+    #[serde(default)]
+    pub kept_from: Option<u64>,
+    /// For each member, the time of the last set-aside tail that was announced.
+    #[serde(default)]
+    pub announced_tails: Vec<(MemberId, i64)>,
 }
 
 impl Record {
     pub fn stamp(&self) -> Stamp {
         Stamp { epoch: self.epoch, version: self.version }
+    }
+
+    /// What was confirmed before this epoch may have been given up, by order or for lack of any copy.
+    pub fn kept_from(&self) -> u64 {
+        self.kept_from.unwrap_or_else(|| self.last_term())
+    }
+
+    /// The epoch of the present master or, during an election, of the last one.
+    pub(crate) fn last_term(&self) -> u64 {
+        self.last_change.as_ref().map_or(self.epoch, |change| change.epoch)
+    }
+
+    /// The stores that may be elected.
+    pub(crate) fn candidates(&self) -> impl Iterator<Item = Replica> {
+        self.in_sync.iter().chain(&self.eligible).copied()
     }
 }
 
@@ -69,6 +97,7 @@ pub enum Cause {
     MasterSilent,
     MasterRestarted,
     MasterStopping,
+    MasterDiskSlow,
     Switchover,
     Forced,
 }
@@ -82,6 +111,7 @@ impl fmt::Display for Cause {
             Self::MasterSilent => "the master fell silent",
             Self::MasterRestarted => "the master restarted",
             Self::MasterStopping => "the master was asked to stop",
+            Self::MasterDiskSlow => "the master's disk was slow or hung",
             Self::Switchover => "a switchover was ordered",
             Self::Forced => "a promotion was forced",
         })
@@ -119,6 +149,9 @@ pub struct Order {
     pub id: String,
     /// The member to make master. Without one, the best is chosen.
     pub to: Option<MemberId>,
+    /// A promotion that is declined unless the member is known to hold every acknowledged message.
+    #[serde(default)]
+    pub without_loss: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +190,8 @@ pub enum Declined {
     TargetUnknown,
     TargetAway,
     TargetBehind,
+    MasterDiskSlow,
+    MayLoseMessages,
     NoPilot,
     NotElected,
     NotMaster,
@@ -174,6 +209,11 @@ impl fmt::Display for Declined {
             Self::TargetUnknown => "the target is not a member of this group",
             Self::TargetAway => "the member to promote cannot be reached",
             Self::TargetBehind => "the slaves did not catch up within 2 s",
+            Self::MasterDiskSlow => "the master's own disk is slow or hangs, and did not finish its writes within 2 s",
+            Self::MayLoseMessages => {
+                "that may lose acknowledged messages; confirm with --accept-data-loss, or, if the group has a master, \
+                 use a switchover"
+            }
             Self::NoPilot => "the operator did not answer, and only it can hold an election",
             Self::NotElected => "the election did not choose the target",
             Self::NotMaster => "this member is not the serving master",

@@ -24,6 +24,14 @@ pub(crate) enum Safeguard {
     EpochGap,
     /// Rule 7: a promotion that may lose messages needs an order.
     LossNeedsOrder,
+    /// Rule 11: a log that ends before what is known to be confirmed is not elected.
+    RequireConfirmed,
+    /// Rule 11: a restarted member is not elected on its own word.
+    CompareRestarted,
+    /// Rule 11: a slave does not cut what it knows to be confirmed.
+    KeepConfirmed,
+    /// Rule 13: the master confirms nothing while the record lists an eligible store.
+    StandStillForEligible,
 }
 
 #[cfg(not(test))]
@@ -35,20 +43,21 @@ impl Safeguard {
 
 #[cfg(test)]
 thread_local! {
-    static REMOVED: std::cell::Cell<Option<Safeguard>> = const { std::cell::Cell::new(None) };
+    /// A bit for each safeguard.
+    static REMOVED: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
 }
 
 #[cfg(test)]
 impl Safeguard {
     pub(crate) fn holds(self) -> bool {
-        REMOVED.get() != Some(self)
+        REMOVED.get() & (1 << self as u32) == 0
     }
 
     /// Runs `body` on this thread without this safeguard.
     pub(crate) fn without<T>(self, body: impl FnOnce() -> T) -> T {
-        REMOVED.set(Some(self));
+        let before = REMOVED.replace(REMOVED.get() | (1 << self as u32));
         let result = body();
-        REMOVED.set(None);
+        REMOVED.set(before);
         result
     }
 }

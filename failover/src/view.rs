@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, LogPosition, MasterChange, OrderKind, OrderOutcome};
+use crate::{Cause, LogPosition, MasterChange, OrderKind, OrderOutcome, SetAside};
 
 /// A group as one pilot sees it, with members by name. It does not change while the group is at rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +40,12 @@ pub enum Stuck {
     WaitingForMembers { away: Vec<String> },
     /// Only these members are known to hold every acknowledged message.
     WaitingForInSyncMember { away: Vec<String> },
+    /// Rule 11: this member has restarted, and nobody can tell whether its volume is an older copy.
+    WaitingToCompare { member: String, away: Vec<String> },
+    /// Rule 11: this member holds confirmed messages that the master lacks, and does not cut them.
+    MasterLacksMessages { master: String, member: String },
+    /// Rule 12: no slave could do better, or the policy is Resync.
+    MasterDiskHangs { master: String },
     /// The policy is Resync.
     WaitingForMaster { master: String },
     /// The policy is Resync, and the master came back with less than it had.
@@ -62,6 +68,9 @@ impl Stuck {
         match self {
             Self::WaitingForMembers { .. } => "WaitingForMembers",
             Self::WaitingForInSyncMember { .. } => "WaitingForInSyncMember",
+            Self::WaitingToCompare { .. } => "WaitingToCompare",
+            Self::MasterLacksMessages { .. } => "MasterLacksMessages",
+            Self::MasterDiskHangs { .. } => "MasterDiskHangs",
             Self::WaitingForMaster { .. } => "WaitingForMaster",
             Self::MasterLostData { .. } => "MasterLostData",
             Self::InSyncVolumesLost { .. } => "InSyncVolumesLost",
@@ -83,6 +92,22 @@ impl fmt::Display for Stuck {
             Self::WaitingForInSyncMember { away } => {
                 write!(f, "no in-sync member is available; bring back {}, {OR_FORCE}", away.join(" or "))
             }
+            Self::WaitingToCompare { member, away } => write!(
+                f,
+                "{member} has restarted, and its volume could be an older copy; bring back {}, so that their logs can \
+                 be compared, {OR_FORCE}",
+                away.join(" or ")
+            ),
+            Self::MasterLacksMessages { master, member } => write!(
+                f,
+                "{member} holds confirmed messages that the master {master} lacks, and stays out of sync to keep \
+                 them; force the promotion of the one whose log is to go on, and the other sets its own tail aside"
+            ),
+            Self::MasterDiskHangs { master } => write!(
+                f,
+                "the disk of the master {master} hangs, and no slave can replace it unasked; mend the disk, or force \
+                 the promotion of an in-sync slave"
+            ),
             Self::WaitingForMaster { master } => {
                 write!(f, "the policy Resync promotes nobody; bring back {master}, or force a promotion")
             }
@@ -93,8 +118,8 @@ impl fmt::Display for Stuck {
             ),
             Self::InSyncVolumesLost { best } => write!(
                 f,
-                "every in-sync volume is new or damaged; restore one, or force the promotion of {best}, which has the \
-                 best log left but may lack acknowledged messages"
+                "every in-sync volume is new, damaged or an older copy; restore one, or force the promotion of {best}, \
+                 which has the best log left but may lack acknowledged messages"
             ),
             Self::RecordBehindMember { member } => write!(
                 f,
@@ -138,6 +163,11 @@ pub enum Notice {
         /// The members that may hold more.
         others: Vec<String>,
     },
+    /// A member has cut messages from its log, and keeps them in `diverged/`.
+    TailSetAside {
+        member: String,
+        held: SetAside,
+    },
     OrderEnded(OrderOutcome),
 }
 
@@ -150,6 +180,7 @@ impl Notice {
             Self::SlaveJoined { .. } => "SlaveJoined",
             Self::SlaveDropped { .. } => "SlaveDropped",
             Self::PossibleLoss { .. } => "PossibleLoss",
+            Self::TailSetAside { .. } => "TailSetAside",
             Self::OrderEnded(OrderOutcome { result: Ok(_), .. }) => "OrderDone",
             Self::OrderEnded(_) => "OrderDeclined",
         }
@@ -161,7 +192,7 @@ impl Notice {
                 !matches!(cause, Cause::FirstStart | Cause::Switchover | Cause::MasterStopping)
             }
             Self::MasterElected(_) | Self::SlaveJoined { .. } => false,
-            Self::SlaveDropped { .. } | Self::PossibleLoss { .. } => true,
+            Self::SlaveDropped { .. } | Self::PossibleLoss { .. } | Self::TailSetAside { .. } => true,
             Self::OrderEnded(outcome) => outcome.result.is_err(),
         }
     }
@@ -186,6 +217,11 @@ impl fmt::Display for Notice {
                 }
                 Ok(())
             }
+            Self::TailSetAside { member, held: SetAside { tails, messages, .. } } => write!(
+                f,
+                "{member} has set part of its log aside (tails: {tails}, messages: {messages}); `gantry store \
+                 diverged` lists those messages and sends them again"
+            ),
             Self::OrderEnded(outcome) => outcome.fmt(f),
         }
     }

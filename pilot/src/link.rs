@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use gantry_failover::{Assignment, HEARTBEAT, Input, MemberId, NameHash, Report};
@@ -114,18 +116,20 @@ impl Line {
     }
 
     async fn converse(&self, heard: &mut bool) -> Break {
+        // The member counts as one of the first release until its report says otherwise.
+        let is_old = AtomicBool::new(true);
         let connect = Link::connect(self.target.address, &self.credentials, Purpose::Control);
         match timeout(self.target.patience, connect).await {
             Ok(Ok(Link { sender, receiver })) => tokio::select! {
-                cause = self.listen(receiver, heard) => cause,
-                cause = self.assign(sender) => cause,
+                cause = self.listen(receiver, heard, &is_old) => cause,
+                cause = self.assign(sender, &is_old) => cause,
             },
             Ok(Err(error)) => error.into(),
             Err(_) => Break::Silent,
         }
     }
 
-    async fn listen(&self, mut receiver: LinkReceiver, heard: &mut bool) -> Break {
+    async fn listen(&self, mut receiver: LinkReceiver, heard: &mut bool, is_old: &AtomicBool) -> Break {
         loop {
             let report = match timeout(self.target.patience, receiver.receive::<Report>()).await {
                 // Pods reuse addresses, and the plan may be a moment behind.
@@ -135,16 +139,20 @@ impl Line {
                 Err(_) => return Break::Silent,
             };
             *heard = true;
+            is_old.store(report.is_from_first_release(), Relaxed);
             if self.inputs.send(Input::Reported(report)).await.is_err() {
                 return Break::Ended;
             }
         }
     }
 
-    async fn assign(&self, mut sender: LinkSender) -> Break {
+    async fn assign(&self, mut sender: LinkSender, is_old: &AtomicBool) -> Break {
         let mut assignments = self.assignments.clone();
         loop {
-            let assignment = assignments.borrow_and_update().clone();
+            let mut assignment = assignments.borrow_and_update().clone();
+            if is_old.load(Relaxed) {
+                assignment.reword_for_first_release();
+            }
             if let Err(error) = sender.send(&assignment).await {
                 return error.into();
             }

@@ -28,13 +28,14 @@ const LAST_DURATION: Metric =
 
 const DURATION_BOUNDS: &[f64] = &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
 
-const CAUSES: [Cause; 8] = [
+const CAUSES: [Cause; 9] = [
     Cause::FirstStart,
     Cause::RecordLost,
     Cause::MasterDown,
     Cause::MasterSilent,
     Cause::MasterRestarted,
     Cause::MasterStopping,
+    Cause::MasterDiskSlow,
     Cause::Switchover,
     Cause::Forced,
 ];
@@ -47,6 +48,7 @@ fn label(cause: Cause) -> &'static str {
         Cause::MasterSilent => "master_silent",
         Cause::MasterRestarted => "master_restarted",
         Cause::MasterStopping => "master_stopping",
+        Cause::MasterDiskSlow => "master_disk_slow",
         Cause::Switchover => "switchover",
         Cause::Forced => "forced",
     }

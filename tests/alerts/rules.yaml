@@ -288,6 +288,22 @@ tests:
     alert_rule_test:
       - {alertname: GantryRepeatedFailovers, eval_time: 10m}
 
+  - name: a tail is set aside, outlasts a restart, and is sent again
+    interval: 1m
+    input_series:
+      - {series: 'gantry_broker_set_aside_tails{namespace="shop", cluster="mq", group="a", member="a-0"}', values: 0 0 1 1 stale _ _ 1 0 0}
+    alert_rule_test:
+      - {alertname: GantryTailSetAside, eval_time: 1m}
+      - alertname: GantryTailSetAside
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, cluster: mq, group: a, member: a-0}
+            exp_annotations:
+              summary: A broker has cut messages from its log, and set them aside.
+              description: a-0 of mq holds messages that consumers will not get.
+              runbook_url: docs/runbooks.md#gantrytailsetaside
+      - {alertname: GantryTailSetAside, eval_time: 9m}
+
   - name: a slave catches up once, and then stays behind
     interval: 1m
     input_series:

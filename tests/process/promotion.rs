@@ -143,6 +143,12 @@ async fn a_returning_master_cuts_the_tail_that_was_never_acknowledged() {
     cluster.wait_until_whole().await;
     assert_members_hold(&cluster, &[FIRST, SECOND], &numbered(0..20)).await;
     assert!(diverged(&cluster, FIRST, &["--messages"]).await.contains("never acknowledged"));
+
+    let tails = async || crate::copies::metric(&cluster, FIRST, "gantry_broker_set_aside_tails").await;
+    settles(Some(1), tails).await;
+    let listing: serde_json::Value = serde_json::from_str(&diverged(&cluster, FIRST, &["-o", "json"]).await).unwrap();
+    diverged(&cluster, FIRST, &["--discard", "--tail", listing[0]["name"].as_str().unwrap()]).await;
+    settles(Some(0), tails).await;
 }
 
 #[tokio::test]

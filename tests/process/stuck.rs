@@ -11,13 +11,13 @@ use crate::{BROKER_A, FIRST, GANTRY, GROUP, PATIENT, SECOND, TOPIC, assert_membe
 const RESYNC: &str = "{failover: {policy: Resync}}";
 
 /// Waits until the group is stuck for this reason, and returns what is said would free it.
-async fn stuck_on(cluster: &mut Cluster, reason: &str) -> String {
+pub async fn stuck_on(cluster: &mut Cluster, reason: &str) -> String {
     let status = cluster.wait_for(reason, |status| status.holds("Stuck").is_some_and(|it| it.reason == reason)).await;
     assert!(status.holds("Ready").is_none() && status.groups[0].master.as_deref() != Some(SECOND), "{status:?}");
     status.holds("Stuck").unwrap().message.clone()
 }
 
-async fn force_the_second(cluster: &Cluster, more: &[&str]) -> Outcome {
+pub async fn force_the_second(cluster: &Cluster, more: &[&str]) -> Outcome {
     let data = cluster.data().display().to_string();
     GANTRY.run([&["promote", BROKER_A, "--to", SECOND, "--data", &data], more].concat()).await
 }
@@ -60,7 +60,8 @@ async fn a_group_long_without_a_master_leaves_the_write_routes_except_for_ordere
     settles(Some(perm::READ), async || permission(TOPIC).await).await;
     assert_eq!(permission("Ordered").await.unwrap(), Some(perm::READ_WRITE));
 
-    force_the_second(&cluster, &["--accept-data-loss"]).await.output();
+    // It is in sync, so there is no loss to accept.
+    force_the_second(&cluster, &[]).await.output();
     cluster.wait_for_master(SECOND).await;
     settles(Some(perm::READ_WRITE), async || permission(TOPIC).await).await;
 }

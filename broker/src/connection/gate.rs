@@ -117,7 +117,7 @@ mod tests {
     ];
 
     fn stance(service: Service, ready: bool) -> Stance {
-        Stance { service, leading: None, ready, long_without_master: false }
+        Stance { service, leading: None, ready, long_without_master: false, disk_hangs: false }
     }
 
     fn every_case() -> impl Iterator<Item = (Door, Stance)> {

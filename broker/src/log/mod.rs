@@ -142,6 +142,12 @@ impl Log {
         }
     }
 
+    /// Returns once the write and the sync that are under way, if any, have ended.
+    pub async fn wait_for_disk(&self) {
+        let flusher = self.call(|appender| appender.flusher.clone()).await;
+        blocking(move || drop(flusher.lock())).await;
+    }
+
     pub fn watch_end(&self) -> watch::Receiver<u64> {
         self.marks.end.subscribe()
     }

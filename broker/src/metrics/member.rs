@@ -26,6 +26,9 @@ const LOG_END: Metric = Metric::gauge("gantry_broker_log_end_bytes", "The offset
 const LOG_SIZE: Metric = Metric::gauge("gantry_broker_log_size_bytes", "From the log's oldest file to its end.");
 const UNCONFIRMED: Metric =
     Metric::gauge("gantry_broker_unconfirmed_bytes", "Bytes of the log that consumers may not read yet.");
+const SET_ASIDE_TAILS: Metric =
+    Metric::gauge("gantry_broker_set_aside_tails", "Parts of the log that were cut, and are kept in diverged/.");
+const SET_ASIDE_MESSAGES: Metric = Metric::gauge("gantry_broker_set_aside_messages", "The messages in those tails.");
 const DISK_TOTAL: Metric = Metric::gauge(
     "gantry_broker_disk_total_bytes",
     "The size of the log's file system, or storage.size if that is less.",
@@ -68,7 +71,7 @@ pub fn write_role(stance: Option<Stance>, page: &mut Page) {
     for each in ["master", "slave", "none"] {
         page.put(ROLE, &[("role", each)], each == role);
     }
-    page.put(READY, &[], stance.is_some_and(|stance| stance.ready));
+    page.put(READY, &[], stance.is_some_and(|stance| stance.is_fit()));
 }
 
 pub fn write(services: &Services, connections: usize, page: &mut Page) {
@@ -78,6 +81,9 @@ pub fn write(services: &Services, connections: usize, page: &mut Page) {
     page.put(LOG_END, &[], end);
     page.put(LOG_SIZE, &[], end.saturating_sub(reader.start()));
     page.put(UNCONFIRMED, &[], end.saturating_sub(standing.confirmed()));
+    let set_aside = standing.with(|member, _| member.set_aside());
+    page.put(SET_ASIDE_TAILS, &[], set_aside.tails);
+    page.put(SET_ASIDE_MESSAGES, &[], set_aside.messages);
     if let Some(disk) = reader.disk_usage().ok().filter(|disk| disk.total > 0) {
         page.put(DISK_TOTAL, &[], disk.total);
         page.put(DISK_AVAILABLE, &[], disk.available);

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use gantry_failover::{Event, HEARTBEAT, MemberId, Rejection, Term};
 use gantry_protocol::code::request;
 use gantry_protocol::peer::{Credentials, Link, LinkError, LinkReceiver, LinkSender, Purpose};
@@ -117,11 +117,17 @@ async fn copy(mut link: Link, master: LogShape, is_managed: bool, replica: &Repl
 
 /// Makes this log a prefix of the master's, durably (rule 3), and returns its end.
 async fn align(master: LogShape, is_managed: bool, replica: &Replica) -> Result<u64> {
-    let reader = replica.log.reader.clone();
+    let (reader, standing) = (replica.log.reader.clone(), replica.standing.clone());
     // On the appender's thread, since a copy from the last connection may still be queued there.
     let aligned = replica.log.call(move |appender| {
         let own = LogShape::of(&reader);
         let alignment = own.align_with(&master);
+        let cut_from = own.epochs.shared_end(own.end, &master.epochs, master.end).unwrap_or(0).max(own.start);
+        ensure!(
+            standing.with(|member, _| member.may_follow(&own.epochs, &master.epochs, cut_from)),
+            "the master lacks confirmed messages that this member holds from offset {cut_from} on; they stay in the log \
+             until a promotion is forced"
+        );
         appender.rewind(|writer| match alignment {
             Alignment::CutTo(offset) => writer.cut(offset),
             // No election vouches for a static master, and one that has lost its disk must not empty its slaves.

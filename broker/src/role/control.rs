@@ -117,6 +117,20 @@ impl Pilots {
         });
     }
 
+    /// Takes up an earlier run's assignment, unless a pilot has spoken or the rules have no use for it.
+    pub(super) fn recall(&self, assignment: Assignment, standing: &Standing) {
+        standing.with(|member, now| {
+            if self.assignment().is_some() {
+                return;
+            }
+            member.handle(Event::Recalled(&assignment), now);
+            if member.term().is_some() {
+                tracing::info!("no operator has spoken, so this member returns to its last master");
+                set(&self.assignment, Some(Arc::new(assignment)));
+            }
+        });
+    }
+
     /// Of two pilots, one may have only just started. What it does not know yet must not hide what the other does.
     fn is_improved_by(&self, assignment: &Assignment) -> bool {
         let stamp = |assignment: &Assignment| assignment.record.as_ref().map(|record| record.stamp());

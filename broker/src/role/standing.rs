@@ -15,6 +15,7 @@ pub struct Stance {
     /// A master that serves, or a slave that is in sync.
     pub ready: bool,
     pub long_without_master: bool,
+    pub disk_hangs: bool,
 }
 
 impl Stance {
@@ -24,7 +25,13 @@ impl Stance {
             leading: member.leading_epoch(),
             ready: member.is_ready(),
             long_without_master: member.is_long_without_master(),
+            disk_hangs: member.disk_hangs(),
         }
+    }
+
+    /// What the readiness probe answers.
+    pub fn is_fit(&self) -> bool {
+        self.ready && !self.disk_hangs
     }
 
     /// Whether another member is known to be answering the group's clients.
@@ -107,21 +114,19 @@ impl Standing {
         let mut state = self.state.lock();
         let now = self.started.elapsed();
         for &event in events {
-            match event {
-                Event::Held(end) | Event::Cut(end) => state.held = end,
-                Event::Fenced(_) => state.term = None,
-                _ => {}
+            if let Event::Held(end) | Event::Cut(end) = event {
+                state.held = end;
             }
             state.member.handle(event, now);
         }
-        self.publish(&state);
+        self.publish(&mut state);
     }
 
     /// Calls the member, and publishes whatever that changed.
     pub fn with<T>(&self, call: impl FnOnce(&mut Member, Duration) -> T) -> T {
         let mut state = self.state.lock();
         let outcome = call(&mut state.member, self.started.elapsed());
-        self.publish(&state);
+        self.publish(&mut state);
         outcome
     }
 
@@ -139,7 +144,7 @@ impl Standing {
         }
     }
 
-    fn publish(&self, State { member, held, term }: &State) {
+    fn publish(&self, State { member, held, term }: &mut State) {
         // First, so that whoever is told that a message is stored can also read it.
         set(&self.confirmed, member.confirm_offset());
         if let Some(term) = term {
@@ -147,6 +152,10 @@ impl Standing {
             set(term, Progress { held: *held, acknowledged, confirmed: member.confirm_offset(), replicated });
         }
         set(&self.stance, Stance::of(member));
+        // A deposed master acknowledges no more. Its sends fail now, since a hung disk may never finish the fence.
+        if member.leading_epoch().is_none() {
+            *term = None;
+        }
         if member.has_action() {
             self.action_due.notify_one();
         }

@@ -105,7 +105,7 @@ groups:
         expr: |
           sum by (namespace, cluster, group) (sum_over_time((
             max by (namespace, cluster, group, cause) (
-              gantry_group_failovers_total{cause=~"master_down|master_silent|master_restarted"}
+              gantry_group_failovers_total{cause=~"master_down|master_silent|master_restarted|master_disk_slow"}
               - (gantry_group_failovers_total offset 1m or min_over_time(gantry_group_failovers_total[1m]))
             ) > 0
             unless on (namespace, cluster, group)
@@ -130,6 +130,16 @@ groups:
           summary: Prometheus cannot scrape a broker or name server.
           description: "Alerts that need the metrics of {{ $labels.pod }} of {{ $labels.cluster }} cannot fire."
           runbook_url: docs/runbooks.md#gantryservernotscraped
+
+      # The window spans a restart of the member.
+      - alert: GantryTailSetAside
+        expr: |
+          max by (namespace, cluster, group, member) (last_over_time(gantry_broker_set_aside_tails[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A broker has cut messages from its log, and set them aside.
+          description: "{{ $labels.member }} of {{ $labels.cluster }} holds messages that consumers will not get."
+          runbook_url: docs/runbooks.md#gantrytailsetaside
 
       - alert: GantryReplicaLag
         expr: |

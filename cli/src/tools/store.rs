@@ -41,6 +41,9 @@ pub struct DivergedArgs {
     /// Send the messages to the cluster, and delete each tail once all of it is acknowledged
     #[arg(long)]
     resend: bool,
+    /// Delete the tail named by --tail, without sending its messages
+    #[arg(long, requires = "tail", conflicts_with_all = ["resend", "messages"])]
+    discard: bool,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -68,6 +71,8 @@ async fn tails(args: DivergedArgs) -> Result<()> {
     }
     if args.resend && !tails.is_empty() {
         resend(tails, &Cluster::new(&args.cluster)?, args.output).await
+    } else if args.discard {
+        tails.into_iter().try_for_each(|tail| discard(tail, args.output))
     } else if args.messages {
         print_messages(&tails, args.output)
     } else {
@@ -89,6 +94,12 @@ fn list(tails: &[Tail], output: Output) -> Result<()> {
         [] => "This store has set nothing aside.".to_owned(),
         _ => table(["TAIL", "SET ASIDE", "LOG OFFSETS", "MESSAGES"], tails.iter().map(as_row)),
     })
+}
+
+fn discard(tail: Tail, output: Output) -> Result<()> {
+    let (name, messages) = (tail.name.clone(), tail.message_count);
+    tail.remove()?;
+    output.show(&json!({"name": name, "discarded": messages}), || format!("Deleted {name}, with {messages} messages."))
 }
 
 fn print_messages(tails: &[Tail], output: Output) -> Result<()> {

@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use gantry_pilot::{GroupView, Order, OrderKind, Plan};
 use gantry_protocol::peer::{Link, Purpose};
@@ -29,7 +29,7 @@ pub struct PromoteArgs {
     /// The member to make master
     #[arg(long, value_name = "MEMBER")]
     to: String,
-    /// Confirm that acknowledged messages which this member lacks may be lost
+    /// Confirm that acknowledged messages which this member lacks may be lost. Not needed if it is known to lack none
     #[arg(long)]
     accept_data_loss: bool,
     /// The data directory of the running `gantry up`
@@ -42,6 +42,8 @@ pub struct PromoteArgs {
 #[derive(Serialize, Deserialize)]
 struct Request {
     to: String,
+    #[serde(default)]
+    without_loss: bool,
 }
 
 /// The new master, or why there is none.
@@ -49,11 +51,6 @@ type Answer = Result<String, String>;
 
 pub async fn run(args: PromoteArgs) -> Result<()> {
     let PromoteArgs { group, to, .. } = &args;
-    ensure!(
-        args.accept_data_loss,
-        "a forced promotion loses the messages that {to} lacks; confirm with --accept-data-loss, or, if the group \
-         has a master, use `gantry switchover`"
-    );
     let dir = DataDir::new(&args.data)?;
     let shown = dir.path().display();
     let layout = dir.layout()?.with_context(|| {
@@ -65,7 +62,7 @@ pub async fn run(args: PromoteArgs) -> Result<()> {
     let ports = ports.with_context(|| format!("the cluster in {shown} has no group {group:?}"))?;
     let link = Link::connect(loopback(ports.guard()), &dir.credentials(&layout.name)?, Purpose::Control).await;
     let mut link = link.with_context(|| format!("cannot reach a `gantry up` that runs on {shown}"))?;
-    link.send(&Request { to: to.clone() }).await?;
+    link.send(&Request { to: to.clone(), without_loss: !args.accept_data_loss }).await?;
     let answer = timeout(2 * ORDER_TIMEOUT, link.receive::<Answer>()).await.context("`gantry up` did not answer")??;
     let master = answer.map_err(|why| anyhow!("{to} was not promoted: {why}"))?;
     args.output.show(&json!({"group": group, "master": master}), || {
@@ -87,17 +84,18 @@ async fn take_order(stream: TcpStream, plan: &watch::Sender<Plan>, view: watch::
     let credentials = plan.borrow().credentials.clone();
     let (mut link, _) = Link::accept(stream, &credentials).await?;
     let request: Request = timeout(ORDER_TIMEOUT, link.receive()).await??;
-    Ok(link.send(&carry_out(&request.to, plan, view).await).await?)
+    Ok(link.send(&carry_out(request, plan, view).await).await?)
 }
 
-async fn carry_out(to: &str, plan: &watch::Sender<Plan>, mut view: watch::Receiver<GroupView>) -> Answer {
+async fn carry_out(request: Request, plan: &watch::Sender<Plan>, mut view: watch::Receiver<GroupView>) -> Answer {
+    let Request { to, without_loss } = request;
     let members = plan.borrow().members.clone();
     let Some(target) = members.iter().find(|member| member.name == to) else {
         let names: Vec<_> = members.iter().map(|member| member.name.as_str()).collect();
         return Err(format!("the group's members are {}", names.join(", ")));
     };
     let id = format!("{:08x}", fastrand::u32(..));
-    plan.send_modify(|plan| plan.promotion = Some(Order { id: id.clone(), to: Some(target.id) }));
+    plan.send_modify(|plan| plan.promotion = Some(Order { id: id.clone(), to: Some(target.id), without_loss }));
     let _ = timeout(ORDER_TIMEOUT, view.wait_for(|view| view.outcome(OrderKind::Promotion, &id).is_some())).await;
     plan.send_modify(|plan| plan.promotion = None);
     let outcome = view.borrow().outcome(OrderKind::Promotion, &id).cloned();

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::situation::{Situation, Verdict};
-use crate::{Cause, Declined, Election, MemberId, Notice, Order, OrderKind, OrderOutcome, Record};
+use crate::{
+    Cause, Declined, Election, LogPosition, MemberId, Notice, Order, OrderKind, OrderOutcome, Record, Replica, Report,
+};
 
 /// Outcomes remembered of each kind. A pilot whose orders are further behind than this could repeat one.
 const ORDERS_KEPT: usize = 4;
@@ -16,7 +18,13 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn after(situation: &Situation<'_>, record: &Record) -> Self {
-        let record = Record { version: record.version + 1, writer: situation.pilot, ..record.clone() };
+        let record = Record {
+            version: record.version + 1,
+            writer: situation.pilot,
+            required: record.required.max(situation.watched.unwrap_or_default()),
+            kept_from: Some(record.kept_from()),
+            ..record.clone()
+        };
         Self { record, notices: Vec::new() }
     }
 
@@ -32,6 +40,10 @@ impl Draft {
             switchover: None,
             orders: situation.record.map(|record| record.orders.clone()).unwrap_or_default(),
             writer: situation.pilot,
+            eligible: Vec::new(),
+            required: LogPosition::default(),
+            kept_from: Some(epoch),
+            announced_tails: situation.record.map(|record| record.announced_tails.clone()).unwrap_or_default(),
         };
         Self { record, notices: vec![Notice::ElectionBegun { epoch, cause }] }
     }
@@ -43,6 +55,16 @@ impl Draft {
         self.record.election = Some(Election { cause, previous, successor, since_ms: millis(since) });
         self.notices.push(Notice::ElectionBegun { epoch: self.record.epoch, cause });
         if successor.is_some() { self } else { self.end_switchover(|_| Err(Declined::NoMaster)) }
+    }
+
+    /// Rule 13. With too few in sync for `master` to confirm anything, the stores that leave the set stay complete.
+    pub(super) fn with_in_sync(mut self, mut in_sync: Vec<Replica>, master: &Report) -> Self {
+        let stands_still = master.min_in_sync.is_some_and(|minimum| in_sync.len() < minimum);
+        let has_left = |replica: &Replica| in_sync.iter().all(|other| other.member != replica.member);
+        self.record.eligible = self.record.candidates().filter(|replica| stands_still && has_left(replica)).collect();
+        in_sync.sort();
+        self.record.in_sync = in_sync;
+        self
     }
 
     pub(super) fn order_switchover(mut self, order: &Order) -> Self {

@@ -16,7 +16,8 @@ use roster::Roster;
 use situation::{Situation, Verdict};
 
 use crate::{
-    GroupView, MemberAddress, MemberId, Notice, Order, Policy, Record, Replication, Report, Role, RunId, Stamp, Stuck,
+    GroupView, LogPosition, MemberAddress, MemberId, Notice, Order, Policy, Record, Replication, Report, Role, RunId,
+    Stamp, Stuck,
 };
 
 /// How often a pilot at rest reads the record and checks the address.
@@ -89,6 +90,8 @@ pub struct Elector {
     doubtful: bool,
     /// The highest stamp reported before the last read began. A record below it is behind for good.
     checked: Stamp,
+    /// The furthest that an in-sync member has told this pilot that the last master confirmed.
+    watched: Option<LogPosition>,
     open: Option<Open>,
     /// A write whose outcome is unknown until the next read.
     unanswered: Option<Box<Draft>>,
@@ -128,6 +131,7 @@ impl Elector {
             loaded: false,
             doubtful: true,
             checked: Stamp::default(),
+            watched: None,
             open: None,
             unanswered: None,
             failure: None,
@@ -154,6 +158,7 @@ impl Elector {
             Input::Reported(report) => {
                 if self.charter.members.iter().any(|member| member.id == report.member && member.peer.is_some()) {
                     self.roster.hear(report, self.now);
+                    self.watch(&report);
                 }
             }
             Input::Lost(member) => self.roster.lose(member, self.now),
@@ -202,7 +207,9 @@ impl Elector {
         let master = record.master.map(|master| master.member);
         let serves = self.master_report().is_some_and(|report| report.role == Role::Master { takes_sends: true });
         // Only a master has slaves dropped, so without one the record goes on listing those that have failed.
-        let has_same_store = |member: &MemberId| situation.report(*member).is_none_or(|r| r.is_in_sync(record));
+        let is_older_copy = |report: &Report| report.role == Role::Fenced && report.log < situation.required(record);
+        let has_same_store =
+            |member: &MemberId| situation.report(*member).is_none_or(|r| r.is_in_sync(record) && !is_older_copy(&r));
         let in_sync: Vec<_> = record.in_sync.iter().map(|replica| replica.member).filter(has_same_store).collect();
         let is_lost = |member| situation.report(member).is_none() && !situation.master_is_heard(record);
         GroupView {
@@ -280,7 +287,19 @@ impl Elector {
         self.adopt(Some(draft.record));
     }
 
+    fn watch(&mut self, report: &Report) {
+        let is_witness =
+            |record: &Record| report.is_in_sync(record) && report.confirmed.last_epoch == record.last_term();
+        if !report.unverified && self.record.as_ref().is_some_and(is_witness) {
+            self.watched = self.watched.max(Some(report.confirmed));
+        }
+    }
+
     fn adopt(&mut self, record: Option<Record>) {
+        let [old, new] = [&self.record, &record].map(|record| record.as_ref().map(|record| &record.last_change));
+        if old != new {
+            self.watched = None;
+        }
         let term = |record: &Option<Record>| record.as_ref().map(|record| (record.epoch, record.master));
         if term(&record) != term(&self.record) {
             self.epoch_seen_at = self.now;
@@ -312,6 +331,7 @@ impl Elector {
             charter: &self.charter,
             roster: &self.roster,
             record: self.record.as_ref(),
+            watched: self.watched,
             epoch_seen_at: self.epoch_seen_at,
             promotion_seen_at: self.promotion_seen_at,
             now: self.now,

@@ -6,7 +6,10 @@ use super::Charter;
 use super::draft::Draft;
 use super::roster::{Presence, Roster};
 use crate::safeguard::Safeguard;
-use crate::{Cause, Declined, MemberId, Order, OrderKind, Record, Replica, Report, Role, RunId, Stamp, Stuck};
+use crate::{
+    Cause, Declined, LogPosition, MemberId, Notice, Order, OrderKind, Record, Replica, Replication, Report, Role,
+    RunId, Stamp, Stuck,
+};
 
 /// Rule 6: more elections than a lost record can have held unseen.
 const EPOCH_GAP: u64 = 1000;
@@ -19,6 +22,8 @@ pub(super) struct Situation<'a> {
     pub(super) charter: &'a Charter,
     pub(super) roster: &'a Roster,
     pub(super) record: Option<&'a Record>,
+    /// How far this pilot has seen the last master confirm, if it was there to see.
+    pub(super) watched: Option<LogPosition>,
     /// When this pilot first saw the record's epoch.
     pub(super) epoch_seen_at: Duration,
     /// When this pilot first saw the charter's promotion order.
@@ -47,7 +52,10 @@ impl Situation<'_> {
         };
         match verdict {
             Verdict::Write(_) => verdict,
-            _ => self.answer_orders(record, matches!(verdict, Verdict::Stuck(_))).map_or(verdict, Draft::write),
+            _ => {
+                let answer = self.answer_orders(record, matches!(verdict, Verdict::Stuck(_)));
+                answer.or_else(|| self.announce_tail(record)).map_or(verdict, Draft::write)
+            }
         }
     }
 
@@ -76,7 +84,8 @@ impl Situation<'_> {
     fn overtaken(&self, record: &Record) -> Verdict {
         let ahead = || self.live().filter(|report| report.stamp > record.stamp());
         let stranger = ahead().find(|report| report.log.last_epoch > record.epoch);
-        let evidently_lost = record.in_sync.is_empty() || ahead().any(|report| report.role != Role::Fenced);
+        let has_role = |report: Report| matches!(report.role, Role::Master { .. } | Role::Slave { .. });
+        let evidently_lost = record.in_sync.is_empty() || ahead().any(has_role);
         let Some(stranger) = stranger.filter(|_| !evidently_lost && self.promotion().is_none()) else {
             return self.create();
         };
@@ -91,6 +100,8 @@ impl Situation<'_> {
         if let Some(order) = self.promotion() {
             let declined = if is_stranger(order) {
                 Some(Declined::TargetUnknown)
+            } else if order.without_loss && (stuck || self.master_is_heard(record)) {
+                Some(Declined::MayLoseMessages)
             } else if self.master_is_heard(record) {
                 Some(Declined::HasMaster)
             } else {
@@ -113,6 +124,31 @@ impl Situation<'_> {
         Some(draft().end_order(OrderKind::Switchover, order, result))
     }
 
+    /// Goes through the record, so that all pilots announce a tail once between them. It delays no change of master.
+    fn announce_tail(&self, record: &Record) -> Option<Draft> {
+        let tail = |report: &Report| (report.member, report.set_aside.newest_ms);
+        let is_news = |report: &Report| report.set_aside.tails > 0 && !record.announced_tails.contains(&tail(report));
+        let report = self.live().find(|report| report.stamp == record.stamp() && is_news(report))?;
+        if record.master.is_none() || record.switchover.is_some() {
+            return None;
+        }
+        let mut draft = Draft::after(self, record);
+        draft.record.announced_tails.retain(|(member, _)| *member != report.member);
+        draft.record.announced_tails.push(tail(&report));
+        draft.notices.push(Notice::TailSetAside { member: self.name(report.member), held: report.set_aside });
+        Some(draft)
+    }
+
+    /// Rule 11: what a log must reach, by all that the record, this pilot and the members know to be confirmed.
+    pub(super) fn required(&self, record: &Record) -> LogPosition {
+        if !Safeguard::RequireConfirmed.holds() {
+            return LogPosition::default();
+        }
+        let counts = |position: &LogPosition| (record.kept_from()..=record.epoch).contains(&position.last_epoch);
+        let reported = self.live().map(|report| report.confirmed).filter(counts);
+        reported.chain(self.watched).fold(record.required, LogPosition::max)
+    }
+
     /// The promotion order, until it has an outcome.
     pub(super) fn promotion(&self) -> Option<&Order> {
         self.unanswered(OrderKind::Promotion, &self.charter.promotion)
@@ -121,6 +157,10 @@ impl Situation<'_> {
     fn unanswered<'a>(&self, kind: OrderKind, order: &'a Option<Order>) -> Option<&'a Order> {
         let outcomes = self.record.map_or(&[][..], |record| &record.orders);
         order.as_ref().filter(|order| !outcomes.iter().any(|ended| ended.kind == kind && ended.id == order.id))
+    }
+
+    pub(super) fn is_sync(&self) -> bool {
+        self.charter.replication == Replication::Sync
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = MemberId> {
@@ -167,7 +207,21 @@ impl Report {
 
     /// Rule 4: the record vouches for a store, not for whatever its member holds now.
     pub(super) fn is_in_sync(&self, record: &Record) -> bool {
-        let same_store = |replica: &Replica| replica.store == self.store || !Safeguard::InSyncNamesStores.holds();
-        record.in_sync.iter().any(|replica| replica.member == self.member && same_store(replica))
+        record.in_sync.iter().any(|replica| self.is(*replica))
+    }
+
+    /// In sync, or eligible by rule 13.
+    pub(super) fn is_candidate(&self, record: &Record) -> bool {
+        record.candidates().any(|replica| self.is(replica))
+    }
+
+    fn is(&self, replica: Replica) -> bool {
+        replica.member == self.member && (replica.store == self.store || !Safeguard::InSyncNamesStores.holds())
+    }
+}
+
+impl Order {
+    pub(super) fn allows(&self, report: &Report) -> bool {
+        self.to.is_none_or(|to| to == report.member)
     }
 }

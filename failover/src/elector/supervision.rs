@@ -1,10 +1,11 @@
-//! While the record names a master: grant its requests (rules 2 and 10), and depose it once it is lost (rule 5).
+//! While the record names a master: grant its requests (rules 2 and 10), and depose it once it is lost or its
+//! disk fails it (rules 5 and 12).
 
 use super::draft::Draft;
 use super::roster::Presence;
 use super::situation::{Situation, Verdict};
 use crate::safeguard::Safeguard;
-use crate::{Cause, Change, Master, Notice, Record, Report, Role, Stuck};
+use crate::{Cause, Change, Declined, DiskHealth, Master, Notice, Order, Policy, Record, Report, Role, Stuck};
 
 impl Situation<'_> {
     pub(super) fn supervise(&self, record: &Record, master: Master) -> Verdict {
@@ -26,7 +27,7 @@ impl Situation<'_> {
                         depose(cause, Some(successor), self.now)
                     }
                     Some(Change::Decline(why)) => Draft::after(self, record).end_switchover(|_| Err(why)).write(),
-                    _ => self.change_in_sync(record).map_or_else(|| self.strength(record), Draft::write),
+                    _ => self.change_in_sync(record).map_or_else(|| self.examine(record, master, report), Draft::write),
                 };
             }
         };
@@ -34,8 +35,8 @@ impl Situation<'_> {
         // It may be this pilot that is cut off, so it takes an in-sync slave's word as well.
         let slaves = || self.live().filter(|report| report.stamp.epoch == record.epoch);
         let in_sync_says =
-            |hears_master| slaves().any(|r| r.is_in_sync(record) && r.role == Role::Slave { hears_master });
-        if in_sync_says(true) || record.in_sync.iter().any(|replica| self.is_unknown(replica.member)) {
+            |hears_master| slaves().any(|r| r.is_candidate(record) && r.role == Role::Slave { hears_master });
+        if in_sync_says(true) || record.candidates().any(|replica| self.is_unknown(replica.member)) {
             return self.strength(record);
         }
         if in_sync_says(false) {
@@ -44,15 +45,49 @@ impl Situation<'_> {
         if self.master_is_heard(record) {
             return self.strength(record);
         }
-        let forced = self.promotion().is_some_and(|order| slaves().any(|r| order.to.is_none_or(|to| to == r.member)));
-        if forced {
+        if self.promotion().is_some_and(|order| !order.without_loss && slaves().any(|report| order.allows(&report))) {
             depose(Cause::Forced, None, since)
-        } else if self.live().any(|report| report.is_in_sync(record)) {
+        } else if self.live().any(|report| report.is_candidate(record)) {
             Verdict::Wait
         } else {
-            let away = record.in_sync.iter().map(|replica| replica.member).filter(|id| self.report(*id).is_none());
+            let away = record.candidates().map(|replica| replica.member).filter(|id| self.report(*id).is_none());
             Verdict::Stuck(Stuck::WaitingForInSyncMember { away: self.names(away) })
         }
+    }
+
+    /// A master that answers may still have a failing disk (rule 12), or lack confirmed messages (rule 11).
+    fn examine(&self, record: &Record, master: Master, report: Report) -> Verdict {
+        if !is_run_of(&report, master) || report.stamp.epoch != record.epoch {
+            return self.strength(record);
+        }
+        let slaves = || self.live().filter(|slave| slave.stamp.epoch == record.epoch && slave.member != master.member);
+        let in_sync = || slaves().filter(|r| r.is_in_sync(record) && matches!(r.role, Role::Slave { .. }));
+        let disk = report.disk.unwrap_or_default();
+        let disks = || in_sync().map(|slave| slave.disk.unwrap_or_default());
+        // Slaves must be clearly better, so that the role stays where it is when all disks are slow.
+        let is_better = |other: &DiskHealth| !other.hangs && 2 * other.longest_wait <= disk.longest_wait;
+        let enough_are_quick = disks().filter(|it| is_better(it) && it.is_quick()).count() >= self.charter.min_in_sync;
+        let replace = (disk.hangs && disks().any(|it| is_better(&it))) || (disk.slow && enough_are_quick);
+        if replace && self.charter.policy == Policy::Promote {
+            let since = self.now.saturating_sub(disk.longest_wait);
+            let draft = Draft::after(self, record).end_switchover(|_| Err(Declined::MasterDiskSlow));
+            return draft.depose(Cause::MasterDiskSlow, None, since).write();
+        }
+
+        let name = self.name(master.member);
+        let stuck = match slaves().find(|slave| slave.refuses_cut) {
+            Some(slave) => Stuck::MasterLacksMessages { master: name, member: self.name(slave.member) },
+            None if disk.hangs => Stuck::MasterDiskHangs { master: name },
+            None => return self.strength(record),
+        };
+        let can_obey = |order: &Order| match order.without_loss {
+            true => disk.hangs && self.is_sync() && in_sync().any(|slave| order.allows(&slave)),
+            false => slaves().chain([report]).any(|member| order.allows(&member)),
+        };
+        if self.promotion().is_some_and(can_obey) {
+            return Draft::after(self, record).depose(Cause::Forced, None, self.now).write();
+        }
+        Verdict::Stuck(stuck)
     }
 
     /// This pilot, or a slave that it hears, hears the record's master.
@@ -72,14 +107,15 @@ impl Situation<'_> {
             Change::Drop(replica) => (replica, false),
             Change::HandOver(_) | Change::Decline(_) => return None,
         };
-        let mut draft = Draft::after(self, record);
+        let others = record.in_sync.iter().copied().filter(|other| other.member != replica.member);
+        let in_sync = others.chain(add.then_some(replica)).collect();
+        let mut draft = Draft::after(self, record).with_in_sync(in_sync, &self.report(record.master?.member)?);
         let member = self.name(replica.member);
-        draft.record.in_sync.retain(|other| other.member != replica.member);
         if add {
-            draft.record.in_sync.push(replica);
-            draft.record.in_sync.sort();
+            draft.notices.push(Notice::SlaveJoined { member });
+        } else if record.in_sync.contains(&replica) {
+            draft.notices.push(Notice::SlaveDropped { member });
         }
-        draft.notices.push(if add { Notice::SlaveJoined { member } } else { Notice::SlaveDropped { member } });
         Some(draft)
     }
 

@@ -44,6 +44,8 @@ impl HandOver {
             None
         } else if leader.slaves.successor(self.wanted).is_none() {
             Some(self.lacks_successor())
+        } else if self.seal != Seal::Done || offsets.held < offsets.appended {
+            Some(Declined::MasterDiskSlow)
         } else if self.successor(leader, offsets).is_some() {
             Some(Declined::NoPilot)
         } else {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Assignment, Declined, LogPosition, Master, MemberId, NameHash, Replica, Replication, Report, RunId, Stamp, StoreId,
+    Assignment, Declined, LogPosition, Master, MemberId, NameHash, Replica, Replication, Report, RunId, SetAside,
+    Stamp, StoreId,
 };
 
 /// A member's settings, and what its store held when it was opened.
@@ -26,9 +27,9 @@ pub struct Setup {
     pub stamp: Stamp,
     /// The recovered log, all of it flushed.
     pub log: LogPosition,
-    /// Any confirm offset that this log has had since it was last cut, or 0. Until a master says more, a restarted
-    /// slave serves reads up to here.
-    pub confirmed: u64,
+    /// Any confirm offset that this log has had since it was last cut, with the epoch that wrote it, or the default.
+    /// Until a master says more, a restarted slave serves reads up to here.
+    pub confirmed: LogPosition,
 }
 
 /// Where a member's role comes from.
@@ -47,11 +48,19 @@ pub enum Event<'a> {
     /// A [`TICK`](crate::TICK) has passed.
     Tick,
     Assigned(&'a Assignment),
+    /// No pilot has spoken since the start, and this is the last assignment of an earlier run (rule 14).
+    Recalled(&'a Assignment),
 
     /// The local log now ends here, whether by appending or by copying.
     Appended(u64),
     /// The local log is held up to here.
     Held(u64),
+
+    /// The driver has begun to wait until the write and the sync under way, if any, have ended. It does so often.
+    DiskCheckBegun,
+    DiskCheckEnded,
+    /// What `diverged/` holds now.
+    SetAside(SetAside),
 
     /// Completes [`Action::Fence`].
     Fenced(LogPosition),
@@ -88,8 +97,9 @@ pub enum Action {
     /// Append the epoch record, then raise [`Event::EpochAppended`].
     Lead { epoch: u64 },
     /// Until the next `Fence`, keep connecting to this master (under static roles, to whichever can be found):
-    /// say hello, cut the log durably to [`Epochs::shared_end`](crate::Epochs::shared_end), copy, and acknowledge
-    /// what is held. There is nothing to complete.
+    /// say hello, cut the log durably to [`Epochs::shared_end`](crate::Epochs::shared_end) if
+    /// [`may_follow`](super::Member::may_follow) allows it, copy, and acknowledge what is held. There is nothing to
+    /// complete.
     Follow(Option<Term>),
     /// Append every send already accepted and the latest consumer offsets, then raise [`Event::Sealed`]. Append no
     /// more while the service is [`Service::Hold`].
@@ -113,6 +123,9 @@ pub struct Introduction {
     pub replica: Replica,
     /// The term that it was told to follow. Absent under static roles.
     pub term: Option<Term>,
+    /// Its disk has lately been slow, so it is not worth waiting for yet (rule 12).
+    #[serde(default)]
+    pub slow: bool,
 }
 
 /// One admitted connection of one slave. Events of a session that has been replaced are ignored.

@@ -1,11 +1,11 @@
-//! One term as master: how far the log is confirmed and acknowledged (rules 1, 3 and 8).
+//! One term as master: how far the log is confirmed and acknowledged (rules 1, 3, 8 and 13).
 
 use std::time::Duration;
 
 use super::slaves::Slaves;
 use super::{HOLD_LIMIT, Mode, Offsets, Refusal, Service, Setup};
 use crate::safeguard::Safeguard;
-use crate::{MemberId, Replication};
+use crate::{Change, DiskHealth, MemberId, Replica, Replication};
 
 /// How long a static master waits for the offsets that its slaves kept.
 const STATIC_PATIENCE: Duration = Duration::from_secs(10);
@@ -22,25 +22,38 @@ pub(super) struct Leader {
     pub(super) awaited: Vec<MemberId>,
     /// The epoch record is confirmed, so this master may serve.
     pub(super) established: bool,
+    /// One of the stores that the record still counts on to hold every confirmed byte, if there are any (rule 13).
+    pub(super) eligible: Option<Replica>,
     since: Duration,
 }
 
 impl Leader {
     pub(super) fn new(epoch: u64, awaited: Vec<MemberId>, now: Duration) -> Self {
         let slaves = Slaves::default();
-        Self { epoch, epoch_end: None, pilot_heard_at: now, slaves, awaited, established: false, since: now }
+        Self {
+            epoch,
+            epoch_end: None,
+            pilot_heard_at: now,
+            slaves,
+            awaited,
+            established: false,
+            eligible: None,
+            since: now,
+        }
     }
 
-    pub(super) fn advance(&mut self, setup: &Setup, offsets: &mut Offsets, now: Duration) {
+    pub(super) fn advance(&mut self, setup: &Setup, offsets: &mut Offsets, disk: DiskHealth, now: Duration) {
         let Some(epoch_end) = self.epoch_end else { return };
         let managed = setup.mode == Mode::Managed;
         // Without a pilot a proposal would stay open, and the slave's next failure would stop the group.
         let recruiting = if managed { self.hears_pilot(setup, now) } else { setup.replication == Replication::Sync };
-        self.slaves.review(recruiting, setup.detect_after, now);
+        self.slaves.track(offsets.appended, disk, now);
+        self.slaves.review(recruiting, setup, now);
 
         let (slaves, held_by_slaves) = self.slaves.waited_for();
         let held_by_all = offsets.held.min(held_by_slaves);
-        let enough = self.shortfall(setup).is_none() || !Safeguard::StandStillBelowMinimum.holds();
+        let enough = (self.shortfall(setup).is_none() && !self.waits_for_eligible())
+            || !Safeguard::StandStillBelowMinimum.holds();
         if enough && (held_by_all >= epoch_end || !Safeguard::ConfirmEpochFirst.holds()) {
             offsets.confirmed = offsets.confirmed.max(held_by_all);
             self.established |= self.awaited.is_empty() || now >= self.since + STATIC_PATIENCE;
@@ -65,7 +78,7 @@ impl Leader {
         match self.shortfall(setup) {
             Some(_) if !self.established && now < self.since + HOLD_LIMIT => Service::Hold,
             Some(refusal) => Service::Refuse(refusal),
-            None if !self.established => Service::Hold,
+            None if !self.established || self.waits_for_eligible() => Service::Hold,
             None if self.is_isolated(setup, now) => Service::Refuse(Refusal::Isolated),
             None => Service::Serve,
         }
@@ -73,6 +86,16 @@ impl Leader {
 
     pub(super) fn hears_pilot(&self, setup: &Setup, now: Duration) -> bool {
         now < self.pilot_heard_at + setup.detect_after
+    }
+
+    /// The store to have the record drop: a slave that fails, or an eligible one once the minimum has been lowered.
+    pub(super) fn wanted_drop(&self, setup: &Setup, now: Duration) -> Option<Change> {
+        let eligible = || self.eligible.filter(|_| self.shortfall(setup).is_none());
+        self.slaves.to_drop(setup, now).or_else(eligible).map(Change::Drop)
+    }
+
+    fn waits_for_eligible(&self) -> bool {
+        self.eligible.is_some() && Safeguard::StandStillForEligible.holds()
     }
 
     fn shortfall(&self, setup: &Setup) -> Option<Refusal> {

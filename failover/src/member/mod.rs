@@ -3,6 +3,7 @@
 mod hand_over;
 mod interface;
 mod leader;
+mod pace;
 mod queries;
 mod slaves;
 #[cfg(test)]
@@ -15,9 +16,12 @@ pub use interface::{
     Action, Event, Introduction, Mode, Refusal, Rejection, Service, Session, Setup, SlaveProgress, Term,
 };
 use leader::Leader;
+use pace::Disk;
 
 use crate::safeguard::Safeguard;
-use crate::{Assignment, Declined, HEARTBEAT, Master, MemberId, Record, Report, Stamp};
+use crate::{
+    Assignment, Declined, DiskHealth, Epochs, HEARTBEAT, LogPosition, Master, MemberId, Record, Report, SetAside, Stamp,
+};
 
 /// How often a driver tells its state machine the time when nothing else happens.
 pub const TICK: Duration = Duration::from_millis(50);
@@ -51,12 +55,21 @@ pub struct Member {
     now: Duration,
     /// The newest record that this run has been shown.
     record: Option<Record>,
+    /// That record is from an earlier run, and no pilot has spoken since.
+    recalled: bool,
     persisted: Stamp,
     duty: Duty,
     /// The slow action that the driver is carrying out.
     busy: Option<Action>,
     offsets: Offsets,
     last_epoch: u64,
+    /// How far the group's log was confirmed, as this run has learnt from a master or as one.
+    verified: Option<LogPosition>,
+    /// Where the epoch of the master that it follows begins.
+    master_began_at: Option<u64>,
+    refuses_cut: bool,
+    set_aside: SetAside,
+    disk: Disk,
     masterless_since: Option<Duration>,
     stopping: bool,
     awaited: Vec<MemberId>,
@@ -88,17 +101,23 @@ struct Offsets {
 impl Member {
     pub fn new(setup: Setup, now: Duration) -> Self {
         let end = setup.log.end;
-        let confirmed = if setup.mode == Mode::Managed { setup.confirmed.min(end) } else { end };
+        let confirmed = if setup.mode == Mode::Managed { setup.confirmed.end.min(end) } else { end };
         Self {
             setup,
             configured_min_in_sync: setup.min_in_sync,
             now,
             record: None,
+            recalled: false,
             persisted: setup.stamp,
             duty: Duty::Fenced,
             busy: None,
             offsets: Offsets { appended: end, held: end, confirmed, acknowledged: 0, replicated: 0 },
             last_epoch: setup.log.last_epoch,
+            verified: None,
+            master_began_at: None,
+            refuses_cut: false,
+            set_aside: SetAside::default(),
+            disk: Disk::default(),
             masterless_since: Some(now),
             stopping: false,
             awaited: Vec::new(),
@@ -121,6 +140,10 @@ impl Member {
         match event {
             Event::Tick => {}
             Event::Assigned(assignment) => self.assign(assignment),
+            Event::Recalled(assignment) => self.recall(assignment),
+            Event::DiskCheckBegun => self.disk.is_checked = true,
+            Event::DiskCheckEnded => self.disk.is_checked = false,
+            Event::SetAside(held) => self.set_aside = held,
             Event::Appended(end) => self.offsets.appended = self.offsets.appended.max(end),
             Event::Held(end) => self.offsets.held = self.offsets.held.max(end),
             Event::Fenced(_) | Event::Persisted | Event::EpochAppended(_) | Event::Sealed => self.complete(event),
@@ -138,8 +161,13 @@ impl Member {
             }
             Event::Cut(end) => self.set_log_end(end),
             Event::MasterHeard { confirm_offset } => {
-                if let Duty::Following { heard_at, .. } = &mut self.duty {
+                if let Duty::Following { heard_at, term } = &mut self.duty {
                     *heard_at = Some(self.now);
+                    // Before its epoch record is confirmed, a master may not know all that earlier ones confirmed.
+                    if let Some(term) = term.filter(|_| self.master_began_at.is_some_and(|at| confirm_offset > at)) {
+                        let confirmed = LogPosition { last_epoch: term.epoch, end: confirm_offset };
+                        self.verified = self.verified.max(Some(confirmed));
+                    }
                     self.offsets.confirmed = self.offsets.confirmed.max(confirm_offset.min(self.offsets.appended));
                 }
             }
@@ -172,8 +200,18 @@ impl Member {
         if managed {
             leader.slaves.close_earlier_stores(slave.replica);
         }
-        leader.slaves.open(slave.replica, session, self.offsets.appended, self.now);
+        leader.slaves.open(slave, session, self.offsets.appended, self.now);
         Ok(session)
+    }
+
+    /// Rule 11: whether a slave whose log has the epochs `own` may follow a master whose log has `masters`, and so
+    /// give up its log from `cut_from` on. If not, it hangs up and asks again later.
+    pub fn may_follow(&mut self, own: &Epochs, masters: &Epochs, cut_from: u64) -> bool {
+        let confirmed = own.position(self.offsets.confirmed);
+        let is_kept = |record: &Record| confirmed.last_epoch >= record.kept_from() && Safeguard::KeepConfirmed.holds();
+        self.refuses_cut = cut_from < confirmed.end && self.record.as_ref().is_some_and(is_kept);
+        self.master_began_at = masters.starts().last().map(|start| start.offset);
+        !self.refuses_cut
     }
 
     /// Begins a hand-over, to the best slave unless one is named. After `Ok`, an [`Action::HandOverEnded`] follows
@@ -217,6 +255,7 @@ impl Member {
         }
         self.setup.min_in_sync =
             self.configured_min_in_sync.min(assignment.directives.min_in_sync.unwrap_or(usize::MAX));
+        self.recalled = false;
         let news = self.record.as_ref().is_none_or(|known| known.stamp() < record.stamp());
         if news {
             self.record = Some(record.clone());
@@ -233,6 +272,15 @@ impl Member {
             if news {
                 adopt_slaves(leader, record, self.setup.member, self.now);
             }
+        }
+    }
+
+    /// Rule 14. It is as safe as an assignment that arrives late.
+    fn recall(&mut self, assignment: &Assignment) {
+        let master = assignment.record.as_ref().and_then(|record| record.master);
+        let was_slave = master.is_some_and(|master| master.member != self.setup.member);
+        if was_slave && self.record.is_none() && self.setup.mode == Mode::Managed && !self.is_stale(assignment) {
+            (self.record, self.recalled) = (assignment.record.clone(), true);
         }
     }
 
@@ -271,13 +319,13 @@ impl Member {
                     adopt_slaves(&mut leader, record, self.setup.member, self.now);
                 }
                 self.duty = Duty::Leading(leader);
-                self.last_epoch = epoch;
+                (self.last_epoch, self.refuses_cut) = (epoch, false);
                 (self.offsets.acknowledged, self.offsets.replicated) = (0, 0);
             }
             Action::Follow(term) => {
                 // A master that a pilot has just named gets the benefit of the doubt.
                 self.duty = Duty::Following { term, heard_at: term.map(|_| self.now) };
-                self.busy = None;
+                (self.busy, self.master_began_at, self.refuses_cut) = (None, None, false);
             }
             Action::Seal => self.hand_over.iter_mut().for_each(|hand_over| hand_over.seal = Seal::Asked),
             _ => {}
@@ -314,10 +362,14 @@ impl Member {
 
     /// Draws the conclusions from whatever has just changed.
     fn settle(&mut self) {
+        self.disk.track(&self.offsets, matches!(self.busy, Some(Action::Persist(_))), self.now);
         if !self.is_superseded()
             && let Duty::Leading(leader) = &mut self.duty
         {
-            leader.advance(&self.setup, &mut self.offsets, self.now);
+            leader.advance(&self.setup, &mut self.offsets, self.disk.health(), self.now);
+            if leader.established {
+                self.verified = Some(LogPosition { last_epoch: leader.epoch, end: self.offsets.confirmed });
+            }
         }
         self.masterless_since = if self.has_master() { None } else { self.masterless_since.or(Some(self.now)) };
         self.settle_hand_over();
@@ -369,8 +421,11 @@ impl Member {
         }
         let report = self.report();
         let Some((last, at)) = self.reported else { return Some(report) };
-        // The log moves only in a role, and leaving that role is itself a change.
-        let changed = Report { sequence: last.sequence, log: last.log, ..report } != last;
+        // The log moves only in a role, and leaving that role is itself a change. Figures wait for the heartbeat.
+        let confirmed = LogPosition { end: last.confirmed.end, ..report.confirmed };
+        let disk =
+            report.disk.zip(last.disk).map(|(disk, last)| DiskHealth { longest_wait: last.longest_wait, ..disk });
+        let changed = Report { sequence: last.sequence, log: last.log, confirmed, disk, ..report } != last;
         let moved = matches!(self.duty, Duty::Fenced) && report.log != last.log;
         (changed || moved || self.now >= at + HEARTBEAT).then_some(report)
     }
@@ -402,5 +457,6 @@ impl Member {
 }
 
 fn adopt_slaves(leader: &mut Leader, record: &Record, me: MemberId, now: Duration) {
+    leader.eligible = record.eligible.first().copied();
     leader.slaves.adopt(record.in_sync.iter().copied().filter(|replica| replica.member != me), now);
 }

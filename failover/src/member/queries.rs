@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{Duty, HOLD_LIMIT, Introduction, Member, Mode, Service, SlaveProgress, Term};
-use crate::{Assignment, Change, LogPosition, MemberAddress, NameHash, Replica, Replication, Report, Request, Role};
+use crate::{
+    Assignment, Change, LogPosition, MemberAddress, NameHash, Replica, Replication, Report, Request, Role, SetAside,
+};
 
 /// Rule 9: how long a group without a master stays in the write routes.
 const WRITE_ROUTE_GRACE: Duration = Duration::from_secs(10);
@@ -79,6 +81,15 @@ impl Member {
         }
     }
 
+    /// A write or a sync has been under way for seconds (rule 12).
+    pub fn disk_hangs(&self) -> bool {
+        self.disk.health().hangs
+    }
+
+    pub fn set_aside(&self) -> SetAside {
+        self.set_aside
+    }
+
     /// There has been no master for 10 s, so the group's queues should leave the write routes (rule 9).
     pub fn is_long_without_master(&self) -> bool {
         self.masterless_since.is_some_and(|since| self.now >= since + WRITE_ROUTE_GRACE)
@@ -94,7 +105,7 @@ impl Member {
 
     /// What to say to the master of an [`Action::Follow`](super::Action::Follow).
     pub fn introduction(&self, term: Option<Term>) -> Introduction {
-        Introduction { replica: self.replica(), term }
+        Introduction { replica: self.replica(), term, slow: self.disk.was_slow() }
     }
 
     pub(super) fn has_master(&self) -> bool {
@@ -107,9 +118,10 @@ impl Member {
 
     pub(super) fn report(&self) -> Report {
         let role = match &self.duty {
-            _ if self.is_superseded() => Role::Changing,
+            // A pilot must not take a recalled role for proof that another record than its own is in force.
+            _ if self.is_superseded() || self.recalled => Role::Changing,
             Duty::Fenced => Role::Fenced,
-            Duty::Leading(_) => Role::Master { takes_sends: self.service() == Service::Serve },
+            Duty::Leading(_) => Role::Master { takes_sends: self.service() == Service::Serve && !self.disk_hangs() },
             Duty::Following { .. } => Role::Slave { hears_master: self.hears_master() },
         };
         Report {
@@ -123,13 +135,19 @@ impl Member {
             log: LogPosition { last_epoch: self.last_epoch, end: self.offsets.appended },
             stopping: self.stopping,
             request: self.wanted_change().map(|change| Request { at: self.seen(), change }),
+            confirmed: self.setup.confirmed.max(self.verified.unwrap_or_default()),
+            unverified: self.verified.is_none(),
+            refuses_cut: self.refuses_cut,
+            min_in_sync: (self.setup.replication == Replication::Sync).then_some(self.setup.min_in_sync),
+            disk: Some(self.disk.health()),
+            set_aside: self.set_aside,
         }
     }
 
     fn wanted_change(&self) -> Option<Change> {
         let leader = self.leader()?;
         let add = || leader.slaves.proposed().map(Change::Add);
-        let drop = || leader.slaves.to_drop(self.setup.detect_after, self.now).map(Change::Drop);
+        let drop = || leader.wanted_drop(&self.setup, self.now);
         let hand_over = || self.hand_over.as_ref()?.successor(leader, &self.offsets).map(Change::HandOver);
         let decline = || {
             let ((id, declined), order) = (self.order.as_ref()?, self.record.as_ref()?.switchover.as_ref()?);
@@ -143,7 +161,10 @@ impl Member {
     }
 
     fn is_in_sync(&self) -> bool {
+        // The group may have dropped it since, but then the master has confirmed more than it holds, or soon will.
+        let keeps_up = || self.hears_master() && self.verified.is_some_and(|it| it.end <= self.offsets.appended);
         self.record.as_ref().is_some_and(|record| record.in_sync.contains(&self.replica()))
+            && (!self.recalled || keeps_up())
     }
 
     fn replica(&self) -> Replica {

@@ -1,16 +1,21 @@
-//! A master's account of its slaves: whom it waits for, and whom it wants added or dropped (rule 2).
+//! A master's account of its slaves: whom it waits for, and whom it wants added or dropped (rules 2 and 12).
 
 use std::time::Duration;
 
-use super::{Session, SlaveProgress};
+use super::pace::Pace;
+use super::{Introduction, Mode, Session, Setup, SlaveProgress};
 use crate::safeguard::Safeguard;
-use crate::{MemberId, Replica};
+use crate::{DiskHealth, MemberId, Replica};
 
 /// A slave that trails the master by no more than this is worth waiting for.
 const CAUGHT_UP: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default)]
-pub(super) struct Slaves(Vec<Slave>);
+pub(super) struct Slaves {
+    all: Vec<Slave>,
+    /// The master's own, with which the slaves are compared.
+    disk: DiskHealth,
+}
 
 #[derive(Debug)]
 struct Slave {
@@ -23,6 +28,9 @@ struct Slave {
     goal: u64,
     goal_at: Duration,
     caught_up: bool,
+    pace: Pace,
+    /// It was too slow, and is not waited for again until it has recovered or is needed.
+    left_behind: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,13 +53,25 @@ enum Connection {
 impl Slave {
     fn new(replica: Replica, standing: Standing, now: Duration) -> Self {
         let connection = Connection::Expected;
-        Self { replica, standing, connection, acknowledged: 0, heard_at: now, goal: 0, goal_at: now, caught_up: false }
+        Self {
+            replica,
+            standing,
+            connection,
+            acknowledged: 0,
+            heard_at: now,
+            goal: 0,
+            goal_at: now,
+            caught_up: false,
+            pace: Pace::default(),
+            left_behind: false,
+        }
     }
 
-    fn is_failing(&self, detect_after: Duration, now: Duration) -> bool {
+    /// A master whose own disk is slow allows its slaves as much again.
+    fn is_failing(&self, detect_after: Duration, master: DiskHealth, now: Duration) -> bool {
         self.connection == Connection::Closed
             || now >= self.heard_at + detect_after
-            || now >= self.goal_at + 2 * detect_after
+            || now >= self.goal_at + 2 * (detect_after + master.longest_wait)
     }
 
     fn is_waited_for(&self) -> bool {
@@ -66,7 +86,7 @@ impl Slave {
 impl Slaves {
     /// Takes the in-sync slaves from a record with a higher version, which also settles any proposal.
     pub(super) fn adopt(&mut self, in_sync: impl Iterator<Item = Replica>, now: Duration) {
-        for slave in self.0.iter_mut().filter(|slave| slave.standing != Standing::Joining) {
+        for slave in self.all.iter_mut().filter(|slave| slave.standing != Standing::Joining) {
             slave.standing = Standing::Copying;
         }
         for replica in in_sync {
@@ -74,15 +94,20 @@ impl Slaves {
         }
     }
 
-    pub(super) fn open(&mut self, replica: Replica, session: Session, log_end: u64, now: Duration) {
-        let slave = self.entry(replica, now);
+    pub(super) fn open(&mut self, hello: Introduction, session: Session, log_end: u64, now: Duration) {
+        let slave = self.entry(hello.replica, now);
+        if hello.slow && slave.standing == Standing::Copying {
+            (slave.pace, slave.left_behind) = (Pace::slow_until(now), true);
+        }
+        // It may have come back with an older copy of its volume.
+        slave.acknowledged = 0;
         slave.connection = Connection::Open(session);
         (slave.heard_at, slave.goal, slave.goal_at, slave.caught_up) = (now, log_end, now, false);
     }
 
     /// A member that shows a new store will not be back with an earlier one.
     pub(super) fn close_earlier_stores(&mut self, replica: Replica) {
-        for slave in self.0.iter_mut().filter(|slave| slave.replica.member == replica.member) {
+        for slave in self.all.iter_mut().filter(|slave| slave.replica.member == replica.member) {
             if slave.replica.store != replica.store {
                 slave.connection = Connection::Closed;
             }
@@ -109,37 +134,58 @@ impl Slaves {
         Some(slave.replica.member)
     }
 
+    pub(super) fn track(&mut self, log_end: u64, disk: DiskHealth, now: Duration) {
+        self.disk = disk;
+        for slave in &mut self.all {
+            if slave.standing == Standing::Copying && !slave.left_behind {
+                // The time that it takes to copy a long log says nothing about its disk.
+                slave.pace = Pace::default();
+                continue;
+            }
+            slave.pace.track(slave.acknowledged, log_end, now);
+            slave.left_behind = slave.pace.health().slow || (slave.left_behind && !slave.pace.has_recovered());
+        }
+    }
+
     /// Starts waiting for slaves that have caught up, and stops for those that fail before they are proposed.
-    pub(super) fn review(&mut self, recruiting: bool, detect_after: Duration, now: Duration) {
-        for slave in &mut self.0 {
+    pub(super) fn review(&mut self, recruiting: bool, setup: &Setup, now: Duration) {
+        let all_are_needed = setup.mode != Mode::Managed || self.in_sync_count() + 1 < setup.min_in_sync;
+        for slave in &mut self.all {
             if matches!(slave.standing, Standing::Copying | Standing::Joining) {
-                slave.caught_up &= !slave.is_failing(detect_after, now);
-                slave.standing = if recruiting && slave.caught_up { Standing::Joining } else { Standing::Copying };
+                slave.caught_up &= !slave.is_failing(setup.detect_after, self.disk, now);
+                let joins = recruiting && slave.caught_up && (all_are_needed || !slave.left_behind);
+                slave.standing = if joins { Standing::Joining } else { Standing::Copying };
             }
         }
-        self.0.retain(|slave| slave.standing != Standing::Copying || slave.connection != Connection::Closed);
+        self.all.retain(|slave| slave.standing != Standing::Copying || slave.connection != Connection::Closed);
     }
 
     /// Proposes a joining slave that holds the log up to `floor`, unless one is proposed already.
     pub(super) fn propose(&mut self, floor: u64) {
         if self.proposed().is_none()
-            && let Some(slave) = self.0.iter_mut().find(|s| s.standing == Standing::Joining && s.acknowledged >= floor)
+            && let Some(slave) =
+                self.all.iter_mut().find(|s| s.standing == Standing::Joining && s.acknowledged >= floor)
         {
             slave.standing = Standing::Proposed;
         }
     }
 
     pub(super) fn proposed(&self) -> Option<Replica> {
-        self.0.iter().find(|slave| slave.standing == Standing::Proposed).map(|slave| slave.replica)
+        self.all.iter().find(|slave| slave.standing == Standing::Proposed).map(|slave| slave.replica)
     }
 
-    pub(super) fn to_drop(&self, detect_after: Duration, now: Duration) -> Option<Replica> {
-        self.in_sync().find(|slave| slave.is_failing(detect_after, now)).map(|slave| slave.replica)
+    /// One that fails, or a slow one if the master and enough others are quick.
+    pub(super) fn to_drop(&self, setup: &Setup, now: Duration) -> Option<Replica> {
+        let quick = || self.in_sync().filter(|slave| slave.pace.health().is_quick()).count();
+        let is_too_slow =
+            |slave: &&Slave| slave.pace.health().slow && self.disk.is_quick() && quick() + 1 >= setup.min_in_sync;
+        let failing = self.in_sync().find(|slave| slave.is_failing(setup.detect_after, self.disk, now));
+        failing.or_else(|| self.in_sync().find(is_too_slow)).map(|slave| slave.replica)
     }
 
     /// How many slaves are waited for, and the position that all of them hold.
     pub(super) fn waited_for(&self) -> (usize, u64) {
-        let waited_for = self.0.iter().filter(|slave| slave.is_waited_for());
+        let waited_for = self.all.iter().filter(|slave| slave.is_waited_for());
         waited_for.fold((0, u64::MAX), |(count, held), slave| (count + 1, held.min(slave.acknowledged)))
     }
 
@@ -179,22 +225,22 @@ impl Slaves {
     }
 
     fn connected(&self) -> impl Iterator<Item = &Slave> {
-        self.0.iter().filter(|slave| matches!(slave.connection, Connection::Open(_)))
+        self.all.iter().filter(|slave| matches!(slave.connection, Connection::Open(_)))
     }
 
     fn in_sync(&self) -> impl Iterator<Item = &Slave> {
-        self.0.iter().filter(|slave| slave.standing == Standing::InSync)
+        self.all.iter().filter(|slave| slave.standing == Standing::InSync)
     }
 
     fn in_session(&mut self, session: Session) -> Option<&mut Slave> {
-        self.0.iter_mut().find(|slave| slave.connection == Connection::Open(session))
+        self.all.iter_mut().find(|slave| slave.connection == Connection::Open(session))
     }
 
     fn entry(&mut self, replica: Replica, now: Duration) -> &mut Slave {
-        let index = self.0.iter().position(|slave| slave.replica == replica).unwrap_or_else(|| {
-            self.0.push(Slave::new(replica, Standing::Copying, now));
-            self.0.len() - 1
+        let index = self.all.iter().position(|slave| slave.replica == replica).unwrap_or_else(|| {
+            self.all.push(Slave::new(replica, Standing::Copying, now));
+            self.all.len() - 1
         });
-        &mut self.0[index]
+        &mut self.all[index]
     }
 }

@@ -26,7 +26,7 @@ fn member(mode: Mode, replication: Replication) -> Member {
         detect_after: seconds(3),
         stamp: Stamp::default(),
         log: LogPosition { last_epoch: 4, end: 100 },
-        confirmed: 0,
+        confirmed: LogPosition::default(),
     };
     Member::new(setup, START)
 }
@@ -44,7 +44,7 @@ fn write(master: &mut Member, end: u64, now: Duration) {
 }
 
 fn connect(master: &mut Member, holding: u64) -> Session {
-    let session = master.admit(Introduction { replica: SLAVE, term: None }, START).unwrap();
+    let session = master.admit(Introduction { replica: SLAVE, term: None, slow: false }, START).unwrap();
     master.handle(Event::SlaveAcknowledged(session, holding), START);
     session
 }
@@ -64,6 +64,10 @@ fn assignment(name: &str) -> Assignment {
         switchover: None,
         orders: Vec::new(),
         writer: RunId(u64::MAX),
+        eligible: Vec::new(),
+        required: LogPosition { last_epoch: 4, end: 100 },
+        kept_from: Some(1),
+        announced_tails: vec![(ME.member, 7)],
     };
     Assignment {
         record: Some(record),
@@ -141,7 +145,7 @@ fn a_static_slave_serves_reads_with_or_without_its_master() {
     assert_eq!((slave.service(), slave.confirm_offset(), slave.is_ready()), (Service::Slave, 120, true));
     slave.handle(Event::MasterLost, START);
     assert_eq!(slave.service(), Service::ReadOnly);
-    assert_eq!(slave.admit(Introduction { replica: SLAVE, term: None }, START), Err(Rejection::NotMaster));
+    assert_eq!(slave.admit(Introduction { replica: SLAVE, term: None, slow: false }, START), Err(Rejection::NotMaster));
 }
 
 #[test]
@@ -167,15 +171,17 @@ fn an_assignment_for_another_groups_member_is_ignored() {
 #[test]
 fn only_a_slave_of_this_very_term_is_admitted() {
     let mut master = member(Mode::Managed, Replication::Sync);
-    let hello = |epoch, master| Introduction { replica: SLAVE, term: Some(Term { epoch, master }) };
+    let hello = |epoch, master| Introduction { replica: SLAVE, term: Some(Term { epoch, master }), slow: false };
     assert_eq!(master.admit(hello(5, ME), START), Err(Rejection::NotYet));
     master.handle(Event::Assigned(&assignment("a-0")), START);
     master.poll_action();
     master.handle(Event::Persisted, START);
     let mut master = lead(master);
-    for stranger in
-        [hello(4, ME), hello(5, Master { run: RunId(6), ..ME }), Introduction { replica: SLAVE, term: None }]
-    {
+    for stranger in [
+        hello(4, ME),
+        hello(5, Master { run: RunId(6), ..ME }),
+        Introduction { replica: SLAVE, term: None, slow: false },
+    ] {
         assert_eq!(master.admit(stranger, START), Err(Rejection::NotMaster));
     }
     assert!(master.admit(hello(5, ME), START).is_ok());
@@ -190,8 +196,9 @@ fn a_master_goes_on_handing_over_when_its_successor_is_fenced_first() {
     master.poll_action();
     master.handle(Event::Persisted, START);
     let mut master = lead(master);
-    let session =
-        master.admit(Introduction { replica: SLAVE, term: Some(Term { epoch: 5, master: ME }) }, START).unwrap();
+    let session = master
+        .admit(Introduction { replica: SLAVE, term: Some(Term { epoch: 5, master: ME }), slow: false }, START)
+        .unwrap();
     master.handle(Event::SlaveAcknowledged(session, 110), START);
 
     master.hand_over(None, START).unwrap();

@@ -12,36 +12,36 @@ use crate::{
 };
 
 fn pair() -> World {
-    World::running(Config::default())
+    World::running(Config::DEFAULT)
 }
 
 fn resync_pair() -> World {
-    World::running(Config { policy: Policy::Resync, ..Config::default() })
+    World::running(Config { policy: Policy::Resync, ..Config::DEFAULT })
 }
 
 fn async_group(members: usize) -> World {
-    World::running(Config { members, replication: Replication::Async, ..Config::default() })
+    World::running(Config { members, replication: Replication::Async, ..Config::DEFAULT })
 }
 
 impl World {
-    fn service(&self, index: usize) -> Service {
+    pub fn service(&self, index: usize) -> Service {
         self.member(index).unwrap().service()
     }
 
-    fn cause(&self) -> Cause {
+    pub fn cause(&self) -> Cause {
         self.view().last_change.unwrap().cause
     }
 
-    fn last_order(&self) -> Result<String, Declined> {
+    pub fn last_order(&self) -> Result<String, Declined> {
         self.view().orders.pop().unwrap().result
     }
 
-    fn announced(&self, reason: &str) -> Vec<&Notice> {
+    pub fn announced(&self, reason: &str) -> Vec<&Notice> {
         self.ledger.notices.iter().filter(|notice| notice.reason() == reason).collect()
     }
 
     /// How many of some new sends are acknowledged.
-    fn acknowledges(&mut self, messages: usize) -> usize {
+    pub fn acknowledges(&mut self, messages: usize) -> usize {
         let before = self.ledger.acknowledged.len();
         self.send(messages).ledger.acknowledged.len() - before
     }
@@ -65,6 +65,10 @@ fn a_cut_off_sync_master_acknowledges_nothing_and_returns_as_a_slave() {
     assert!((3000..3300).contains(&world.view().last_change.unwrap().duration_ms));
     assert!(world.suffer([Heal]).wait(1000).serves_with(2));
     assert_eq!((world.service(0), world.disks[0].diverged.len()), (Service::Relay(MemberId(1)), 5));
+
+    world.suffer(PILOTS.map(Kill)).suffer(PILOTS.map(Start)).wait(2000);
+    let [Notice::TailSetAside { member, held }] = world.announced("TailSetAside")[..] else { panic!("not just once") };
+    assert_eq!((member.as_str(), held.messages), ("m0", 5));
 }
 
 #[test]
@@ -94,7 +98,7 @@ fn a_pilot_that_is_cut_off_from_a_healthy_master_writes_nothing() {
 
 #[test]
 fn traffic_goes_on_without_a_pilot_until_an_in_sync_member_fails() {
-    let mut world = World::running(Config { members: 3, ..Config::default() });
+    let mut world = World::running(Config { members: 3, ..Config::DEFAULT });
     world.suffer([Kill(Broker(2))]).wait(100).suffer([Start(Broker(2)), Cut(Broker(2), Broker(0))]).wait(500);
     world.suffer(PILOTS.map(Kill)).wait(5000).suffer([Heal]).wait(5000);
     assert_eq!(world.suffer([Kill(Broker(2))]).acknowledges(1), 1);
@@ -192,7 +196,11 @@ fn orders_that_cannot_be_carried_out_say_why_and_are_not_kept_for_later() {
 
 #[test]
 fn a_hand_over_that_cannot_finish_holds_sends_for_two_seconds_and_says_why() {
-    for (fault, why) in [(StallDisk(1), Declined::TargetBehind), (Isolate(Home), Declined::NoPilot)] {
+    for (fault, why) in [
+        (StallDisk(1), Declined::TargetBehind),
+        (StallDisk(0), Declined::MasterDiskSlow),
+        (Isolate(Home), Declined::NoPilot),
+    ] {
         let mut world = async_group(2);
         world.suffer([fault]).send(1).suffer([HandOver(0)]);
         assert_eq!(world.wait(1900).service(0), Service::Hold);
@@ -229,7 +237,7 @@ fn a_slave_is_dropped_at_once_when_it_stops_and_later_when_it_is_silent_or_lags(
 
 #[test]
 fn below_the_minimum_sends_are_refused_and_the_view_says_so() {
-    let mut world = World::running(Config { min_in_sync: 2, ..Config::default() });
+    let mut world = World::running(Config { min_in_sync: 2, ..Config::DEFAULT });
     world.suffer([Kill(Broker(1))]).wait(100);
     assert_eq!(world.service(0), Service::Refuse(Refusal::TooFewInSync { have: 1, need: 2 }));
     assert_eq!((world.view().takes_sends, world.view().stuck), (false, Some(Stuck::TooFewInSync { have: 1, need: 2 })));
@@ -282,7 +290,7 @@ fn a_volume_from_another_cluster_does_not_take_over() {
 
 #[test]
 fn after_power_loss_everywhere_under_async_flush_the_best_log_leads() {
-    let mut world = World::running(Config { sync_flush: false, ..Config::default() });
+    let mut world = World::running(Config { sync_flush: false, ..Config::DEFAULT });
     world.wait(1000).suffer([StallDisk(0)]).send(2).wait(1000).suffer([PowerLoss(0), PowerLoss(1)]).recover();
     assert_eq!((world.checker.violation, world.master(), world.missing().len()), (None, Some(1), 0));
     assert_eq!(world.announced("PossibleLoss").len(), 1);

@@ -1,6 +1,7 @@
 //! A simulated broker process: the driver that [`Member`]'s documentation asks for.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::checker::Checker;
 use super::disk::{Disk, Entry};
@@ -8,17 +9,20 @@ use super::network::{Host, Message, Network};
 use super::replication::{Feed, Upstream};
 use super::world::{Config, Ledger, PILOTS, name};
 use crate::{
-    Action, EpochStart, Event, Member, MemberId, Mode, NameHash, Replication, RunId, Service, Setup, Stamp, TICK,
+    Action, EpochStart, Event, Member, MemberId, Mode, NameHash, Replication, RunId, Service, SetAside, Setup, Stamp,
+    TICK,
 };
 
 /// Something that takes the disk a while.
 #[derive(Clone, Copy, Debug)]
 pub enum Work {
-    Flush,
+    /// Up to this offset.
+    Flush(u64),
     Fence,
     Persist(Stamp),
     Lead(u64),
     Seal,
+    Recall,
 }
 
 /// All that a process can touch.
@@ -68,10 +72,12 @@ impl Broker {
             detect_after: config.detect_after,
             stamp: disk.stamp,
             log: disk.position(),
-            confirmed: 0,
+            confirmed: disk.epochs.position(disk.confirmed),
         };
         let first_tick = network.millis(0..=50);
         network.remind(Host::Broker(*index), first_tick, Message::Tick(run));
+        let recall = network.millis(0..=1000);
+        network.remind(Host::Broker(*index), recall, Message::Finished(run, Work::Recall));
         let mut broker = Self {
             member: Member::new(setup, network.now),
             run,
@@ -91,11 +97,16 @@ impl Broker {
 
     pub fn receive(&mut self, from: Host, message: Message, machine: &mut Machine<'_>) {
         match message {
-            Message::Assignment(assignment) => self.member.handle(Event::Assigned(&assignment), machine.network.now),
+            Message::Assignment(assignment) => {
+                self.member.handle(Event::Assigned(&assignment), machine.network.now);
+                if !self.member.is_stale(&assignment) {
+                    machine.disk.assignment = Some(assignment);
+                }
+            }
             Message::Replication(connection, packet) => self.receive_packet(from, connection, packet, machine),
             Message::Tick(run) if run == self.run => {
                 machine.network.remind(from, TICK, Message::Tick(run));
-                self.member.handle(Event::Tick, machine.network.now);
+                self.look_at_disk(machine);
                 self.keep_replicating(machine);
             }
             Message::Finished(run, work) if run == self.run => self.finish(work, machine),
@@ -155,7 +166,23 @@ impl Broker {
             self.hold_log(machine);
         }
         if !std::mem::replace(&mut self.flushing, true) {
-            self.begin(Work::Flush, machine);
+            self.begin_flush(machine);
+        }
+    }
+
+    /// On a slow disk, what is appended during a sync waits for the next.
+    fn begin_flush(&mut self, machine: &mut Machine<'_>) {
+        self.begin(Work::Flush(if machine.disk.slow_ms > 0 { machine.disk.end() } else { u64::MAX }), machine);
+    }
+
+    fn look_at_disk(&mut self, machine: &mut Machine<'_>) {
+        let (disk, now) = (&mut *machine.disk, machine.network.now);
+        disk.confirmed = self.member.confirm_offset().min(disk.flushed);
+        self.member
+            .handle(if disk.stalled && self.flushing { Event::DiskCheckBegun } else { Event::DiskCheckEnded }, now);
+        let messages = disk.diverged.len() as u64;
+        if messages != self.member.set_aside().messages {
+            self.member.handle(Event::SetAside(SetAside { tails: 1, messages, newest_ms: messages as i64 }), now);
         }
     }
 
@@ -175,17 +202,31 @@ impl Broker {
 
     fn begin(&mut self, work: Work, machine: &mut Machine<'_>) {
         let longest = match work {
-            Work::Flush if !machine.config.sync_flush => 1000,
+            Work::Flush(_) if !machine.config.sync_flush => 1000,
             _ => machine.config.slowest_disk_ms,
         };
-        let delay = machine.network.millis(1..=longest);
+        let syncs = match work {
+            Work::Flush(_) | Work::Fence => 1,
+            Work::Persist(_) => 2,
+            Work::Lead(_) | Work::Seal | Work::Recall => 0,
+        };
+        let delay = machine.network.millis(1..=longest) + Duration::from_millis(syncs * machine.disk.slow_ms);
         machine.network.remind(Host::Broker(machine.index), delay, Message::Finished(self.run, work));
     }
 
     fn finish(&mut self, work: Work, machine: &mut Machine<'_>) {
         let event = match work {
-            Work::Flush if machine.disk.stalled => return self.begin(work, machine),
-            Work::Flush => {
+            Work::Flush(_) if machine.disk.stalled => return self.begin(work, machine),
+            Work::Flush(end) if end < machine.disk.end() => {
+                machine.disk.flushed = machine.disk.flushed.max(end);
+                self.hold_log_to(self.held.max(end), machine);
+                return self.begin_flush(machine);
+            }
+            Work::Recall => {
+                let Some(assignment) = &machine.disk.assignment else { return };
+                Event::Recalled(assignment)
+            }
+            Work::Flush(_) => {
                 self.flushing = false;
                 machine.disk.flush();
                 return self.hold_log(machine);
@@ -212,10 +253,14 @@ impl Broker {
     }
 
     pub fn hold_log(&mut self, machine: &mut Machine<'_>) {
-        for entry in machine.disk.entries.iter().skip(self.held as usize) {
+        self.hold_log_to(machine.disk.end(), machine);
+    }
+
+    fn hold_log_to(&mut self, end: u64, machine: &mut Machine<'_>) {
+        for entry in machine.disk.entries.iter().take(end as usize).skip(self.held as usize) {
             machine.checker.held(machine.index, entry.id);
         }
-        self.held = machine.disk.end();
+        self.held = end;
         self.member.handle(Event::Held(self.held), machine.network.now);
         self.acknowledge(machine);
     }

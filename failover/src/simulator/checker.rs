@@ -1,7 +1,7 @@
 //! What Gantry promises, checked against the disks themselves and never against what a machine believes.
 
 use super::disk::Disk;
-use crate::{Cause, Record, Replica, StoreId};
+use crate::{Cause, LogPosition, Record, Replica, StoreId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Violation {
@@ -32,7 +32,7 @@ pub struct Checker {
     void_below: u64,
     /// For each entry, a bit for each member that has ever held it.
     holders: Vec<u8>,
-    /// The last in-sync set that any record had.
+    /// The last in-sync set that any record had, with the stores that were eligible beside it.
     pub in_sync: Vec<Replica>,
 }
 
@@ -75,7 +75,7 @@ impl Checker {
     pub fn inspect(&mut self, disks: &[Disk]) {
         let complete = self.in_sync.iter().all(|replica| {
             let disk = &disks[usize::from(replica.member.0)];
-            !disk.is_intact(replica.store) || self.shared(disk) == self.promised.len()
+            !disk.is_intact(replica.store) || disk.older_copy || self.shared(disk) == self.promised.len()
         });
         self.require(complete, Violation::InSyncStoreIncomplete);
     }
@@ -85,16 +85,22 @@ impl Checker {
             self.elected(old, new, disks);
         }
         if !new.in_sync.is_empty() {
-            self.in_sync.clone_from(&new.in_sync);
+            self.in_sync = new.candidates().collect();
         }
     }
 
-    pub fn some_in_sync_volume_is_left(&self, disks: &[Disk]) -> bool {
-        self.left_on_in_sync_volumes(disks).is_some()
+    /// Not counting a log that ends before `required`, which no rule can tell from an older copy.
+    pub fn some_in_sync_volume_is_left(&self, disks: &[Disk], required: LogPosition) -> bool {
+        self.in_sync.iter().any(|replica| {
+            let disk = &disks[usize::from(replica.member.0)];
+            disk.is_volume_of(replica.store) && (!disk.is_intact(replica.store) || disk.position() >= required)
+        })
     }
 
     fn elected(&mut self, old: &Record, new: &Record, disks: &[Disk]) {
-        let forced = new.last_change.as_ref().is_some_and(|change| change.cause == Cause::Forced);
+        // A promotion without loss is held to the same promises as any other election.
+        let forced = new.last_change.as_ref().is_some_and(|change| change.cause == Cause::Forced)
+            && new.kept_from() == new.epoch;
         if forced {
             (self.was_forced, self.void_below) = (true, new.epoch);
         }

@@ -1,8 +1,9 @@
 //! A member's volume. A log is a list of entries, and an offset counts them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
 
-use crate::{EpochStart, Epochs, LastUse, LogPosition, Stamp, StoreId, store_id_on_open};
+use crate::{Assignment, EpochStart, Epochs, LastUse, LogPosition, Stamp, StoreId, store_id_on_open};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -11,7 +12,7 @@ pub struct Entry {
     pub starts: Option<EpochStart>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Disk {
     pub entries: Vec<Entry>,
     /// For each entry, a hash of the log up to it.
@@ -23,6 +24,13 @@ pub struct Disk {
     pub last_use: Option<LastUse>,
     /// Flushes in the background do not finish.
     pub stalled: bool,
+    /// Each sync takes this many milliseconds longer.
+    pub slow_ms: u64,
+    /// The saved confirm offset.
+    pub confirmed: u64,
+    pub assignment: Option<Rc<Assignment>>,
+    /// It was put back from a snapshot, and so holds less than its store id vouches for.
+    pub older_copy: bool,
 }
 
 impl Disk {
@@ -84,5 +92,6 @@ impl Disk {
         self.entries.truncate(end as usize);
         self.prefixes.truncate(end as usize);
         self.epochs.cut(end);
+        self.confirmed = self.confirmed.min(end);
     }
 }

@@ -7,10 +7,12 @@
 mod behaviour;
 mod broker;
 mod checker;
+mod copies;
 mod disk;
 mod network;
 mod pilot;
 mod random;
 mod replication;
 mod scenarios;
+mod slow_disks;
 mod world;

@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::network::{Host, Message, Network};
-use crate::{Assignment, Charter, Elector, HEARTBEAT, Input, MemberId, Notice, Record, RunId, Stamp, Step, TICK};
+use crate::{
+    Assignment, Charter, Directives, Elector, HEARTBEAT, Input, MemberId, Notice, Record, RunId, Stamp, Step, TICK,
+};
 
 const CALL_LIMIT: Duration = Duration::from_secs(3);
 
@@ -76,7 +78,7 @@ impl Pilot {
             name_servers: Vec::new(),
             address_points_at: self.elector.address_points_at(),
             view: self.elector.view(),
-            directives: Default::default(),
+            directives: Directives { min_in_sync: Some(self.charter.min_in_sync), ..Directives::default() },
         });
         for member in &self.charter.members {
             network.send(self.host, Host::Broker(member.id.0.into()), Message::Assignment(Rc::clone(&assignment)));

@@ -23,7 +23,7 @@ struct Climate {
     promotions: bool,
 }
 
-fn draw_config(rng: &mut Rng) -> Config {
+pub fn draw_config(rng: &mut Rng) -> Config {
     let members = [2, 2, 3, 3, 4, 5][rng.usize(..6)];
     Config {
         members,
@@ -43,7 +43,7 @@ fn draw_faults(world: &World, climate: &Climate, rng: &mut Rng) -> Vec<Fault> {
     let (broker, pilot) = (Host::Broker(index), PILOTS[rng.usize(..2)]);
     let [host, other] = [(); 2].map(|()| hosts[rng.usize(..hosts.len())]);
     let target = rng.bool().then(|| MemberId(rng.usize(members.clone()) as u16));
-    let mut faults = match rng.u8(..24) {
+    let mut faults = match rng.u8(..27) {
         0 | 1 => vec![Fault::Kill(broker)],
         2 => vec![Fault::Terminate(index)],
         3 if climate.power_losses => vec![Fault::PowerLoss(index)],
@@ -63,6 +63,9 @@ fn draw_faults(world: &World, climate: &Climate, rng: &mut Rng) -> Vec<Fault> {
         17 => vec![Fault::Weather(Weather { lost: rng.u32(..200), late: rng.u32(..200), repeated: rng.u32(..200) })],
         18 | 19 => vec![Fault::Heal, Fault::Release],
         20 => hosts.iter().copied().map(Fault::Thaw).collect(),
+        21 => vec![Fault::SlowDisk(index, [600, 2500][rng.usize(..2)])],
+        22 => vec![Fault::PromoteWithoutLoss(target)],
+        23 if rng.u8(..4) == 0 => vec![Fault::LowerMinimum],
         _ => hosts.iter().copied().map(Fault::Start).collect(),
     };
     if rng.u8(..3) == 0 {
@@ -96,11 +99,16 @@ impl World {
             self.run(SETTLING + SECOND);
         }
         let whole = |world: &World| world.serves_with(world.config.members);
-        if !self.run_until(15 * SECOND, whole) {
+        // An idle master takes half a minute to forget that a slave was slow.
+        if !(self.run_until(15 * SECOND, whole) || (self.view().stuck.is_none() && self.run_until(30 * SECOND, whole)))
+        {
             let stuck = self.view().stuck;
             self.tell(format_args!("{stuck:?}"));
             let with_reason = match stuck {
-                Some(Stuck::InSyncVolumesLost { .. }) => !self.checker.some_in_sync_volume_is_left(&self.disks),
+                Some(Stuck::InSyncVolumesLost { .. }) => {
+                    let required = self.record.as_ref().map(|record| record.required).unwrap_or_default();
+                    !self.checker.some_in_sync_volume_is_left(&self.disks, required)
+                }
                 Some(Stuck::MasterLostData { .. }) => self.config.policy == Policy::Resync,
                 // A record that was forced into being could only guess at the epochs of those that were away.
                 Some(Stuck::RecordBehindMember { .. }) => self.checker.was_forced,
@@ -156,7 +164,7 @@ pub fn storm(seed: u64, narrate: bool) -> World {
     world
 }
 
-fn number_from_environment(variable: &str) -> Option<u64> {
+pub fn number_from_environment(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
 }
 

@@ -142,6 +142,12 @@ impl Broker {
             Packet::Welcome { epochs, end } if !upstream.welcomed => {
                 (upstream.welcomed, upstream.redial_at) = (true, now + machine.config.detect_after);
                 let shared = machine.disk.epochs.shared_end(machine.disk.end(), &epochs, end).unwrap_or(0);
+                if !self.member.may_follow(&machine.disk.epochs, &epochs, shared) {
+                    upstream.send(Packet::Reset, machine);
+                    (upstream.connection, upstream.welcomed, upstream.redial_at) =
+                        (Connection(0), false, now + HEARTBEAT);
+                    return;
+                }
                 machine.disk.cut(shared);
                 self.member.handle(Event::Cut(shared), now);
                 self.hold_log(machine);

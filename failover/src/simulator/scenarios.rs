@@ -33,7 +33,7 @@ impl World {
     }
 }
 
-fn needs(safeguard: Safeguard, violation: Violation, config: Config, story: impl Fn(&mut World)) {
+pub fn needs(safeguard: Safeguard, violation: Violation, config: Config, story: impl Fn(&mut World)) {
     let play = |mut world: World| {
         story(&mut world);
         world.recover();
@@ -44,9 +44,15 @@ fn needs(safeguard: Safeguard, violation: Violation, config: Config, story: impl
     assert_eq!(safeguard.without(|| play(world)), Some(violation));
 }
 
+/// For a story that rule 11 would also catch. That rule knows the confirm offset only roughly, so it replaces none.
+fn needs_apart_from_rule_11(safeguard: Safeguard, violation: Violation, story: impl Fn(&mut World)) {
+    let test = || needs(safeguard, violation, Config::DEFAULT, story);
+    Safeguard::RequireConfirmed.without(|| Safeguard::CompareRestarted.without(test));
+}
+
 #[test]
 fn rule_1_a_send_in_flight_is_not_confirmed_by_dropping_below_the_minimum() {
-    let config = Config { min_in_sync: 2, ..Config::default() };
+    let config = Config { min_in_sync: 2, ..Config::DEFAULT };
     needs(Safeguard::StandStillBelowMinimum, Violation::TooFewCopies, config, |world| {
         world.suffer([Isolate(Broker(1))]).send(1).wait(5000);
     });
@@ -54,7 +60,7 @@ fn rule_1_a_send_in_flight_is_not_confirmed_by_dropping_below_the_minimum() {
 
 #[test]
 fn rule_2_a_late_request_does_not_add_a_slave_that_has_since_been_dropped() {
-    needs(Safeguard::RequestNamesVersion, Violation::InSyncStoreIncomplete, Config::default(), |world| {
+    needs(Safeguard::RequestNamesVersion, Violation::InSyncStoreIncomplete, Config::DEFAULT, |world| {
         world.suffer([Kill(Broker(1)), Kill(Pilot(1))]).wait(100);
         world.suffer([Hold(Broker(0), Pilot(1)), Start(Broker(1))]).wait(1000);
         world.suffer([Kill(Broker(1))]).wait(100).send(1);
@@ -64,7 +70,7 @@ fn rule_2_a_late_request_does_not_add_a_slave_that_has_since_been_dropped() {
 
 #[test]
 fn rule_2_the_master_waits_for_a_slave_that_dies_while_its_request_is_on_the_way() {
-    needs(Safeguard::WaitForProposed, Violation::InSyncStoreIncomplete, Config::default(), |world| {
+    needs(Safeguard::WaitForProposed, Violation::InSyncStoreIncomplete, Config::DEFAULT, |world| {
         world.suffer([Kill(Broker(1))]).wait(100);
         world.suffer(PILOTS.map(|pilot| Hold(Broker(0), pilot))).suffer([Start(Broker(1))]).wait(1000);
         world.suffer([Kill(Broker(1))]).wait(100).send(1).suffer([Release]).wait(500);
@@ -73,7 +79,7 @@ fn rule_2_the_master_waits_for_a_slave_that_dies_while_its_request_is_on_the_way
 
 #[test]
 fn rule_3_an_old_message_is_not_confirmed_before_the_new_epoch_record() {
-    needs(Safeguard::ConfirmEpochFirst, Violation::ElectionLostMessages, Config::default(), |world| {
+    needs_apart_from_rule_11(Safeguard::ConfirmEpochFirst, Violation::ElectionLostMessages, |world| {
         // Member 0 gives up a hand-over and takes a message that nobody else gets. Then its request arrives after all.
         world.suffer(PILOTS.map(|pilot| Hold(Broker(0), pilot))).suffer([HandOver(0)]).wait(2100);
         world.suffer([Cut(Broker(0), Broker(1)), Cut(Broker(1), Broker(0))]).send(1).suffer([Release]).wait(500);
@@ -87,14 +93,14 @@ fn rule_3_an_old_message_is_not_confirmed_before_the_new_epoch_record() {
 
 #[test]
 fn rule_4_a_master_that_returns_empty_does_not_resume_its_term() {
-    needs(Safeguard::RestartNeedsElection, Violation::InSyncStoreIncomplete, Config::default(), |world| {
+    needs(Safeguard::RestartNeedsElection, Violation::OffsetReused, Config::DEFAULT, |world| {
         world.suffer(PILOTS.map(|pilot| Cut(Broker(1), pilot))).suffer([Wipe(0), Start(Broker(0))]).wait(2000);
     });
 }
 
 #[test]
 fn rule_4_a_slave_that_lost_its_unflushed_tail_is_no_longer_in_sync() {
-    let config = Config { sync_flush: false, ..Config::default() };
+    let config = Config { sync_flush: false, ..Config::DEFAULT };
     needs(Safeguard::NewStoreAfterPowerLoss, Violation::InSyncStoreIncomplete, config, |world| {
         world.suffer([StallDisk(1)]).send(1).suffer([PowerLoss(1), Kill(Broker(0)), Start(Broker(1))]).wait(5000);
     });
@@ -102,14 +108,14 @@ fn rule_4_a_slave_that_lost_its_unflushed_tail_is_no_longer_in_sync() {
 
 #[test]
 fn rule_4_a_slave_with_a_new_volume_is_not_elected_in_its_old_name() {
-    needs(Safeguard::InSyncNamesStores, Violation::ElectionLostMessages, Config::default(), |world| {
+    needs_apart_from_rule_11(Safeguard::InSyncNamesStores, Violation::ElectionLostMessages, |world| {
         world.suffer([Wipe(1), Kill(Broker(0)), Start(Broker(1))]).wait(5000);
     });
 }
 
 #[test]
 fn rule_6_a_deposed_masters_long_tail_does_not_beat_a_later_epoch() {
-    needs(Safeguard::EpochBeforeLength, Violation::ElectionLostMessages, Config::default(), |world| {
+    needs(Safeguard::EpochBeforeLength, Violation::ElectionLostMessages, Config::DEFAULT, |world| {
         world.suffer([Isolate(Broker(0))]).send(20).wait(4000).suffer([Kill(Broker(0))]).send(1);
         world.suffer([LoseRecord]).suffer(PILOTS.map(Kill));
     });
@@ -117,7 +123,7 @@ fn rule_6_a_deposed_masters_long_tail_does_not_beat_a_later_epoch() {
 
 #[test]
 fn rule_6_an_assignment_from_a_lost_record_is_older_than_the_new_record() {
-    let config = Config { members: 3, ..Config::default() };
+    let config = Config { members: 3, ..Config::DEFAULT };
     needs(Safeguard::EpochGap, Violation::InSyncStoreIncomplete, config, |world| {
         // Pilot 0 begins an election, without member 2, of which no member hears. The record is lost.
         world.suffer([Kill(Pilot(1)), Kill(Broker(2))]).wait(100);
@@ -131,7 +137,7 @@ fn rule_6_an_assignment_from_a_lost_record_is_older_than_the_new_record() {
 
 #[test]
 fn rule_7_a_stale_slave_is_not_promoted_unasked_when_the_only_in_sync_volume_is_lost() {
-    needs(Safeguard::LossNeedsOrder, Violation::ElectionLostMessages, Config::default(), |world| {
+    needs(Safeguard::LossNeedsOrder, Violation::ElectionLostMessages, Config::DEFAULT, |world| {
         world.suffer([Kill(Broker(1))]).wait(100).send(1).suffer([Wipe(0)]);
     });
 }

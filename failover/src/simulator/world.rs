@@ -31,18 +31,16 @@ pub struct Config {
     pub slowest_disk_ms: u64,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            members: 2,
-            replication: Replication::Sync,
-            sync_flush: true,
-            min_in_sync: 1,
-            policy: Policy::Promote,
-            detect_after: Duration::from_secs(3),
-            slowest_disk_ms: 2,
-        }
-    }
+impl Config {
+    pub const DEFAULT: Self = Self {
+        members: 2,
+        replication: Replication::Sync,
+        sync_flush: true,
+        min_in_sync: 1,
+        policy: Policy::Promote,
+        detect_after: Duration::from_secs(3),
+        slowest_disk_ms: 2,
+    };
 }
 
 /// What producers and people have been told.
@@ -64,6 +62,11 @@ pub enum Fault {
     PowerLoss(usize),
     Wipe(usize),
     StallDisk(usize),
+    /// Each of its syncs takes this many milliseconds.
+    SlowDisk(usize, u64),
+    Snapshot(usize),
+    /// Kills the broker, and puts its last snapshot in the place of its volume.
+    Restore(usize),
     Freeze(Host),
     Thaw(Host),
     /// Loses what the first sends to the second.
@@ -79,6 +82,10 @@ pub enum Fault {
     /// As `gantry switchover` asks a master.
     HandOver(usize),
     Order(OrderKind, Option<MemberId>),
+    /// As `gantry promote` without `--accept-data-loss`.
+    PromoteWithoutLoss(Option<MemberId>),
+    /// Lowers `minInSyncReplicas` to 1.
+    LowerMinimum,
 }
 
 pub struct World {
@@ -91,6 +98,7 @@ pub struct World {
     pub address: Option<MemberId>,
     pub writes: usize,
     pub narrate: bool,
+    snapshots: Vec<Disk>,
     brokers: Vec<Option<Broker>>,
     /// Machines without power do not even refuse.
     dark: Vec<bool>,
@@ -115,6 +123,7 @@ impl World {
             address: None,
             writes: 0,
             narrate: false,
+            snapshots: vec![Disk::default(); config.members],
             brokers: (0..config.members).map(|_| None).collect(),
             dark: vec![false; config.members],
             pilots: [None, None],
@@ -200,6 +209,12 @@ impl World {
                 self.disks[index] = Disk::default();
             }
             Fault::StallDisk(index) => self.disks[index].stalled = true,
+            Fault::SlowDisk(index, millis) => self.disks[index].slow_ms = millis,
+            Fault::Snapshot(index) => self.snapshots[index] = self.disks[index].clone(),
+            Fault::Restore(index) => {
+                self.kill(Host::Broker(index));
+                self.disks[index] = Disk { older_copy: true, ..self.snapshots[index].clone() };
+            }
             Fault::Freeze(host) => _ = self.frozen.entry(host).or_default(),
             Fault::Thaw(host) => self.frozen.remove(&host).into_iter().flatten().for_each(|late| self.deliver(late)),
             Fault::Cut(from, to) => _ = self.network.cut.insert((from, to)),
@@ -212,7 +227,7 @@ impl World {
             Fault::Heal => {
                 self.network.cut.clear();
                 self.network.weather = Weather::default();
-                self.disks.iter_mut().for_each(|disk| disk.stalled = false);
+                self.disks.iter_mut().for_each(|disk| (disk.stalled, disk.slow_ms) = (false, 0));
             }
             Fault::LoseRecord => self.record = None,
             Fault::HandOver(index) => self.with_broker(index, |broker, machine| {
@@ -220,16 +235,25 @@ impl World {
                     machine.ledger.hand_overs.push(Err(why));
                 }
             }),
-            Fault::Order(kind, to) => self.order(kind, to),
+            Fault::Order(kind, to) => self.order(kind, to, false),
+            Fault::PromoteWithoutLoss(to) => self.order(OrderKind::Promotion, to, true),
+            Fault::LowerMinimum => {
+                (self.charter.min_in_sync, self.checker.min_in_sync) = (1, 1);
+                self.tell_pilots();
+            }
         }
     }
 
-    fn order(&mut self, kind: OrderKind, to: Option<MemberId>) {
-        let order = Some(Order { id: self.network.unique().to_string(), to });
+    fn order(&mut self, kind: OrderKind, to: Option<MemberId>, without_loss: bool) {
+        let order = Some(Order { id: self.network.unique().to_string(), to, without_loss });
         match kind {
             OrderKind::Switchover => self.charter.switchover = order,
             OrderKind::Promotion => self.charter.promotion = order,
         }
+        self.tell_pilots();
+    }
+
+    fn tell_pilots(&mut self) {
         for (pilot, host) in self.pilots.iter_mut().zip(PILOTS) {
             if let Some(pilot) = pilot.as_mut().filter(|_| !self.frozen.contains_key(&host)) {
                 pilot.set_charter(self.charter.clone(), self.network.now);
@@ -298,10 +322,12 @@ impl World {
             Step::Swap { new, .. } => {
                 let in_sync: Vec<_> = new.in_sync.iter().map(|replica| replica.member.0).collect();
                 self.tell(format_args!(
-                    "    {:?} {:?} in sync {in_sync:?} {:?}",
+                    "    {:?} {:?} in sync {in_sync:?} {:?} {:?} {:?}",
                     new.stamp(),
                     new.master,
-                    new.election
+                    new.election,
+                    new.eligible,
+                    new.required
                 ));
                 self.checker.stored(self.record.as_ref(), &new, &self.disks);
                 self.checker.inspect(&self.disks);

@@ -26,7 +26,7 @@ fn annotation(kind: OrderKind) -> &'static str {
 /// The order of this kind for one group, once it has an id.
 pub fn for_group(cluster: &RocketCluster, kind: OrderKind, group: &Group) -> Option<Order> {
     let (target, id) = cluster.annotations().get(annotation(kind))?.split_once('@')?;
-    Some(Order { id: id.to_owned(), to: resolve(cluster, group, target)? })
+    Some(Order { id: id.to_owned(), to: resolve(cluster, group, target)?, without_loss: false })
 }
 
 /// The operator's own order, given as a person's is. Returns false if another is under way.
@@ -118,7 +118,10 @@ mod tests {
         );
 
         let stamped = annotated("orders-broker-b-1@42");
-        assert_eq!(for_group(&stamped, KIND, &layout()[1]), Some(Order { id: "42".to_owned(), to: Some(MemberId(1)) }));
+        assert_eq!(
+            for_group(&stamped, KIND, &layout()[1]),
+            Some(Order { id: "42".to_owned(), to: Some(MemberId(1)), without_loss: false })
+        );
         assert_eq!(for_group(&stamped, KIND, &layout()[0]), None);
         assert_eq!(for_group(&stamped, OrderKind::Promotion, &layout()[1]), None);
         assert_eq!(next_step(&stamped, &layout(), KIND, &views), None);

@@ -135,6 +135,12 @@ impl Members {
             log: LogPosition::default(),
             stopping: false,
             request,
+            confirmed: LogPosition::default(),
+            unverified: false,
+            refuses_cut: false,
+            min_in_sync: None,
+            disk: None,
+            set_aside: Default::default(),
         }
     }
 }

@@ -141,7 +141,9 @@ async fn a_switchover_order_is_obeyed_once_across_restarts() {
     let stop = CancellationToken::new();
     let pilot = Pilot::spawn(group.home.clone(), group.plan.subscribe(), stop.clone());
     sees_serving(&pilot, "a-0", 2).await;
-    group.plan.send_modify(|plan| plan.switchover = Some(Order { id: "first".into(), to: Some(MemberId(1)) }));
+    group.plan.send_modify(|plan| {
+        plan.switchover = Some(Order { id: "first".into(), to: Some(MemberId(1)), without_loss: false })
+    });
     let view = sees_serving(&pilot, "a-1", 2).await;
     assert_eq!(view.outcome(OrderKind::Switchover, "first").unwrap().result, Ok("a-1".into()));
     stop.cancel();

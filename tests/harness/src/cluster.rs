@@ -3,6 +3,8 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use gantry_protocol::body::TopicConfig;
@@ -17,6 +19,8 @@ use crate::{Gantry, Outcome, Ports, Process, Scratch, Signal, connect_with, even
 
 /// The last of the block, far from those that `gantry up` counts up from the first.
 const METRICS_PORT: u16 = 98;
+
+const SLOW_DISK_LIBRARY: &str = "slow_disk.so";
 
 /// A running `gantry up`. The cluster is called `demo`, so its members are `demo-broker-a-0` and so on.
 pub struct Cluster {
@@ -103,6 +107,21 @@ impl Cluster {
         Self::start_in(gantry, scratch, &[], &[]).await
     }
 
+    /// As [`Self::start`], with disks that [`Self::delay_syncs`] can make slow.
+    pub async fn start_with_slow_disks(gantry: Gantry, spec: &str) -> Self {
+        let scratch = Self::scratch_for(spec);
+        scratch.write("slow_disk.c", include_str!("slow_disk.c"));
+        let mut compile = Command::new("cc");
+        compile.args(["-shared", "-fPIC", "-o"]).args([scratch.join(SLOW_DISK_LIBRARY), scratch.join("slow_disk.c")]);
+        assert!(compile.status().expect("cannot run cc").success(), "{compile:?} failed");
+        Self::start_in(gantry, scratch, &[], &[]).await
+    }
+
+    /// From now on, each sync of this member takes so long.
+    pub fn delay_syncs(&self, member: &str, delay: Duration) {
+        fs::write(self.data().join(member).join("sync-delay"), delay.as_millis().to_string()).unwrap();
+    }
+
     fn scratch_for(spec: &str) -> Scratch {
         let scratch = Scratch::new("up");
         let mut spec: Value = serde_yaml::from_str(spec).unwrap();
@@ -144,6 +163,7 @@ impl Cluster {
         command.arg("up").args(Some(scratch.join("cluster.yaml")).filter(|manifest| manifest.exists()));
         command.args(["--port", &ports.port(0).to_string(), "--data"]).arg(scratch.join("data"));
         command.args(["--metrics-port", &ports.port(METRICS_PORT).to_string()]).args(up_args);
+        command.envs(Some(("LD_PRELOAD", scratch.join(SLOW_DISK_LIBRARY))).filter(|(_, library)| library.exists()));
         Process::spawn(&mut command, &scratch.join("up.log"))
     }
 
