@@ -470,7 +470,7 @@ async fn a_broker_is_alive_but_not_ready_while_it_opens_its_store() {
 }
 
 #[tokio::test]
-async fn members_stay_alive_and_ready_without_the_operator_and_a_restarted_one_is_only_alive() {
+async fn members_stay_alive_and_ready_without_the_operator_and_a_restarted_slave_gets_ready_again() {
     let (mut cluster, client) = cluster("{failover: {detectAfterSeconds: 3}}").await;
     let members = [FIRST, SECOND].map(|member| metrics_of(&cluster, member));
     for address in members {
@@ -494,5 +494,5 @@ async fn members_stay_alive_and_ready_without_the_operator_and_a_restarted_one_i
     command.args(["broker", "--config"]).arg(dir.join("broker.conf"));
     let _slave = Process::spawn(&mut command, &dir.join("by-hand.log"));
     page_with(members[1], "gantry_broker_operator_connections", &[], 0).await;
-    assert_eq!(probes(members[1]).await.unwrap(), [200, 503]);
+    settles([200, 200], async || probes(members[1]).await).await;
 }

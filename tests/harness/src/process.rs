@@ -123,7 +123,9 @@ pub fn signal(pid: u32, which: Signal) {
 /// False also for a process that has ended and that nobody has waited for yet.
 pub fn is_running(pid: u32) -> bool {
     let is_zombie = std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z "));
-    !is_zombie && Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid).is_ok())
+    // The first thread can be a zombie while others still hold the process's sockets and locks.
+    let has_threads = || std::fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|threads| threads.count() > 1);
+    (!is_zombie || has_threads()) && Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid).is_ok())
 }
 
 /// Prints the end of a log if the test is failing.
