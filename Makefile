@@ -4,10 +4,16 @@ EXTERNAL := --workspace --features gantry/external-tests
 # A benchmark's own code only starts programs and waits, so it is not worth a second optimised build.
 BENCH := GANTRY_BINARY=$(CURDIR)/target/release/gantry cargo bench --profile dev $(EXTERNAL) --bench
 
-.PHONY: test lint release image test-clients test-compat-apache test-storage test-kubernetes test-upgrade bench bench-failover bench-timers
+.PHONY: test test-all lint release image test-clients test-compat-apache test-storage test-kubernetes test-upgrade bench bench-failover bench-timers
 
 test:
 	cargo test --workspace
+
+# One after another, since each suite needs the whole machine.
+test-all:
+	$(MAKE) -j1 lint test test-clients test-storage
+	GANTRY_TEST_LENGTHY=1 $(MAKE) test-kubernetes
+	$(MAKE) test-upgrade
 
 lint:
 	scripts/lint
