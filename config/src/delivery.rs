@@ -6,6 +6,7 @@ use crate::ConfigError;
 use crate::settings::{Settings, boolean, millis, number};
 
 const DEFAULT_DELAY_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
+const MAX_PULL_MESSAGES: i64 = 1024;
 const DAY_SECONDS: u64 = 24 * 60 * 60;
 
 /// Each field is the key of the same name.
@@ -23,6 +24,10 @@ pub struct Delivery {
     /// Whether SQL92 filters are allowed.
     pub enable_property_filter: bool,
     pub trace_topic_enable: bool,
+    pub cluster_topic_enable: bool,
+    pub broker_topic_enable: bool,
+    /// The most messages in one pull, from memory or not.
+    pub max_transfer_count_on_message_in_memory: u32,
     pub slave_read_enable: bool,
     /// How far behind the log's end a consumer reads before it is sent to a slave.
     pub gantry_slave_read_lag_bytes: u64,
@@ -32,6 +37,9 @@ impl Delivery {
     pub(crate) fn take(s: &mut Settings) -> Result<Self, ConfigError> {
         let default_levels = || delay_levels(DEFAULT_DELAY_LEVELS).expect("the default levels are valid");
         let timer_max_delay = s.take("timerMaxDelaySec", number(1..=3650 * DAY_SECONDS))?.unwrap_or(3 * DAY_SECONDS);
+        // Apache's broker starts with any number, and gives a pull at least one message.
+        let pull_messages = s.take("maxTransferCountOnMessageInMemory", number(i64::MIN..=i64::MAX))?;
+        let pull_messages = pull_messages.unwrap_or(MAX_PULL_MESSAGES).clamp(1, MAX_PULL_MESSAGES);
         Ok(Self {
             message_delay_level: s.take("messageDelayLevel", delay_levels)?.unwrap_or_else(default_levels),
             timer_max_delay: Duration::from_secs(timer_max_delay),
@@ -41,6 +49,9 @@ impl Delivery {
             transaction_check_max: s.take("transactionCheckMax", number(1..=1_000_000))?.unwrap_or(15),
             enable_property_filter: s.take("enablePropertyFilter", boolean)?.unwrap_or(true),
             trace_topic_enable: s.take("traceTopicEnable", boolean)?.unwrap_or(true),
+            cluster_topic_enable: s.take("clusterTopicEnable", boolean)?.unwrap_or(true),
+            broker_topic_enable: s.take("brokerTopicEnable", boolean)?.unwrap_or(true),
+            max_transfer_count_on_message_in_memory: pull_messages as u32,
             slave_read_enable: s.take("slaveReadEnable", boolean)?.unwrap_or(false),
             gantry_slave_read_lag_bytes: s.take("gantrySlaveReadLagBytes", number(1..=u64::MAX))?.unwrap_or(1 << 30),
         })

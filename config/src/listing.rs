@@ -104,6 +104,9 @@ impl BrokerConfig {
         out.put("transactionCheckMax", delivery.transaction_check_max);
         out.put("enablePropertyFilter", delivery.enable_property_filter);
         out.put("traceTopicEnable", delivery.trace_topic_enable);
+        out.put("clusterTopicEnable", delivery.cluster_topic_enable);
+        out.put("brokerTopicEnable", delivery.broker_topic_enable);
+        out.put("maxTransferCountOnMessageInMemory", delivery.max_transfer_count_on_message_in_memory);
         out.put("slaveReadEnable", delivery.slave_read_enable);
         out.put("gantrySlaveReadLagBytes", delivery.gantry_slave_read_lag_bytes);
     }

@@ -6,6 +6,19 @@ use crate::Refusal;
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 /// The consumer group as which tools read messages. It need not be created.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+/// The groups that Apache's broker has from its start, so that nobody creates them.
+pub const BUILT_IN_GROUPS: [&str; 8] = [
+    TOOLS_GROUP,
+    "FILTERSRV_CONSUMER",
+    "SELF_TEST_C_GROUP",
+    "CID_ONS-HTTP-PROXY",
+    "CID_ONSAPI_PULL",
+    "CID_ONSAPI_PERMISSION",
+    "CID_ONSAPI_OWNER",
+    "CID_RMQ_SYS_TRANS",
+];
+/// Where Apache's benchmark programs send by default.
+pub const BENCHMARK_TOPIC: &str = "BenchmarkTest";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";

@@ -2,6 +2,8 @@
 
 mod access;
 mod admin_rights;
+mod broker_status;
+mod built_in_topics;
 mod by_hand;
 mod clocks;
 mod consuming;
@@ -18,6 +20,7 @@ mod missed;
 mod name_server;
 mod peer_encryption;
 mod promotion;
+mod pull_size;
 mod queue_counts;
 mod recreation;
 mod released_folders;

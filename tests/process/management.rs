@@ -151,6 +151,20 @@ async fn a_draining_group_leaves_the_write_routes_and_is_empty_only_when_all_tha
 }
 
 #[tokio::test]
+async fn a_tools_probes_neither_hold_a_drain_nor_reach_the_operator_but_an_applications_messages_do() {
+    let group = Managed::start(&[]).await;
+    let client = group.client().await;
+    let cluster = "DefaultCluster".to_owned();
+    for topic in ["broker-a", names::BENCHMARK_TOPIC, &cluster] {
+        client.send_text(topic, 0, "m").await.unwrap();
+    }
+    group.direct(|directives| directives.drain = Some(Duration::ZERO));
+    group.remains(&format!("1 message of {cluster} that no group reads")).await;
+    let inventory = group.manager().await.unwrap().inventory(Selection::All).await.unwrap();
+    assert_eq!(inventory.topics.into_keys().collect::<BTreeSet<_>>(), [TOPIC.to_owned(), cluster].into());
+}
+
+#[tokio::test]
 async fn a_drain_takes_sends_on_old_routes_for_a_while_but_not_after_a_restart() {
     let mut group = Managed::start(&[]).await;
     group.direct(|directives| directives.drain = Some(Duration::from_secs(3600)));

@@ -182,7 +182,7 @@ impl Tour {
     async fn open_the_dashboard(&mut self) {
         let command = format!("Dashboard {} {} Orders billing", self.cluster.name_server(), self.master);
         let pages = self.admin.program(&command).await;
-        pages.shows("systemTopics: [RMQ_SYS_TRACE_TOPIC, TBW102, broker-a, demo, demo_REPLY_TOPIC]");
+        pages.shows("systemTopics: [BenchmarkTest, RMQ_SYS_TRACE_TOPIC, TBW102, broker-a, demo, demo_REPLY_TOPIC]");
         pages.shows("listedQueues: 2").shows("queues: 2").shows("retryMaxTimes: 5");
         pages.shows("readers: [billing, gophers]").shows("hasPulls: true").shows("stored: 10 10").shows("served: 10");
         pages.shows("offsetsInMemory: [4, 6]");

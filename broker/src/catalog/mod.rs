@@ -1,6 +1,7 @@
 //! The rules for topics and consumer groups, as pure functions of the store's catalog.
 
 mod attributes;
+mod built_in;
 mod removal;
 mod review;
 
@@ -8,12 +9,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gantry_config::BrokerConfig;
-use gantry_protocol::body::{DataVersion, GroupConfig, TopicConfig, TopicTable, perm};
+use gantry_protocol::body::{DataVersion, GroupConfig, PLACEHOLDER, TopicConfig, TopicTable};
 use gantry_protocol::code::response;
 use gantry_protocol::header::PutTopic;
 use gantry_protocol::{Refusal, names};
 use gantry_store::{Catalog, Change, Commit};
 
+pub use self::built_in::for_first_send;
 pub use self::removal::{Subscribers, delete_topic};
 pub use self::review::review_forever;
 
@@ -26,33 +28,16 @@ const MAX_SETTINGS_BYTES: usize = 4096;
 const MAX_FIRST_OFFSETS: usize = 100_000;
 const FIRST_OFFSETS_PER_RECORD: usize = 1000;
 
-/// The topics that have a route before anything is sent to them. The first send to one puts it in the catalog.
-fn built_in(config: &BrokerConfig) -> impl Iterator<Item = TopicConfig> {
-    let template = TopicConfig::new(names::AUTO_CREATE_TEMPLATE, config.default_topic_queue_nums.get());
-    let template = TopicConfig { perm: perm::READ_WRITE | perm::INHERIT, ..template };
-    let replies = TopicConfig::new(&names::reply_topic(&config.broker_cluster_name), 1);
-    let topics = [
-        config.auto_create_topic_enable.get().then_some(template),
-        config.delivery.trace_topic_enable.then(|| TopicConfig::new(names::TRACE_TOPIC, 1)),
-        Some(replies),
-    ];
-    topics.into_iter().flatten()
-}
-
-pub fn built_in_topic(config: &BrokerConfig, name: &str) -> Option<TopicConfig> {
-    built_in(config).find(|topic| topic.topic_name == name)
-}
-
 pub fn topic(config: &BrokerConfig, catalog: &Catalog, name: &str) -> Result<Arc<TopicConfig>, Refusal> {
     catalog
         .topic(name)
         .cloned()
-        .or_else(|| built_in_topic(config, name).map(Arc::new))
+        .or_else(|| built_in::find(config, name).map(Arc::new))
         .ok_or_else(|| no_such_topic(name))
 }
 
 pub fn topic_table(config: &BrokerConfig, catalog: &Catalog) -> TopicTable {
-    let topics = built_in(config).chain(catalog.topics().map(|topic| TopicConfig::clone(topic)));
+    let topics = built_in::all(config).chain(catalog.topics().map(|topic| TopicConfig::clone(topic)));
     TopicTable {
         data_version: data_version(catalog.topics_version()),
         topic_config_table: topics.map(|topic| (topic.topic_name.clone(), topic)).collect(),
@@ -70,7 +55,7 @@ pub fn group(config: &BrokerConfig, catalog: &Catalog, name: &str) -> Result<Arc
         return Ok(group.clone());
     }
     names::check_group(name)?;
-    if !config.auto_create_subscription_group.get() && name != names::TOOLS_GROUP {
+    if !config.auto_create_subscription_group.get() && !names::BUILT_IN_GROUPS.contains(&name) {
         let remark = format!("consumer group {name} does not exist, and autoCreateSubscriptionGroup is off");
         return Err(Refusal::new(response::GROUP_NOT_EXIST, remark));
     }
@@ -134,7 +119,7 @@ pub fn put_topic(
         ..TopicConfig::new(&put.topic, put.read_queues)
     };
     topic.order = topic.is_ordered();
-    if before.is_some() && put.if_absent == Some(true) {
+    if before.is_some_and(|before| !before.is_placeholder()) && put.if_absent == Some(true) {
         return Ok(Vec::new());
     }
     check_counts(&topic)?;
@@ -178,6 +163,8 @@ pub fn set_topic(catalog: &Catalog, topic: TopicConfig, readers: BTreeSet<String
     check_own_topic(&topic.topic_name)?;
     check_counts(&topic)?;
     check_size(&topic)?;
+    // Tools that change a topic send back the flags that they read.
+    let topic = TopicConfig { topic_sys_flag: topic.topic_sys_flag & !PLACEHOLDER, ..topic };
     let name: Arc<str> = topic.topic_name.as_str().into();
     let before = catalog.topic(&name);
     let added = before.map_or(0, |before| before.read_queue_nums)..topic.read_queue_nums;

@@ -21,7 +21,8 @@ pub fn survey(services: &Services, selection: &Selection) -> Result<Inventory> {
         }
     };
     let mut audiences = audiences(services);
-    let topics = topics.iter().filter(|topic| !names::is_reserved_topic(&topic.topic_name)).map(|topic| {
+    let is_users = |topic: &TopicConfig| !names::is_reserved_topic(&topic.topic_name) && !topic.is_placeholder();
+    let topics = topics.iter().filter(|topic| is_users(topic)).map(|topic| {
         let audience = audiences.remove(&topic.topic_name).unwrap_or_default();
         Ok((topic.topic_name.clone(), held(services, topic, audience)?))
     });

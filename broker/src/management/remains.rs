@@ -56,6 +56,10 @@ fn backlog(services: &Services) -> Result<Vec<Backlog>> {
                 *by_group.entry(group).or_default() += messages;
             }
         }
+        // Tools send probes and load to these, which count only if some group reads them.
+        if reader.catalog().topic(&topic).is_some_and(|topic| topic.is_placeholder()) {
+            by_group.remove(&None);
+        }
         backlog.extend(by_group.into_iter().map(|(group, messages)| Backlog {
             kind: kind_of(&topic),
             group: group.map(str::to_owned),

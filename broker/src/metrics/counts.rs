@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::series::{OTHER, Series};
 use super::{Cause, Correction};
 use crate::requests::{Request, is_send};
+use crate::stats::{Distribution, Latencies};
 
 // The first two are Apache's.
 const SIZE_BOUNDS: &[f64] = &[1024.0, 4096.0, 524_288.0, 1_048_576.0, 2_097_152.0, 4_194_304.0];
@@ -99,6 +100,8 @@ pub(super) struct Tables {
     pub corrections: [u64; Correction::LABELS.len()],
     pub ack_waits: Histogram,
     pub syncs: Histogram,
+    /// Of the sends that were stored, from their arrival to their replies.
+    send_times: Latencies,
 }
 
 pub struct Counts(pub(super) Mutex<Tables>);
@@ -116,6 +119,7 @@ impl Counts {
             corrections: Default::default(),
             ack_waits: Histogram::new(WAIT_SECONDS),
             syncs: Histogram::new(WAIT_SECONDS),
+            send_times: Latencies::new(Instant::now()),
         }))
     }
 
@@ -129,6 +133,7 @@ impl Counts {
         let now = Instant::now();
         let (tables, mut sends) = (&mut *self.0.lock(), sends.peekable());
         tables.ack_waits.observe_many((now - appended).as_secs_f64(), sends.len() as u64);
+        let mut stored = 0;
         // A run of sends that differ only in size costs one look-up in each table.
         while let Some((first, wanted, outcome)) = sends.next() {
             let is_alike = |(sent, also_wanted, other): &(&Sent, bool, Result<i32, Refusal>)| {
@@ -151,6 +156,7 @@ impl Counts {
                 }),
                 _ => {}
             }
+            stored += if outcome.is_ok() { run } else { 0 };
             // A responder's reply is stored as a send, but answered and counted as the request that it is.
             if is_send(first.request_code) {
                 let response = outcome.as_ref().map_or_else(|refusal| refusal.code, |code| *code);
@@ -158,6 +164,13 @@ impl Counts {
                 tables.count(rpc, now - received, run, outcome.as_ref().err().and_then(Cause::of));
             }
         }
+        if stored > 0 {
+            tables.send_times.observe(now - received, stored, now);
+        }
+    }
+
+    pub fn send_times(&self) -> Distribution {
+        self.0.lock().send_times.last_minute(Instant::now())
     }
 
     /// Counts a request that its handler has answered.

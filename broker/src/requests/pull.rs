@@ -21,7 +21,6 @@ use crate::stats::Tally;
 pub const MAX_PARK: Duration = Duration::from_secs(60);
 /// Without `longPollingEnable`, as upstream.
 const SHORT_PARK: Duration = Duration::from_secs(1);
-const MAX_MESSAGES: u32 = 1024;
 const MAX_BYTES: usize = 256 << 10;
 /// The queue entries that one pull examines, those that its filter rejects included.
 const MAX_SCANNED: u32 = 16_000;
@@ -75,6 +74,7 @@ pub async fn pull(
             let bounds = offsets::bounds(call, &key.topic, key.queue, limit).await?;
             return Ok(reply(call.frame, Verdict::Moved(reset.offset), bounds).with_remark("OFFSET_RESET"));
         }
+        let read_at = Instant::now();
         let Some(((messages, end), _share)) = read(call, &key, from, pull.max_messages, filter.clone(), limit).await?
         else {
             continue;
@@ -91,6 +91,7 @@ pub async fn pull(
                 &key,
                 Tally::once(messages.count.into(), messages.bytes.len() as u64),
                 verdict.next(),
+                read_at.elapsed(),
             );
             services.counts.pull(&key.topic, &key.group, messages.count, messages.bytes.len());
             if let Verdict::Moved(to) = verdict {
@@ -186,7 +187,8 @@ async fn read(
     filter: Arc<Filter>,
     limit: u64,
 ) -> Result<Option<((Messages, u64), Share)>, Refusal> {
-    let (topic, queue, max_messages) = (key.topic.clone(), key.queue, max_messages.clamp(1, MAX_MESSAGES));
+    let max_messages = max_messages.clamp(1, call.services.config.delivery.max_transfer_count_on_message_in_memory);
+    let (topic, queue) = (key.topic.clone(), key.queue);
     let max_bytes = MAX_BYTES.min(call.caller.outbox.allowance());
     let size = |(messages, _): &(Messages, u64)| messages.bytes.len();
     call.read_if_room(size, move |reader| {

@@ -1,8 +1,8 @@
 //! Requests that show, change and delete topics and consumer groups.
 
-use gantry_protocol::Refusal;
 use gantry_protocol::body::{GroupConfig, GroupTable};
 use gantry_protocol::header::{DeleteGroup, PutTopic, ShowGroup, Topic};
+use gantry_protocol::{Refusal, names};
 use gantry_store::{Catalog, Change};
 
 use super::{Answer, Call, Failure, after_deletion, before_deletion};
@@ -51,7 +51,7 @@ pub async fn put_group(call: &Call<'_>) -> Answer {
 
 pub async fn delete_group(call: &Call<'_>) -> Answer {
     let DeleteGroup { group, clean_offsets } = call.frame.header()?;
-    gantry_protocol::names::check_group(&group)?;
+    names::check_group(&group)?;
     let delete = Change::DeleteGroup { name: group.clone(), with_offsets: clean_offsets.unwrap_or(false) };
     let reply = change(call, |_| Ok(vec![delete])).await;
     call.services.stats.forget_group(&group);
@@ -61,6 +61,7 @@ pub async fn delete_group(call: &Call<'_>) -> Answer {
 pub fn show_group(call: &Call<'_>) -> Answer {
     let ShowGroup { group } = call.frame.header()?;
     let known = call.services.log.reader.catalog().group(&group).cloned();
+    let known = known.or_else(|| names::BUILT_IN_GROUPS.contains(&&*group).then(|| GroupConfig::new(&group).into()));
     Ok(call.success().with_json(&known.ok_or_else(|| catalog::no_such_group(&group))?))
 }
 

@@ -109,7 +109,7 @@ async fn give(
     for topic in topics {
         // Apache's broker does not know `if_absent`, so the route is asked too.
         let route = name_server.route(&topic.topic_name).await?.unwrap_or_default();
-        if !route.queue_datas.iter().any(|queues| queues.broker_name == group) {
+        if !route.queue_datas.iter().any(|queues| queues.broker_name == group && !queues.is_placeholder()) {
             let put = PutTopic { if_absent: Some(true), ..PutTopic::from(&**topic) };
             broker.ask(Frame::request(request::PUT_TOPIC).with_header(&put)).await?;
         }

@@ -2,6 +2,7 @@
 //!
 //! The counts are this process's own and start from zero. A slave counts what it copies as stored.
 
+mod latency;
 mod progress;
 mod window;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 use gantry_store::{Agenda, Arrival, Reader};
 use parking_lot::{Mutex, MutexGuard};
 
+pub use latency::{Distribution, Latencies};
 pub use progress::Bookmark;
 pub use window::{Stretch, Tally, Window};
 
@@ -52,6 +54,8 @@ pub struct Served {
     /// Its operations are the pulls that found messages.
     pub broker: BrokerMeter,
     pub empty_pulls: BrokerMeter,
+    /// The longest that an answered pull took to read its queue.
+    pub longest_read: Duration,
     /// By topic and group.
     pub consumers: HashMap<(Arc<str>, Arc<str>), Box<Consumption>>,
 }
@@ -164,8 +168,9 @@ impl Stats {
     }
 
     /// Counts one answered pull, after which the group goes on at `next`.
-    pub fn count_pull(&self, key: &QueueKey, tally: Tally, next: u64) {
+    pub fn count_pull(&self, key: &QueueKey, tally: Tally, next: u64, read_for: Duration) {
         let (served, now) = (&mut *self.served.lock(), now());
+        served.longest_read = served.longest_read.max(read_for);
         let series = (key.topic.clone(), key.group.clone());
         if tally.messages == 0 {
             served.empty_pulls.add(tally, now);
@@ -284,7 +289,7 @@ mod tests {
     fn a_series_goes_with_its_topic_or_its_group() {
         let stats = Stats::default();
         for (group, topic) in [("g", "a"), ("g", "b"), ("h", "a"), ("h", "b")] {
-            stats.count_pull(&QueueKey::new(group, topic, 0), Tally::once(1, 1), 1);
+            stats.count_pull(&QueueKey::new(group, topic, 0), Tally::once(1, 1), 1, Duration::ZERO);
         }
         stats.forget_topic("a");
         stats.forget_group("g");

@@ -204,7 +204,12 @@ impl Routes {
             .groups
             .iter()
             .filter_map(|(name, group)| Some((group.queue_data(name, topic)?, group.broker_data(name))));
-        let (queue_datas, broker_datas): (Vec<_>, _) = shares.unzip();
+        let mut shares: Vec<_> = shares.collect();
+        // A user's topic may be on only some groups, and the others' placeholders must not draw its messages.
+        if shares.iter().any(|(queues, _)| !queues.is_placeholder()) {
+            shares.retain(|(queues, _)| !queues.is_placeholder());
+        }
+        let (queue_datas, broker_datas): (Vec<_>, _) = shares.into_iter().unzip();
         (!queue_datas.is_empty()).then(|| TopicRoute { queue_datas, broker_datas, ..TopicRoute::default() })
     }
 

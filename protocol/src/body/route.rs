@@ -55,6 +55,12 @@ pub struct QueueData {
     pub write_queue_nums: u32,
 }
 
+impl QueueData {
+    pub fn is_placeholder(&self) -> bool {
+        self.topic_sys_flag & super::PLACEHOLDER != 0
+    }
+}
+
 /// The reply to request 106.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

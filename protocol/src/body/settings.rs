@@ -15,6 +15,10 @@ pub mod perm {
     pub const READ_WRITE: u32 = READ | WRITE;
 }
 
+/// Gantry's bit of `topicSysFlag`, of which Apache uses the lowest two. It marks a topic that a broker provides for
+/// tools, and that gives way to a user's topic of the same name.
+pub const PLACEHOLDER: i32 = 1 << 16;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TopicConfig {
@@ -33,6 +37,10 @@ impl TopicConfig {
     /// Whether producers map keys to its queues, as 4.x says with `order` and 5.x with an attribute.
     pub fn is_ordered(&self) -> bool {
         self.order || self.is_fifo()
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        self.topic_sys_flag & PLACEHOLDER != 0
     }
 
     pub fn is_fifo(&self) -> bool {

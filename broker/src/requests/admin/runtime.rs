@@ -9,13 +9,20 @@ use gantry_store::{Agenda, Reader};
 use crate::catalog;
 use crate::log::{blocking, refusal_of};
 use crate::requests::{Answer, Call};
-use crate::stats::{self, BrokerMeter, Stats, Stretch};
+use crate::stats::{self, BrokerMeter, Distribution, Stats, Stretch};
 
 /// The name of [`VERSION`].
 const VERSION_NAME: &str = "V5_3_3";
 
 /// Tools print these, which measure Java's thread pools and locks. No request waits for such a thing here.
-const NEVER_WAITING: [&str; 8] = [
+const NEVER_WAITING: [&str; 15] = [
+    "sendThreadPoolQueueCapacity",
+    "pullThreadPoolQueueCapacity",
+    "queryThreadPoolQueueCapacity",
+    "queryThreadPoolQueueSize",
+    "queryThreadPoolQueueHeadWaitTimeMills",
+    "startAcceptSendRequestTimeStamp",
+    "dispatchMaxBuffer",
     "sendThreadPoolQueueSize",
     "sendThreadPoolQueueHeadWaitTimeMills",
     "pullThreadPoolQueueSize",
@@ -41,6 +48,10 @@ pub async fn info(call: &Call<'_>) -> Answer {
     let _turn = call.caller.disk_reads.acquire().await;
     let mut figures = blocking(move || of_the_store(&reader)).await.map_err(refusal_of)?;
     add_traffic(&mut figures, &services.stats);
+    add_send_times(&mut figures, &services.counts.send_times());
+    // What Apache's broker says when it has no such buffers. 0 would mean that they have run out.
+    figures.put("remainTransientStoreBufferNumbs", i32::MAX);
+    figures.put("runtime", uptime(stats::now().saturating_sub(services.stats.since) / 1000));
     NEVER_WAITING.iter().for_each(|key| figures.put(*key, 0));
     figures.put("brokerVersion", VERSION);
     figures.put("brokerVersionDesc", VERSION_NAME);
@@ -63,14 +74,28 @@ fn of_the_store(reader: &Reader) -> gantry_store::Result<Figures> {
     figures.put("remainHowManyDataToFlush", format!("{} B", reader.end().saturating_sub(reader.flushed())));
     figures.put("timerCongestNum", reader.pending_count(Agenda::Timers));
     figures.put("gantryOpenTransactions", reader.pending_count(Agenda::Transactions));
-    if let Ok(first) = Record::parse(&reader.read_log(reader.start(), 0)?.bytes) {
-        figures.put("earliestMessageTimeStamp", first.store_timestamp);
-    }
+    let earliest = Record::parse(&reader.read_log(reader.start(), 0)?.bytes).map_or(-1, |first| first.store_timestamp);
+    figures.put("earliestMessageTimeStamp", earliest);
     let disk = reader.disk_usage()?;
     let [total, free] = [disk.total, disk.available].map(|bytes| bytes as f64 / f64::from(1 << 30));
-    figures.put("commitLogDiskRatio", format!("{:.4}", disk.ratio()));
+    for key in ["commitLogDiskRatio", "consumeQueueDiskRatio"] {
+        figures.put(key, format!("{:.4}", disk.ratio()));
+    }
     figures.put("commitLogDirCapacity", format!("Total : {total:.1} GiB, Free : {free:.1} GiB."));
     Ok(figures)
+}
+
+fn uptime(seconds: u64) -> String {
+    let (days, hours, minutes) = (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60);
+    format!("[ {days} days, {hours} hours, {minutes} minutes, {} seconds ]", seconds % 60)
+}
+
+fn add_send_times(figures: &mut Figures, times: &Distribution) {
+    let ranges: Vec<_> = times.ranges().map(|(label, count)| format!("[{label}]:{count}")).collect();
+    figures.put("putMessageDistributeTime", ranges.join(" "));
+    figures.put("putMessageEntireTimeMax", times.longest.as_millis());
+    figures.put("putLatency99", format!("{:.2}", times.percentile(0.99)));
+    figures.put("putLatency999", format!("{:.2}", times.percentile(0.999)));
 }
 
 fn add_traffic(figures: &mut Figures, stats: &Stats) {
@@ -89,8 +114,10 @@ fn add_traffic(figures: &mut Figures, stats: &Stats) {
     let stored = stats.stored();
     add_totals(figures, "msgPutTotal", &stored.broker);
     figures.put("putTps", rates(&[&stored.broker], Stretch::messages_per_second));
-    figures.put("putMessageTimesTotal", stored.broker.meter.total.messages);
-    figures.put("putMessageSizeTotal", stored.broker.meter.total.bytes);
+    let total = stored.broker.meter.total;
+    figures.put("putMessageTimesTotal", total.messages);
+    figures.put("putMessageSizeTotal", total.bytes);
+    figures.put("putMessageAverageSize", total.bytes as f64 / total.messages.max(1) as f64);
     let timers = stored.topics.get(Agenda::Timers.topic());
     figures.put("timerEnqueueTps", timers.map_or(0.0, |meter| meter.rate(now)));
     drop(stored);
@@ -99,6 +126,7 @@ fn add_traffic(figures: &mut Figures, stats: &Stats) {
     let served = stats.served();
     let pulls = |stretch: Stretch| stretch.per_second(|tally| tally.operations);
     add_totals(figures, "msgGetTotal", &served.broker);
+    figures.put("getMessageEntireTimeMax", served.longest_read.as_millis());
     // 4.9's tools know only the misspelt key.
     for key in ["getTransferredTps", "getTransferedTps"] {
         figures.put(key, rates(&[&served.broker], Stretch::messages_per_second));
@@ -128,6 +156,7 @@ pub fn system_topics(call: &Call<'_>) -> Answer {
     let is_system = |name: &String| {
         names::is_reserved_topic(name) || name.starts_with("RMQ_SYS_") || name.ends_with("_REPLY_TOPIC")
     };
-    let topic_list = topics.into_keys().filter(is_system).collect();
+    let topics = topics.into_iter().filter(|(name, topic)| is_system(name) || topic.is_placeholder());
+    let topic_list = topics.map(|(name, _)| name).collect();
     Ok(call.success().with_json(&TopicList { broker_addr: None, topic_list }))
 }

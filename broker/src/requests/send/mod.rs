@@ -149,7 +149,9 @@ impl Sends {
             let created = TopicConfig::clone(&topic);
             let written = services.log.change(|catalog| catalog::create_topic(catalog, created)).await?;
             written.ok_or(Failure::RoleChanged)?;
-            services.spreader.spread(send.topic);
+            if !topic.is_placeholder() {
+                services.spreader.spread(send.topic);
+            }
         }
         let sent = Sent {
             request_code: frame.code,
@@ -244,7 +246,7 @@ fn topic_for(config: &BrokerConfig, send: &SendMessage, is_dead_letter: bool) ->
     if is_dead_letter || send.topic.starts_with(names::RETRY_PREFIX) {
         return Ok(TopicConfig::new(send.topic, 1));
     }
-    if let Some(topic) = catalog::built_in_topic(config, send.topic) {
+    if let Some(topic) = catalog::for_first_send(config, send.topic) {
         return Ok(topic);
     }
     if !config.auto_create_topic_enable.get() || send.default_topic != names::AUTO_CREATE_TEMPLATE {

@@ -62,6 +62,12 @@ struct Topic {
     groups: Vec<QueueData>,
 }
 
+impl Topic {
+    fn is_placeholder(&self) -> bool {
+        self.groups.iter().any(QueueData::is_placeholder)
+    }
+}
+
 pub async fn run(args: TopicArgs) -> Result<()> {
     let (cluster, output) = (Cluster::new(&args.cluster)?, args.output);
     match args.action {
@@ -100,7 +106,8 @@ async fn look_up(cluster: &Cluster, name: String) -> Result<Topic> {
 async fn create(cluster: &Cluster, name: String, queues: Option<u32>) -> Result<Topic> {
     names::check_topic(&name).map_err(|refusal| anyhow!(refusal.remark))?;
     let groups = cluster.info().await?.broker_addr_table;
-    let existing = look_up(cluster, name.clone()).await?.groups;
+    let mut existing = look_up(cluster, name.clone()).await?.groups;
+    existing.retain(|share| !share.is_placeholder());
     if let Some(other) = existing.iter().find(|share| queues.is_some_and(|queues| queues != share.write_queue_nums)) {
         bail!("{name} already exists, with {} queues on {}", other.write_queue_nums, other.broker_name);
     }
@@ -112,7 +119,7 @@ async fn create(cluster: &Cluster, name: String, queues: Option<u32>) -> Result<
     for (group, master) in masters {
         cluster.patiently_at(master, put).await.with_context(|| format!("cannot create {name} on {group}"))?;
     }
-    wait_for_route(cluster, &name, |topic| topic.groups.len() >= groups.len()).await
+    wait_for_route(cluster, &name, |topic| topic.groups.len() >= groups.len() && !topic.is_placeholder()).await
 }
 
 pub(super) async fn delete(cluster: &Cluster, name: &str) -> Result<Vec<String>> {
@@ -131,7 +138,7 @@ pub(super) async fn delete(cluster: &Cluster, name: &str) -> Result<Vec<String>>
             tracing::warn!("the name server at {address} may still list {name}: {error}");
         }
     }
-    wait_for_route(cluster, name, |topic| topic.groups.is_empty()).await?;
+    wait_for_route(cluster, name, |topic| topic.groups.is_empty() || topic.is_placeholder()).await?;
     Ok(groups.into_iter().map(|group| group.broker_name).collect())
 }
 
@@ -155,15 +162,23 @@ async fn list(cluster: &Cluster, all: bool) -> Result<Vec<Topic>> {
     };
     let (names, info) = cluster.ask_name_server(ask).await?;
     let names = names.into_iter().filter(|name| all || !is_internal(name, &info));
-    stream::iter(names).map(|name| look_up(cluster, name)).buffered(32).try_collect().await
+    let topics: Vec<_> = stream::iter(names).map(|name| look_up(cluster, name)).buffered(32).try_collect().await?;
+    Ok(topics.into_iter().filter(|topic| all || !is_for_tools(topic, &info)).collect())
 }
 
 fn is_internal(topic: &str, info: &ClusterInfo) -> bool {
     names::is_reserved_topic(topic)
-        || topic == "BenchmarkTest"
         || ["RMQ_SYS_", names::RETRY_PREFIX, names::DEAD_LETTER_PREFIX].iter().any(|prefix| topic.starts_with(prefix))
-        || info.broker_addr_table.contains_key(topic)
-        || info.cluster_addr_table.contains_key(topic.strip_suffix("_REPLY_TOPIC").unwrap_or(topic))
+        || topic.strip_suffix("_REPLY_TOPIC").is_some_and(|cluster| info.cluster_addr_table.contains_key(cluster))
+}
+
+/// A user may have a topic of such a name too. Apache's broker gives its own the right to be inherited.
+fn is_for_tools(topic: &Topic, info: &ClusterInfo) -> bool {
+    let has_a_servers_name =
+        info.broker_addr_table.contains_key(&topic.name) || info.cluster_addr_table.contains_key(&topic.name);
+    topic.is_placeholder()
+        || topic.name == names::BENCHMARK_TOPIC
+        || (has_a_servers_name && topic.groups.iter().all(|share| share.perm & perm::INHERIT != 0))
 }
 
 fn text(topics: &[Topic]) -> String {
