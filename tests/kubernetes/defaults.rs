@@ -5,7 +5,7 @@ use gantry_operator::resource::InUse;
 use serde_json::{Value, json};
 
 use crate::security::is_refused;
-use crate::support::{Cluster, Load, Namespace, open_pair, poll};
+use crate::support::{Cluster, Load, Namespace, manifest, open_pair, poll};
 
 #[tokio::test]
 async fn a_new_cluster_has_three_copies_and_lets_in_only_its_administrator() {
@@ -70,7 +70,7 @@ async fn a_cluster_that_has_run_keeps_its_members_and_its_access() {
     assert!(cluster.condition("Open", true, "AuthOff").await.contains("spec.auth.enabled: true"));
     let mut load = Load::start(&cluster).await;
 
-    keeps_what_it_has(&cluster, &silent, InUse { replicas: 2, auth: false, any_source: false }).await;
+    cluster.keeps_what_it_has(&silent, InUse { replicas: 2, auth: false, any_source: false }).await;
     load.was_spared("a silent manifest is applied").await;
     a_listener_must_be_asked_for(&cluster).await;
 
@@ -80,22 +80,6 @@ async fn a_cluster_that_has_run_keeps_its_members_and_its_access() {
     assert_eq!((after.in_use, after.groups[0].in_sync.len()), (before, 2));
     load.went_through("the resource is applied again").await;
     load.finish().await;
-}
-
-/// Gives a running cluster `spec` in each way that kubectl has. No member may restart, come or go.
-pub async fn keeps_what_it_has(cluster: &Cluster<'_>, spec: &Value, in_use: InUse) {
-    let runs = cluster.member_runs();
-    for verb in ["apply", "apply --server-side", "replace"] {
-        cluster.namespace.try_kubectl(&format!("{verb} -f -"), &manifest(&cluster.name, spec)).unwrap();
-        assert_eq!((cluster.rolled_out().await.in_use, &cluster.member_runs()), (Some(in_use), &runs), "{verb}");
-    }
-    let stored = cluster.namespace.get(&format!("rocketcluster/{}", cluster.name))["spec"].take();
-    assert_eq!([&stored["broker"]["replicas"], &stored["auth"]["enabled"]], [&Value::Null; 2]);
-}
-
-fn manifest(name: &str, spec: &Value) -> String {
-    json!({"apiVersion": "gantry.rs/v1alpha1", "kind": "RocketCluster", "metadata": {"name": name}, "spec": spec})
-        .to_string()
 }
 
 /// The cluster is open, though its manifest does not say so.

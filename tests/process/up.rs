@@ -36,13 +36,17 @@ async fn by_default_a_paused_slave_and_a_lost_master_lose_no_message() {
     cluster.signal(paused, Signal::STOP).await;
     cluster.wait_for("the paused slave to be dropped", |status| status.groups[0].in_sync.len() == 2).await;
     client.send_numbered(TOPIC, 0..20).await;
+    cluster.signal(other, Signal::STOP).await;
+    assert!(client.send_text(TOPIC, 1, "one copy").await.is_err());
 
     let volume = cluster.data().join(master);
     cluster.signal(master, Signal::STOP).await;
     std::fs::rename(&volume, cluster.data().join("lost")).unwrap();
     let lost = std::fs::read_to_string(cluster.data().join("lost/pid")).unwrap();
     gantry_harness::signal(lost.trim().parse().unwrap(), Signal::KILL);
-    cluster.signal(paused, Signal::CONT).await;
+    for slave in [paused, other] {
+        cluster.signal(slave, Signal::CONT).await;
+    }
     cluster
         .wait_for("another master", |status| status.is_whole() && status.groups[0].master.as_ref() != Some(master))
         .await;
@@ -153,6 +157,7 @@ async fn a_bad_manifest_is_refused_by_the_name_of_its_field() {
         ("{broker: {replicas: 2, minInSyncReplicas: 3}}", "minInSyncReplicas"),
         ("{broker: {brokerRole: SLAVE}}", "brokerRole"),
         ("{broker: {config: {flushDiskTyp: SYNC_FLUSH}}}", "flushDiskTyp"),
+        ("{broker: {config: {inSyncReplicas: 2}}}", "has no effect in Gantry; use spec.broker.minInSyncReplicas"),
         ("{failover: {policy: Hope}}", "policy"),
         ("{broker: [", "cluster.yaml"),
     ] {

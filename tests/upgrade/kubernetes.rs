@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::contents::Contents;
 use crate::footprint::Footprint;
-use crate::support::{Cluster, Load, Namespace, OPERATOR_PODS, helm, kubectl, lab, master, operators, poll};
+use crate::support::{Cluster, Load, Namespace, OPERATOR_PODS, helm, kubectl, lab, manifest, master, operators, poll};
 
 const OLD_IMAGE: &str = "localhost/gantry:last-release";
 const NEW_IMAGE: &str = "localhost/gantry:dev";
@@ -40,8 +40,7 @@ async fn the_chart_and_then_the_image_are_upgraded_without_a_failed_send_or_a_lo
         join_all(specs().map(|(name, spec, members)| Subject::start(&namespace, name, spec, members))).await;
 
     let before: Vec<_> = subjects.iter().map(|it| (Footprint::of(&it.cluster), it.cluster.member_runs())).collect();
-    helm("upgrade gantry charts/gantry --set image.tag=dev");
-    operators_run(NEW_IMAGE).await;
+    upgrade_the_chart().await;
     for (subject, (footprint, runs)) in subjects.iter_mut().zip(before) {
         subject.outlasts_the_old_operator().await;
         assert_eq!(subject.cluster.member_runs(), runs, "a broker restarted");
@@ -58,12 +57,17 @@ async fn the_chart_and_then_the_image_are_upgraded_without_a_failed_send_or_a_lo
 }
 
 /// In place of today's chart, which came with the namespace.
-async fn install_the_last_release() {
+pub async fn install_the_last_release() {
     helm("uninstall gantry --wait --cascade foreground");
     kubectl("delete -f crds");
     kubectl("delete --ignore-not-found lease/gantry-operator");
     helm("install gantry target/last-release/source/charts/gantry --set image.tag=last-release");
     operators_run(OLD_IMAGE).await;
+}
+
+pub async fn upgrade_the_chart() {
+    helm("upgrade gantry charts/gantry --set image.tag=dev");
+    operators_run(NEW_IMAGE).await;
 }
 
 async fn operators_run(image: &str) {
@@ -74,11 +78,6 @@ async fn operators_run(image: &str) {
     })
     .await;
     operators().await;
-}
-
-fn manifest(name: &str, spec: &Value) -> String {
-    json!({"apiVersion": "gantry.rs/v1alpha1", "kind": "RocketCluster", "metadata": {"name": name}, "spec": spec})
-        .to_string()
 }
 
 impl<'a> Subject<'a> {

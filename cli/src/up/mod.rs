@@ -70,6 +70,8 @@ pub struct UpArgs {
 pub async fn run(args: UpArgs) -> Result<()> {
     let mut cluster = read_manifest(args.manifest.as_deref())?;
     let dir = DataDir::new(&args.data)?;
+    let has_run = dir.layout()?.is_some();
+    cluster.refuse_keys_without_effect(|_, _| has_run)?;
     cluster.fill_in(dir.in_use(&cluster)?);
     let security = args.security.check(&cluster)?;
     let _claim = dir.claim()?;

@@ -11,13 +11,16 @@ use crate::kubernetes::{Cache, Kind};
 use crate::manifests::labels;
 use crate::resource::{InUse, RocketCluster};
 
-/// The status remembers. So do the claims, for a cluster that is deleted and applied again.
-pub fn filled_in(cache: &Cache, cluster: &RocketCluster) -> RocketCluster {
+/// `None` for a new cluster. The status remembers, and so do the claims, for one that is deleted and applied again.
+pub fn before(cache: &Cache, cluster: &RocketCluster) -> Option<InUse> {
     let claims = || Objects { cache, cluster }.labelled(Kind::PersistentVolumeClaim, labels::COMPONENT, "broker");
-    let before = cluster.status.as_ref().and_then(|status| status.in_use).or_else(|| on_claims(cluster, claims()));
-    let mut cluster = cluster.clone();
-    cluster.fill_in(before.unwrap_or(InUse::NEW_CLUSTER));
-    cluster
+    cluster.status.as_ref().and_then(|status| status.in_use).or_else(|| on_claims(cluster, claims()))
+}
+
+pub fn filled_in(cache: &Cache, cluster: &RocketCluster) -> RocketCluster {
+    let mut filled = cluster.clone();
+    filled.fill_in(before(cache, cluster).unwrap_or(InUse::NEW_CLUSTER));
+    filled
 }
 
 fn on_claims(cluster: &RocketCluster, mut claims: Vec<Arc<DynamicObject>>) -> Option<InUse> {

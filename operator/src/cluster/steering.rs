@@ -43,7 +43,7 @@ pub async fn run(
     loop {
         let resource = DynamicObject::clone(&resources.borrow_and_update());
         match resource.try_parse::<RocketCluster>() {
-            Ok(cluster) => readable = Some(cluster.with_config_in_use()),
+            Ok(cluster) => readable = Some(cluster.with_config_in_use(in_use::before(&cache, &cluster).is_some())),
             Err(error) => error!(%error, "the resource is unreadable; is the CRD newer than this operator?"),
         }
         if let Some((cluster, bad_config)) = &readable {

@@ -89,19 +89,18 @@ impl RocketCluster {
 
     /// The cluster as it is rolled out, and what is wrong with its config. While brokers would refuse that, or the
     /// cluster is paused, it has the config in its status instead.
-    pub(crate) fn with_config_in_use(&self) -> (Self, Option<ManifestError>) {
+    ///
+    /// `has_run` says whether it has volumes from before, as when it is applied again or restored without its status.
+    pub(crate) fn with_config_in_use(&self, has_run: bool) -> (Self, Option<ManifestError>) {
         let in_use = self.status.as_ref().map(|status| &status.config);
         let is_in_use =
-            |key: &str, value: &str| in_use.and_then(|config| config.get(key)).is_some_and(|it| it.0 == value);
-        let (mut cluster, invalid) = (self.clone(), self.validate_config().err());
-        let without_effect = self.refuse_keys_without_effect(is_in_use).err();
-        if invalid.is_some() || self.spec.paused || without_effect.is_some() && in_use.is_some() {
+            |key: &str, value: &str| in_use.map_or(has_run, |config| config.get(key).is_some_and(|it| it.0 == value));
+        let refusal = self.validate_config().and_then(|()| self.refuse_keys_without_effect(is_in_use)).err();
+        let mut cluster = self.clone();
+        if refusal.is_some() || self.spec.paused {
             cluster.spec.broker.config = in_use.cloned().unwrap_or_default();
-        } else if without_effect.is_some() {
-            // A resource that was restored without its status may have running members, which must keep the rest.
-            cluster.spec.broker.config.retain(|key, value| !gantry_config::has_no_effect(key, &value.0));
         }
-        (cluster, invalid.or(without_effect))
+        (cluster, refusal)
     }
 
     /// Refuses a key that brokers would ignore, unless the cluster has run with it. They then warn of it.
@@ -198,18 +197,19 @@ mod tests {
     fn a_key_without_effect_is_refused_unless_the_cluster_has_run_with_it() {
         let mut cluster = cluster_with("inSyncReplicas", "2");
         cluster.spec.broker.config.insert("fileReservedTime".to_owned(), ConfigValue("720".to_owned()));
-        let mut outcome = |in_use: Option<RocketCluster>| {
+        let mut outcome = |in_use: Option<RocketCluster>, has_run| {
             let status =
                 |it: RocketCluster| ClusterStatus { config: it.spec.broker.config, ..ClusterStatus::default() };
             cluster.status = in_use.map(status);
-            let (used, refusal) = cluster.with_config_in_use();
+            let (used, refusal) = cluster.with_config_in_use(has_run);
             (used.spec.broker.config.into_keys().collect::<Vec<_>>().join(" "), refusal.map(|it| it.to_string()))
         };
         let refusal = "spec.broker.config.inSyncReplicas: has no effect in Gantry; use spec.broker.minInSyncReplicas";
-        assert_eq!(outcome(None), ("fileReservedTime".into(), Some(refusal.into())));
-        assert_eq!(outcome(Some(cluster_with("deleteWhen", "05"))), ("deleteWhen".into(), Some(refusal.into())));
+        assert_eq!(outcome(None, false), (String::new(), Some(refusal.into())));
+        assert_eq!(outcome(None, true), ("fileReservedTime inSyncReplicas".into(), None));
+        assert_eq!(outcome(Some(cluster_with("deleteWhen", "05")), true), ("deleteWhen".into(), Some(refusal.into())));
         assert_eq!(
-            outcome(Some(cluster_with("inSyncReplicas", "2"))),
+            outcome(Some(cluster_with("inSyncReplicas", "2")), true),
             ("fileReservedTime inSyncReplicas".into(), None)
         );
     }

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, ensure};
 use gantry_harness::stock::{Clients, Kind};
-use gantry_operator::resource::{ClusterStatus, GroupStatus};
+use gantry_operator::resource::{ClusterStatus, GroupStatus, InUse};
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::{Namespace, api, lab, poll, text};
+use super::{Namespace, api, lab, manifest, poll, text};
 
 pub struct Cluster<'a> {
     pub namespace: &'a Namespace,
@@ -93,6 +93,17 @@ impl Cluster<'_> {
     #[track_caller]
     pub fn patch(&self, spec: Value) {
         self.namespace.kubectl(&format!("patch rocketcluster/{} --type=merge -p {{\"spec\":{spec}}}", self.name));
+    }
+
+    /// Gives the cluster a silent `spec` in each way that kubectl has. No member may restart, come or go.
+    pub async fn keeps_what_it_has(&self, spec: &Value, in_use: InUse) {
+        let runs = self.member_runs();
+        for verb in ["apply", "apply --server-side", "replace"] {
+            self.namespace.try_kubectl(&format!("{verb} -f -"), &manifest(&self.name, spec)).unwrap();
+            assert_eq!((self.rolled_out().await.in_use, &self.member_runs()), (Some(in_use), &runs), "{verb}");
+        }
+        let stored = self.resource()["spec"].take();
+        assert_eq!([&stored["broker"]["replicas"], &stored["auth"]["enabled"]], [&Value::Null; 2]);
     }
 
     /// The pods of one component, `broker` or `namesrv`, by name.

@@ -12,6 +12,6 @@ pub mod users;
 
 pub use cluster::{Cluster, cause, master, slave};
 pub use load::Load;
-pub use namespace::{Namespace, open_pair};
+pub use namespace::{Namespace, manifest, open_pair};
 pub use operators::{OPERATOR_PODS, install_chart, operators, write_nothing};
 pub use tools::{helm, kubectl, poll, run, text, try_helm, try_kubectl};

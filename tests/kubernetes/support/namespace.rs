@@ -71,8 +71,7 @@ impl Namespace {
     }
 
     pub fn try_apply(&self, name: &str, spec: &Value) -> Result<Cluster<'_>> {
-        let manifest = json!({"apiVersion": "gantry.rs/v1alpha1", "kind": "RocketCluster", "metadata": {"name": name}, "spec": spec});
-        self.try_kubectl("apply -f -", &manifest.to_string())?;
+        self.try_kubectl("apply -f -", &manifest(name, spec))?;
         Ok(self.cluster(name))
     }
 
@@ -101,6 +100,11 @@ impl Namespace {
         show(self.try_kubectl(&format!("{logs} -l gantry.rs/cluster"), ""));
         show(try_kubectl(&format!("{logs} {OPERATOR_PODS}"), ""));
     }
+}
+
+pub fn manifest(name: &str, spec: &Value) -> String {
+    json!({"apiVersion": "gantry.rs/v1alpha1", "kind": "RocketCluster", "metadata": {"name": name}, "spec": spec})
+        .to_string()
 }
 
 /// `spec` without auth and, unless it says otherwise, with two members a group, so that a test knows which takes over.
