@@ -10,4 +10,5 @@ mod user;
 
 pub use file::{Account, AclFile, FileError};
 pub use needs::needs;
+pub use rules::Rule;
 pub use user::{Right, User, Users};

@@ -77,6 +77,25 @@ pub fn needs(request: &Frame, demand: Demand) -> Result<(), Refusal> {
         | CONSUMER_RUNNING_INFO
         | CONSUMER_STATUS
         | CONSUME_DIRECTLY
+        | PUT_TOPICS
+        | PUT_GROUPS
+        | TIME_SPANS
+        | CLEAN_EXPIRED_QUEUES
+        | CLONE_OFFSETS
+        | CLEAN_UNUSED_TOPICS
+        | ALL_CONSUME_STATS
+        | LIST_QUEUE
+        | ALL_PRODUCERS
+        | DELETE_EXPIRED_LOG
+        | GROUP_TOPICS
+        | GROUP_SUBSCRIPTION
+        | REPLICATION_STATUS
+        | EPOCHS
+        | SHOW_USER
+        | LIST_USERS
+        | SHOW_RIGHTS
+        | LIST_RIGHTS
+        | CHECK_ADMIN
         | SWITCHOVER => demand(Admin),
 
         code => Err(Refusal::not_supported(code)),

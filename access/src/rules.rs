@@ -1,6 +1,6 @@
 //! One user's rules for one kind of resource. Of those that match a name, the most specific decides.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use gantry_protocol::names;
 
@@ -20,6 +20,17 @@ impl Grant {
             other => Err(format!("{other:.20?} is none of PUB, SUB, PUB|SUB and DENY")),
         }
     }
+}
+
+/// A rule as Apache's ACL 2.0 would state it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// Such as `Topic:Orders` or `Group:billing-*`.
+    pub resource: String,
+    pub actions: Vec<&'static str>,
+    pub allows: bool,
+    /// It applies where no other does.
+    pub is_default: bool,
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +60,25 @@ impl Rules {
         rules.prefixes.push((String::new(), Grant::parse(default.unwrap_or_default())?));
         rules.prefixes.sort_by_key(|(prefix, _)| std::cmp::Reverse(prefix.len()));
         Ok(rules)
+    }
+
+    /// The rules that count, most specific first. Only topics are published to.
+    pub fn list(&self, kind: &str, has_publish: bool) -> Vec<Rule> {
+        let mut names: Vec<_> = self.names.iter().map(|(name, grant)| (name.clone(), *grant)).collect();
+        names.sort_by(|one, other| one.0.cmp(&other.0));
+        let mut seen = HashSet::new();
+        let prefixes = self.prefixes.iter().filter(|(prefix, _)| seen.insert(prefix.clone()));
+        let mut rules = Vec::new();
+        for (name, grant) in names.into_iter().chain(prefixes.map(|(prefix, grant)| (format!("{prefix}*"), *grant))) {
+            let verdicts = has_publish.then_some(("Pub", grant.publish)).into_iter().chain([("Sub", grant.subscribe)]);
+            for allows in [true, false] {
+                let actions: Vec<_> = verdicts.clone().filter(|it| it.1 == allows).map(|it| it.0).collect();
+                if !actions.is_empty() {
+                    rules.push(Rule { resource: format!("{kind}:{name}"), actions, allows, is_default: name == "*" });
+                }
+            }
+        }
+        rules
     }
 
     pub fn grant(&self, name: &str) -> Grant {

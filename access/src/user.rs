@@ -8,7 +8,7 @@ use gantry_protocol::code::response;
 use gantry_protocol::{AccessKey, Frame, Refusal, names};
 
 use crate::needs::is_administrative;
-use crate::rules::{Grant, Rules};
+use crate::rules::{Grant, Rule, Rules};
 use crate::{Account, AclFile, FileError, needs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +65,20 @@ impl User {
 
     pub fn name(&self) -> &Arc<str> {
         self.key.id()
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.is_admin
+    }
+
+    pub fn rules(&self) -> Vec<Rule> {
+        let all =
+            |resource: &str| Rule { resource: resource.into(), actions: vec!["All"], allows: true, is_default: false };
+        if self.is_unrestricted {
+            return vec![all("*")];
+        }
+        let admin = Vec::from_iter(self.is_admin.then(|| all("Cluster:*")));
+        [admin, self.topics.list("Topic", true), self.groups.list("Group", false)].concat()
     }
 
     /// Checks all that the request itself shows. Its handler must check what it finds in the log.
@@ -129,6 +143,10 @@ impl Users {
 
     pub fn count(&self) -> usize {
         self.by_name.len()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<User>> {
+        self.by_name.values()
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -24,6 +24,8 @@ pub struct Client {
     pub user: Option<Arc<User>>,
     pub language: Language,
     pub version: i32,
+    /// When it last announced itself.
+    pub heard_at: i64,
 }
 
 #[derive(Default)]
@@ -74,10 +76,12 @@ impl Directory {
         let Entries { connections, by_id, by_producer_group } = &mut *self.0.lock();
         let entry = connections.entry(caller.id).or_insert_with(|| {
             let (language, version) = (request.language, request.version);
-            let client = Client { id: String::new(), caller: caller.clone(), user: None, language, version };
+            let client =
+                Client { id: String::new(), caller: caller.clone(), user: None, language, version, heard_at: 0 };
             Entry { client, producer_groups: BTreeSet::new() }
         });
         entry.client.user = user.cloned();
+        entry.client.heard_at = gantry_protocol::now_millis();
         if let Some(id) = id.filter(|id| *id != entry.client.id && id.len() <= MAX_NAME_BYTES) {
             by_id.remove(&std::mem::replace(&mut entry.client.id, id.into()), caller.id);
             by_id.add(id, caller.id);
@@ -125,6 +129,10 @@ impl Directory {
         let entries = self.0.lock();
         let producers = entries.connections.values().filter(|entry| !entry.producer_groups.is_empty());
         producers.map(|entry| entry.client.clone()).collect()
+    }
+
+    pub fn producer_groups(&self) -> Vec<String> {
+        self.0.lock().by_producer_group.0.keys().cloned().collect()
     }
 
     pub fn producers(&self, group: &str) -> Vec<Client> {

@@ -111,6 +111,7 @@ async fn serve(
         commits: commits.clone(),
         addresses: Arc::new(Addresses::load(&config)),
         full_slaves: Arc::default(),
+        transfers: Arc::default(),
         patience: config.gantry_detect_after,
     };
     let driver = Driver {
@@ -150,6 +151,7 @@ async fn serve(
         memory: Memory::default(),
         parked_pulls: limits::pool_for_parked_pulls(),
         full_slaves: replica.full_slaves.clone(),
+        transfers: replica.transfers.clone(),
         stats,
         counts,
     });

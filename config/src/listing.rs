@@ -1,8 +1,8 @@
-//! Writes a broker's settings back out, defaults included.
+//! Writes a server's settings back out, defaults included.
 
 use std::fmt::Display;
 
-use crate::BrokerConfig;
+use crate::{BrokerConfig, NameServerConfig};
 
 #[derive(Default)]
 struct Listing(Vec<String>);
@@ -13,8 +13,36 @@ impl Listing {
         self.0.push(format!("{key}={escaped}\n"));
     }
 
+    fn put_metrics(&mut self, address: Option<std::net::SocketAddr>) {
+        self.put("metricsExporterType", if address.is_some() { "PROM" } else { "DISABLE" });
+        self.put_if_set("metricsPromExporterHost", address.map(|address| address.ip()));
+        self.put_if_set("metricsPromExporterPort", address.map(|address| address.port()));
+    }
+
     fn put_if_set(&mut self, key: &str, value: Option<impl Display>) {
         value.into_iter().for_each(|value| self.put(key, value));
+    }
+}
+
+impl NameServerConfig {
+    /// Every key that has an effect, as a properties file. Any client may ask for this, so it must hold no secret.
+    pub fn to_properties(&self) -> String {
+        let mut out = Listing::default();
+        out.put("bindAddress", self.bind_address);
+        out.put("listenPort", self.listen_port);
+        out.put("kvConfigPath", self.kv_config_path.display());
+        out.put("orderMessageEnable", self.order_message_enable);
+        out.put("scanNotActiveBrokerInterval", self.scan_not_active_broker_interval.as_millis());
+        out.put_if_set("gantrySecretFile", self.gantry_secret_file.as_ref().map(|path| path.display()));
+        out.put_if_set("gantryClusterName", self.gantry_cluster_name.as_ref());
+        let listeners: Vec<_> = self.gantry_listeners.iter().map(|(name, port)| format!("{name}:{port}")).collect();
+        for (key, list) in [("gantryExpectedGroups", &self.gantry_expected_groups), ("gantryListeners", &listeners)] {
+            out.put_if_set(key, (!list.is_empty()).then(|| list.join(",")));
+        }
+        crate::tls::list(self.tls.as_ref()).into_iter().for_each(|(key, value)| out.put(key, value));
+        out.put_metrics(self.metrics_address);
+        out.0.sort();
+        out.0.concat()
     }
 }
 
@@ -56,9 +84,7 @@ impl BrokerConfig {
         out.put("aclEnable", self.acl_file.is_some());
         out.put_if_set("gantryAclFile", self.acl_file.as_ref().map(|path| path.display()));
         crate::tls::list(self.tls.as_ref()).into_iter().for_each(|(key, value)| out.put(key, value));
-        out.put("metricsExporterType", if self.metrics_address.is_some() { "PROM" } else { "DISABLE" });
-        out.put_if_set("metricsPromExporterHost", self.metrics_address.map(|address| address.ip()));
-        out.put_if_set("metricsPromExporterPort", self.metrics_address.map(|address| address.port()));
+        out.put_metrics(self.metrics_address);
         out.put("metricsOtelCardinalityLimit", self.metrics_series_limit);
     }
 

@@ -95,6 +95,7 @@ mod tests {
         assert_eq!(config.listen_port, 9876);
         assert_eq!(config.gantry_expected_groups, ["broker-a", "broker-b"]);
         assert_eq!(warnings.len(), 1);
+        assert_eq!(NameServerConfig::parse(&config.to_properties(), &[]).unwrap(), (config, Vec::new()));
         assert!(NameServerConfig::parse("brokerName=a", &[]).is_err());
         assert!(NameServerConfig::parse("enableControllerInNamesrv=true", &[]).is_err());
     }

@@ -3,6 +3,7 @@
 //! Instances are independent and keep routes only in memory, since every broker registers with all of them again and
 //! again. `routes` holds the rules, `requests` maps the protocol onto them, and `server` owns the sockets.
 
+mod administrators;
 mod key_values;
 mod listeners;
 mod metrics;

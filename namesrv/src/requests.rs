@@ -6,15 +6,16 @@ use gantry_config::NameServerConfig;
 use gantry_protocol::body::{DataVersion, TopicList, TopicRoute};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{BrokerIdentity, DeleteRoute, RouteQuery};
-use gantry_protocol::peer::{Peer, Purpose};
+use gantry_protocol::peer::{Peer, Purpose, Secret};
 use gantry_protocol::{Frame, Refusal};
 use parking_lot::RwLock;
 use serde_json::json;
 
+use crate::administrators::{self, Administrators};
 use crate::key_values::KeyValues;
 use crate::listeners::{self, View};
 use crate::metrics::Counts;
-use crate::routes::{Caller, Departure, Queues, Routes};
+use crate::routes::{Caller, Departure, Queues, Routes, no_such_group};
 use crate::{EXPECTED_GROUPS_FIELD, registration};
 
 /// The namespace whose entries list the queues of ordered topics.
@@ -30,7 +31,9 @@ pub struct Tables {
     pub counts: Counts,
     key_values: KeyValues,
     order_message_enable: bool,
-    has_secret: bool,
+    /// Absent without a secret, when anybody may change the routes.
+    administrators: Option<Administrators>,
+    properties: String,
     cluster: Option<String>,
     expected_groups: String,
 }
@@ -38,13 +41,14 @@ pub struct Tables {
 type Answer = Result<Frame, Refusal>;
 
 impl Tables {
-    pub fn new(config: &NameServerConfig, key_values: KeyValues) -> Self {
+    pub fn new(config: &NameServerConfig, key_values: KeyValues, secret: Option<Secret>) -> Self {
         Self {
             routes: RwLock::default(),
             counts: Counts::default(),
             key_values,
             order_message_enable: config.order_message_enable,
-            has_secret: config.gantry_secret_file.is_some(),
+            administrators: secret.map(Administrators::new),
+            properties: config.to_properties(),
             cluster: config.gantry_cluster_name.clone(),
             expected_groups: config.gantry_expected_groups.join(","),
         }
@@ -63,10 +67,17 @@ impl Tables {
         }
         let reply = request.reply_to().success();
         let broker = peer.filter(|peer| peer.purpose == Purpose::Registration);
-        if self.has_secret && broker.is_none() {
+        if let Some(administrators) = self.administrators.as_ref().filter(|_| broker.is_none()) {
             match request.code {
                 // The last step of `mqadmin deleteTopic`. The topic has left the routes already, if its brokers deleted it.
                 request::DELETE_ROUTE => return Ok(reply),
+                request::WIPE_WRITE_PERMISSION | request::ADD_WRITE_PERMISSION => {
+                    let (user, name) = (administrators::signer(request)?, field(request, "brokerName")?);
+                    let group = self.routes.read().group(name).ok_or_else(|| no_such_group(name))?;
+                    administrators.check(request, group).await?;
+                    let writable = request.code == request::ADD_WRITE_PERMISSION;
+                    tracing::info!(user, group = name, writable, "an administrator set a group's write permission");
+                }
                 code if changes_routes(code) => return Err(Refusal::new(response::NO_PERMISSION, NEEDS_SECRET)),
                 _ => {}
             }
@@ -82,6 +93,7 @@ impl Tables {
             request::TOPIC_LIST => Ok(reply.with_json(&self.topics(None))),
             request::CLUSTER_TOPIC_LIST => Ok(reply.with_json(&self.topics(Some(field("cluster")?)))),
             request::SYSTEM_TOPIC_LIST => Ok(reply.with_json(&self.system_topics(listener))),
+            request::NAME_SERVER_CONFIG => Ok(reply.with_body(self.properties.clone())),
             request::BROKER_MEMBERS => self.members(request, listener),
 
             request::REGISTER_BROKER => self.register(request, caller, broker),
@@ -206,16 +218,7 @@ impl Tables {
 
 fn changes_routes(code: i32) -> bool {
     use request::*;
-    matches!(
-        code,
-        REGISTER_BROKER
-            | UNREGISTER_BROKER
-            | BROKER_HEARTBEAT
-            | QUERY_DATA_VERSION
-            | REGISTER_TOPIC
-            | WIPE_WRITE_PERMISSION
-            | ADD_WRITE_PERMISSION
-    )
+    matches!(code, REGISTER_BROKER | UNREGISTER_BROKER | BROKER_HEARTBEAT | QUERY_DATA_VERSION | REGISTER_TOPIC)
 }
 
 pub fn log_departures(departures: Vec<Departure>, cause: &str) {

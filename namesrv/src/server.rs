@@ -38,7 +38,7 @@ pub async fn run(config: NameServerConfig, ready: watch::Sender<bool>, stop: Can
     let tls = ServerTls::load(config.tls.as_ref())?;
     let path = &config.kv_config_path;
     let key_values = KeyValues::open(path).map_err(|cause| Error::KeyValues { path: path.clone(), cause })?;
-    let tables = Arc::new(Tables::new(&config, key_values));
+    let tables = Arc::new(Tables::new(&config, key_values, secret.clone()));
     let address = SocketAddr::new(config.bind_address, config.listen_port);
     let mut ports = vec![Port::bind(address, None)?];
     for (listener, port) in &config.gantry_listeners {

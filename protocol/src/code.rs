@@ -66,6 +66,24 @@ pub mod request {
         CONSUME_DIRECTLY = 309, "consume_message_directly";
         VIEW_STATS = 315, "view_broker_stats_data";
         GROUP_CONFIG = 352, "get_subscriptiongroup_config";
+        PUT_TOPICS = 18, "update_and_create_topic_list";
+        PUT_GROUPS = 225, "update_and_create_subscriptiongroup_list";
+        TIME_SPANS = 303, "query_consume_time_span";
+        CLEAN_EXPIRED_QUEUES = 306, "clean_expired_consumequeue";
+        CLONE_OFFSETS = 314, "clone_group_offset";
+        CLEAN_UNUSED_TOPICS = 316, "clean_unused_topic";
+        ALL_CONSUME_STATS = 317, "get_broker_consume_stats";
+        LIST_QUEUE = 321, "query_consume_queue";
+        ALL_PRODUCERS = 328, "get_all_producer_info";
+        DELETE_EXPIRED_LOG = 329, "delete_expired_commitlog";
+        GROUP_TOPICS = 343, "query_topics_by_consumer";
+        GROUP_SUBSCRIPTION = 345, "query_subscription_by_consumer";
+        REPLICATION_STATUS = 907, "get_broker_ha_status";
+        EPOCHS = 1007, "get_broker_epoch_cache";
+        SHOW_USER = 3004, "auth_get_user";
+        LIST_USERS = 3005, "auth_list_user";
+        SHOW_RIGHTS = 3009, "auth_get_acl";
+        LIST_RIGHTS = 3010, "auth_list_acl";
 
         // From a broker to a client.
         CHECK_TRANSACTION = 39, "check_transaction_state";
@@ -89,6 +107,7 @@ pub mod request {
         KV_LIST = 219, "get_kvlist_by_namespace";
         CLUSTER_TOPIC_LIST = 224, "get_topics_by_cluster";
         SYSTEM_TOPIC_LIST = 304, "get_system_topic_list_from_ns";
+        NAME_SERVER_CONFIG = 319, "get_namesrv_config";
         QUERY_DATA_VERSION = 322, "query_data_version";
         ADD_WRITE_PERMISSION = 327, "add_write_perm_of_broker";
         BROKER_MEMBERS = 901, "get_broker_member_group";
@@ -105,6 +124,8 @@ pub mod request {
         SWITCHOVER = 30_011, "gantry_switchover";
         /// One-way, from a relaying member: the client behind this connection is about to reconnect, not to leave.
         CLIENT_MOVING = 30_012, "gantry_client_moving";
+        /// From a name server, with the fields and body of a signed request. Succeeds if an administrator signed it.
+        CHECK_ADMIN = 30_020, "gantry_check_admin";
     }
 }
 

@@ -17,6 +17,7 @@ pub mod serving;
 mod signature;
 mod stream;
 pub mod tls;
+mod unsupported;
 
 pub use client::{Client, ClientError, Dialer, Pulled};
 pub use frame::{Encoding, Fields, Frame, FrameCodec, FrameError, Language, MAX_FRAME_BYTES, ReplyTo};

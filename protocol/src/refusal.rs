@@ -19,7 +19,8 @@ impl Refusal {
         Self::new(response::INVALID_PARAMETER, remark)
     }
 
+    /// Names the feature that the request belongs to, and what to use instead.
     pub fn not_supported(request_code: i32) -> Self {
-        Self::new(response::NOT_SUPPORTED, format!("request code {request_code} is not supported"))
+        Self::new(response::NOT_SUPPORTED, crate::unsupported::explain(request_code))
     }
 }

@@ -56,7 +56,8 @@ pub use kept::{KeptOffset, KeptOffsets};
 pub use open::{Store, open};
 pub use options::{FlushMode, Options};
 pub use reader::{
-    Boundary, Bounds, KeyMatches, KeyQuery, Located, LogChunk, Messages, Pending, PendingEntry, QueueRead, Reader,
+    Boundary, Bounds, KeyMatches, KeyQuery, Listed, Located, LogChunk, Messages, Pending, PendingEntry, QueueRead,
+    Reader,
 };
 pub use space::{DiskUsage, Missed, Outlook, Retention};
 pub use sys::map_scratch_file;

@@ -119,6 +119,25 @@ fn entitled(code: i32) -> Option<&'static [&'static str]> {
         | CONSUMER_RUNNING_INFO
         | CONSUMER_STATUS
         | CONSUME_DIRECTLY
+        | PUT_TOPICS
+        | PUT_GROUPS
+        | TIME_SPANS
+        | CLEAN_EXPIRED_QUEUES
+        | CLONE_OFFSETS
+        | CLEAN_UNUSED_TOPICS
+        | ALL_CONSUME_STATS
+        | LIST_QUEUE
+        | ALL_PRODUCERS
+        | DELETE_EXPIRED_LOG
+        | GROUP_TOPICS
+        | GROUP_SUBSCRIPTION
+        | REPLICATION_STATUS
+        | EPOCHS
+        | SHOW_USER
+        | LIST_USERS
+        | SHOW_RIGHTS
+        | LIST_RIGHTS
+        | CHECK_ADMIN
         | SWITCHOVER => &[],
         // A broker's to its clients, a name server's, and those within a link between peers.
         CHECK_TRANSACTION
@@ -140,6 +159,7 @@ fn entitled(code: i32) -> Option<&'static [&'static str]> {
         | KV_LIST
         | CLUSTER_TOPIC_LIST
         | SYSTEM_TOPIC_LIST
+        | NAME_SERVER_CONFIG
         | QUERY_DATA_VERSION
         | ADD_WRITE_PERMISSION
         | BROKER_MEMBERS

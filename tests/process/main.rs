@@ -1,6 +1,7 @@
 //! Our own client against real `gantry` processes. Needs a Rust toolchain, and util-linux's `script`.
 
 mod access;
+mod admin_requests;
 mod admin_rights;
 mod broker_status;
 mod built_in_topics;

@@ -35,6 +35,7 @@ impl Console {
         let mut command = Command::new("java");
         command.args(LIGHT_JVM).arg("-Xmx256m").env("ROCKETMQ_HOME", home.path()).env_remove("NAMESRV_ADDR");
         command.arg(format!("-Duser.home={}", home.path().display()));
+        command.arg(format!("-Djava.io.tmpdir={}", home.path().display()));
         command.arg(format!("-Drocketmq.namesrv.addr={name_server}")).args(access.java_properties());
         command.arg("-cp").arg(format!("{0}:{0}/lib/*", directory.display())).arg("Console").current_dir(home.path());
         let (process, input, output) = Process::spawn_piped(&mut command, &home.join("console.log"));
@@ -48,6 +49,16 @@ impl Console {
     /// Gives later commands this key.
     pub fn sign_as(&self, access_key: &str, secret_key: &str) {
         self.home.write("conf/tools.yml", &format!("accessKey: {access_key}\nsecretKey: {secret_key}\n"));
+    }
+
+    /// Writes a file for a command to read, and returns its name.
+    pub fn write(&self, name: &str, text: &str) -> String {
+        self.home.write(name, text).display().to_string()
+    }
+
+    /// A file that a command has written to its working directory.
+    pub fn read(&self, name: &str) -> serde_json::Value {
+        serde_json::from_slice(&std::fs::read(self.home.join(name)).unwrap()).unwrap()
     }
 
     /// Runs `mqadmin` with these words, which must end without a stack trace.
@@ -113,6 +124,13 @@ impl Printed {
     pub fn lacks(&self, words: &str) -> &Self {
         assert!(!self.has(words), "did not expect {words:?} from {self}");
         self
+    }
+
+    /// All the words of the first line that has this one.
+    #[track_caller]
+    pub fn row_with(&self, word: &str) -> Vec<&str> {
+        let mut rows = self.lines.iter().map(|line| Vec::from_iter(line.split(' ')));
+        rows.find(|row| row.contains(&word)).unwrap_or_else(|| panic!("expected {word:?} from {self}"))
     }
 
     /// The words that follow these on their line.

@@ -4,6 +4,8 @@
 
 mod access;
 mod console;
+mod operations;
+mod refusals;
 
 use console::Console;
 use gantry_harness::stock::{Clients, Consume, Driver, Kind};
@@ -63,9 +65,14 @@ impl Tour {
         self.inspect_consumers(&mut java).await;
         if self.java == Kind::Java55 {
             self.open_the_dashboard().await;
+            self.operate().await;
+            self.meet_refusals().await;
         }
         java.stop().await;
         self.reset().await;
+        if self.java == Kind::Java55 {
+            self.move_offsets().await;
+        }
         go.stop().await;
         self.delete().await;
     }
@@ -186,6 +193,13 @@ impl Tour {
         pages.shows("listedQueues: 2").shows("queues: 2").shows("retryMaxTimes: 5");
         pages.shows("readers: [billing, gophers]").shows("hasPulls: true").shows("stored: 10 10").shows("served: 10");
         pages.shows("offsetsInMemory: [4, 6]");
+        pages.shows("topicsOfGroup: [%RETRY%billing, Orders]").shows("subscription: *");
+        pages.shows("span: 0 true true 0").shows("span: 1 true true 0");
+        self.admin
+            .run("consumerProgress -g twin -t Orders")
+            .await
+            .shows("Orders broker-a 0 6 6")
+            .shows("Orders broker-a 1 4 4");
     }
 
     async fn reset(&mut self) {

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod built_in;
+mod lists;
 mod removal;
 mod review;
 
@@ -16,6 +17,7 @@ use gantry_protocol::{Refusal, names};
 use gantry_store::{Catalog, Change, Commit};
 
 pub use self::built_in::for_first_send;
+pub use self::lists::{put_groups, put_topics};
 pub use self::removal::{Subscribers, delete_topic};
 pub use self::review::review_forever;
 

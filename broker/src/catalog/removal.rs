@@ -2,7 +2,7 @@
 //!
 //! These run in the appender, so no send or commit comes between the look at a queue and the change.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gantry_protocol::{Refusal, names};
@@ -23,9 +23,21 @@ impl Subscribers {
     pub fn of(roster: &Roster, topic: &str) -> Self {
         let mut subscribers = Self::default();
         for (group, _, broadcasts) in roster.interests().filter(|(_, wanted, _)| *wanted == topic) {
-            if broadcasts { &mut subscribers.broadcasting } else { &mut subscribers.sharing }.insert(group.into());
+            subscribers.add(group, broadcasts);
         }
         subscribers
+    }
+
+    pub fn of_each_topic(roster: &Roster) -> HashMap<String, Self> {
+        let mut all = HashMap::<_, Self>::new();
+        for (group, topic, broadcasts) in roster.interests() {
+            all.entry(topic.to_owned()).or_default().add(group, broadcasts);
+        }
+        all
+    }
+
+    fn add(&mut self, group: &str, broadcasts: bool) {
+        if broadcasts { &mut self.broadcasting } else { &mut self.sharing }.insert(group.into());
     }
 
     /// Why the queue must stay readable, if it must. Waits for the disk.

@@ -34,6 +34,7 @@ impl Need {
         match code {
             SEND | SEND_V2 | SEND_BATCH | PUT_TOPIC | PUT_GROUP | DELETE_GROUP => Self::Write,
             SEND_BACK | END_TRANSACTION | REPLY | REPLY_V2 | RESET_OFFSETS => Self::Write,
+            PUT_TOPICS | PUT_GROUPS | CLONE_OFFSETS => Self::Write,
             DELETE_TOPIC => Self::WriteEverywhere,
             LOCK_QUEUES | UNLOCK_QUEUES | SWITCHOVER => Self::Authority,
             PULL | LITE_PULL => Self::Pull,
@@ -43,6 +44,9 @@ impl Need {
             TOPIC_STATS | CONSUME_STATS | TOPIC_CONSUMERS | VIEW_STATS => Self::Read,
             CONSUMER_CONNECTIONS | PRODUCER_CONNECTIONS => Self::Read,
             CONSUMER_RUNNING_INFO | CONSUME_DIRECTLY | CONSUMER_STATUS => Self::Read,
+            ALL_CONSUME_STATS | ALL_PRODUCERS | LIST_QUEUE | TIME_SPANS | GROUP_TOPICS | GROUP_SUBSCRIPTION => {
+                Self::Read
+            }
             // About this member itself, whatever state its group is in.
             RUNTIME_INFO | BROKER_CONFIG | UPDATE_BROKER_CONFIG => Self::Nothing,
             HEARTBEAT | UNREGISTER_CLIENT => Self::Presence,

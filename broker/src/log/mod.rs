@@ -7,7 +7,7 @@ mod desk;
 mod threads;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
@@ -25,6 +25,8 @@ use crate::role::TermProgress;
 /// The messages waiting for the appender. Past this, connections stop reading and producers slow down.
 const QUEUED_BYTES: usize = 16 << 20;
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
+/// Long enough for the waiting messages in expired files to be appended again, which comes first.
+const EXPIRY_ON_REQUEST: Duration = Duration::from_secs(180);
 
 #[derive(Clone)]
 pub struct Log {
@@ -43,6 +45,8 @@ struct Marks {
     /// Flushed under SYNC_FLUSH, written under ASYNC_FLUSH.
     held: watch::Sender<u64>,
     topics_version: watch::Sender<u64>,
+    /// Until then, expired files are deleted whatever the hour.
+    expiring_until: parking_lot::Mutex<Option<Instant>>,
     /// The error after which the broker must stop.
     failure: watch::Sender<Option<Error>>,
 }
@@ -154,6 +158,11 @@ impl Log {
 
     pub fn watch_held(&self) -> watch::Receiver<u64> {
         self.marks.held.subscribe()
+    }
+
+    /// Has expired files deleted now, as in the hour of `deleteWhen`.
+    pub fn expire_now(&self) {
+        *self.marks.expiring_until.lock() = Some(Instant::now() + EXPIRY_ON_REQUEST);
     }
 
     pub fn watch_topics(&self) -> watch::Receiver<u64> {

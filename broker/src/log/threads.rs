@@ -145,7 +145,11 @@ impl Chores {
     fn tend(&self, mut keeper: Keeper, config: &BrokerConfig) -> Keeper {
         let mut complained: Option<Instant> = None;
         while !self.stopping.load(Ordering::Relaxed) {
-            let reclaimed = self.marks.check(keeper.reclaim(&setup::retention(config), self.standing.confirmed()));
+            let mut retention = setup::retention(config);
+            if self.marks.expiring_until.lock().is_some_and(|until| Instant::now() < until) {
+                retention.hours = (0..24).collect();
+            }
+            let reclaimed = self.marks.check(keeper.reclaim(&retention, self.standing.confirmed()));
             thread::park_timeout(TENDING_INTERVAL);
             if let Err(error) = self.marks.check(keeper.tend(self.standing.confirmed())).and(reclaimed)
                 && complained.is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL)

@@ -111,7 +111,7 @@ fn write_slaves(services: &Services, end: u64, page: &mut Page) {
     let Some((in_sync, minimum)) = strength else { return };
     page.put(IN_SYNC, &[], in_sync);
     page.put(MIN_IN_SYNC, &[], minimum);
-    for SlaveProgress { member, held, behind_for } in slaves {
+    for SlaveProgress { member, held, behind_for, .. } in slaves {
         let name = pilots.member(member).map_or_else(|| static_name(config, member.0.into()), |member| member.name);
         let held = held.max(log.reader.start());
         let age = if held < end { age_at(&log.reader, held).unwrap_or(behind_for) } else { Duration::ZERO };

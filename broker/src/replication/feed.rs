@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use gantry_failover::{Event, HEARTBEAT, Session};
 use gantry_protocol::peer::{Link, LinkReceiver, LinkSender};
 use gantry_store::KeptOffset;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::wire::{FromMaster, FromSlave, LogFrame, LogShape};
-use super::{Replica, hear};
+use super::{End, Replica, Transfer, hear};
 use crate::consumers::GroupState;
 use crate::log::blocking;
 
@@ -38,10 +39,11 @@ pub async fn feed(mut link: Link, broker_name: &str, replica: &Replica) -> Resul
         Ok(session) => session,
         Err(rejection) => return Ok(link.send(&FromMaster::Rejected(rejection)).await?),
     };
+    let transfer = replica.transfers.open(End::Slave(slave.replica.member), address.clone());
     if let Some(address) = address {
         replica.addresses.remember(slave.replica.member, &address).await;
     }
-    let feed = Feed { replica, session, epoch };
+    let feed = Feed { replica, session, epoch, transfer: &transfer };
     let ended = tokio::select! {
         // First, so that no byte is read from a log that may since have been cut.
         biased;
@@ -56,6 +58,7 @@ struct Feed<'a> {
     replica: &'a Replica,
     session: Session,
     epoch: Option<u64>,
+    transfer: &'a Mutex<Transfer>,
 }
 
 impl Feed<'_> {
@@ -162,6 +165,7 @@ impl Feed<'_> {
             }
 
             let confirm_offset = *confirmed.borrow_and_update();
+            self.transfer.lock().note_copied(chunk.bytes.len(), chunk.next);
             slave.send_frame(LogFrame::encode(offset, confirm_offset, chunk.bytes)).await?;
             offset = chunk.next;
 

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use gantry_failover::{Event, HEARTBEAT, MemberId, Rejection, Term};
 use gantry_protocol::code::request;
 use gantry_protocol::peer::{Credentials, Link, LinkError, LinkReceiver, LinkSender, Purpose};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::wire::{Alignment, FromMaster, FromSlave, LogFrame, LogShape};
-use super::{Replica, hear};
+use super::{End, Replica, Transfer, hear};
 use crate::consumers::GroupState;
 use crate::log::blocking;
 
@@ -41,7 +42,8 @@ pub async fn follow(source: Source, replica: Replica) {
                 Ok((link, master)) => {
                     replica.addresses.remember(MemberId(0), &address).await;
                     let began = Instant::now();
-                    let ended = copy(link, master, source.term.is_some(), &replica).await;
+                    let transfer = replica.transfers.open(End::Master, Some(address.clone()));
+                    let ended = copy(link, master, source.term.is_some(), &replica, &transfer).await;
                     if began.elapsed() > QUIET_TROUBLE {
                         (retry, trouble) = (FIRST_RETRY, Trouble::new());
                     }
@@ -100,7 +102,13 @@ async fn connect(address: &str, source: &Source, replica: &Replica, disk_is_full
     }
 }
 
-async fn copy(mut link: Link, master: LogShape, is_managed: bool, replica: &Replica) -> Result<Infallible> {
+async fn copy(
+    mut link: Link,
+    master: LogShape,
+    is_managed: bool,
+    replica: &Replica,
+    transfer: &Mutex<Transfer>,
+) -> Result<Infallible> {
     let from = align(master, is_managed, replica).await?;
     let mut commits = replica.commits.watch();
     let kept = replica.commits.unlogged();
@@ -110,8 +118,8 @@ async fn copy(mut link: Link, master: LogShape, is_managed: bool, replica: &Repl
     let groups = GroupState::lots(groups).swap_remove(0);
     link.send(&FromSlave::Resume { from, kept, groups }).await?;
     tokio::select! {
-        ended = receive(&mut link.receiver, &awaiting_master, replica) => ended,
-        ended = acknowledge(&mut link.sender, &mut commits, &awaiting_master, replica) => ended,
+        ended = receive(&mut link.receiver, &awaiting_master, replica, transfer) => ended,
+        ended = acknowledge(&mut link.sender, &mut commits, &awaiting_master, replica, transfer) => ended,
     }
 }
 
@@ -152,11 +160,17 @@ async fn align(master: LogShape, is_managed: bool, replica: &Replica) -> Result<
     aligned.await
 }
 
-async fn receive(master: &mut LinkReceiver, awaiting: &watch::Sender<bool>, replica: &Replica) -> Result<Infallible> {
+async fn receive(
+    master: &mut LinkReceiver,
+    awaiting: &watch::Sender<bool>,
+    replica: &Replica,
+    transfer: &Mutex<Transfer>,
+) -> Result<Infallible> {
     loop {
         let frame = hear(replica.patience, master.receive_frame()).await.context("the master fell silent")??;
         if frame.code == request::PEER_LOG {
             let LogFrame { offset, confirm_offset, bytes } = LogFrame::decode(frame)?;
+            transfer.lock().note_copied(bytes.len(), offset.saturating_add(bytes.len() as u64));
             if !bytes.is_empty() {
                 let copied = replica.log.call(move |appender| appender.copy(offset, &bytes)).await;
                 // A slave without space can delete only what it knows to be confirmed.
@@ -184,11 +198,13 @@ async fn acknowledge(
     commits: &mut watch::Receiver<()>,
     awaiting: &watch::Sender<bool>,
     replica: &Replica,
+    transfer: &Mutex<Transfer>,
 ) -> Result<Infallible> {
     let mut held = replica.log.watch_held();
     loop {
         let end = *held.borrow_and_update();
         master.send(&FromSlave::Holds(end)).await?;
+        transfer.lock().acknowledged_at = crate::stats::now();
         let kept = if *awaiting.borrow() { Vec::new() } else { replica.commits.unlogged() };
         if !kept.is_empty() {
             awaiting.send_replace(true);

@@ -3,6 +3,7 @@
 mod feed;
 mod follow;
 mod full;
+mod transfers;
 mod wire;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use tokio::time::timeout;
 pub use feed::feed;
 pub use follow::{Source, follow};
 pub use full::FullSlaves;
+pub use transfers::{End, Transfer, Transfers};
 
 use crate::consumers::{Commits, Groups};
 use crate::log::Log;
@@ -30,6 +32,7 @@ pub struct Replica {
     pub groups: Arc<Groups>,
     pub commits: Arc<Commits>,
     pub full_slaves: Arc<FullSlaves>,
+    pub transfers: Arc<Transfers>,
     pub addresses: Arc<Addresses>,
     /// How long the other end may be silent before the connection is given up.
     pub patience: Duration,

@@ -65,6 +65,7 @@ pub struct Services {
     pub memory: Memory,
     pub parked_pulls: Arc<Pool>,
     pub full_slaves: Arc<crate::replication::FullSlaves>,
+    pub transfers: Arc<crate::replication::Transfers>,
     pub stats: Arc<Stats>,
     pub counts: Arc<Counts>,
 }
@@ -227,10 +228,12 @@ async fn dispatch(call: &Call<'_>) -> Answer {
         request::UNLOCK_QUEUES => clients::unlock(call),
 
         request::PUT_TOPIC => settings::put_topic(call).await,
+        request::PUT_TOPICS => settings::put_topics(call).await,
         request::DELETE_TOPIC => settings::delete_topic(call).await,
         request::TOPIC_CONFIG => settings::show_topic(call),
         request::ALL_TOPICS => settings::all_topics(call),
         request::PUT_GROUP => settings::put_group(call).await,
+        request::PUT_GROUPS => settings::put_groups(call).await,
         request::DELETE_GROUP => settings::delete_group(call).await,
         request::GROUP_CONFIG => settings::show_group(call),
         request::ALL_GROUPS => settings::all_groups(call),

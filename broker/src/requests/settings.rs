@@ -1,6 +1,6 @@
 //! Requests that show, change and delete topics and consumer groups.
 
-use gantry_protocol::body::{GroupConfig, GroupTable};
+use gantry_protocol::body::{GroupConfig, GroupConfigs, GroupTable, TopicConfigs};
 use gantry_protocol::header::{DeleteGroup, PutTopic, ShowGroup, Topic};
 use gantry_protocol::{Refusal, names};
 use gantry_store::{Catalog, Change};
@@ -16,6 +16,18 @@ pub async fn put_topic(call: &Call<'_>) -> Answer {
     let reader = call.services.log.reader.clone();
     change(call, move |catalog| {
         catalog::put_topic(catalog, put, |topic, queue| subscribers.unread(&reader, catalog, topic, queue))
+    })
+    .await
+}
+
+pub async fn put_topics(call: &Call<'_>) -> Answer {
+    let TopicConfigs { topic_config_list } = call.frame.json()?;
+    let subscribers = call.services.groups.read(Subscribers::of_each_topic);
+    let (reader, nobody) = (call.services.log.reader.clone(), Subscribers::default());
+    change(call, move |catalog| {
+        let unread =
+            |topic: &str, queue| subscribers.get(topic).unwrap_or(&nobody).unread(&reader, catalog, topic, queue);
+        catalog::put_topics(catalog, topic_config_list, unread)
     })
     .await
 }
@@ -47,6 +59,11 @@ pub fn all_topics(call: &Call<'_>) -> Answer {
 pub async fn put_group(call: &Call<'_>) -> Answer {
     let group = call.frame.json()?;
     change(call, |catalog| catalog::put_group(catalog, group)).await
+}
+
+pub async fn put_groups(call: &Call<'_>) -> Answer {
+    let GroupConfigs { group_config_list } = call.frame.json()?;
+    change(call, |catalog| catalog::put_groups(catalog, group_config_list)).await
 }
 
 pub async fn delete_group(call: &Call<'_>) -> Answer {

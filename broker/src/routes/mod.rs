@@ -6,6 +6,7 @@ mod discovery;
 mod registration;
 mod spread;
 
+pub use claims::own_entry;
 pub use discovery::{NameServers, listed_slaves};
 pub use registration::{Registrar, Registrations};
 pub use spread::Spreader;

@@ -177,6 +177,8 @@ pub struct SlaveProgress {
     pub member: MemberId,
     /// The log offset that it has acknowledged.
     pub held: u64,
+    /// In the in-sync set or, under static roles, caught up.
+    pub is_in_sync: bool,
     /// If it lacks part of the log, it has done so for about this long, or longer.
     pub behind_for: Duration,
 }

@@ -60,7 +60,7 @@ impl Member {
 
     /// A master's connected slaves.
     pub fn slaves(&self) -> impl Iterator<Item = SlaveProgress> {
-        self.leader().into_iter().flat_map(|leader| leader.slaves.progress(self.now))
+        self.leader().into_iter().flat_map(|leader| leader.slaves.progress(self.now, self.setup.mode == Mode::Managed))
     }
 
     /// The master and epoch in the newest record seen.

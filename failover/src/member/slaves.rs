@@ -216,10 +216,11 @@ impl Slaves {
         self.connected().filter(|slave| slave.caught_up).count()
     }
 
-    pub(super) fn progress(&self, now: Duration) -> impl Iterator<Item = SlaveProgress> {
+    pub(super) fn progress(&self, now: Duration, is_managed: bool) -> impl Iterator<Item = SlaveProgress> {
         self.connected().map(move |slave| SlaveProgress {
             member: slave.replica.member,
             held: slave.acknowledged,
+            is_in_sync: if is_managed { slave.standing == Standing::InSync } else { slave.caught_up },
             behind_for: now.saturating_sub(slave.goal_at),
         })
     }

@@ -193,7 +193,7 @@ impl Routes {
     }
 
     fn group_to_change(&mut self, name: &str) -> Result<&mut Group, Refusal> {
-        self.groups.get_mut(name).ok_or_else(|| Refusal::invalid(format!("no broker named {name:.64?} is registered")))
+        self.groups.get_mut(name).ok_or_else(|| no_such_group(name))
     }
 }
 
@@ -246,6 +246,10 @@ impl Routes {
         let groups = self.groups.values().filter(|group| cluster.is_none_or(|cluster| cluster == group.cluster));
         groups.flat_map(|group| group.topics.keys().cloned()).collect()
     }
+}
+
+pub fn no_such_group(name: &str) -> Refusal {
+    Refusal::invalid(format!("no broker named {name:.64?} is registered"))
 }
 
 fn full(limit: usize, what: &str) -> Refusal {

@@ -50,6 +50,17 @@ pub struct ConsumeStats {
     pub offset_table: ByQueue<QueueProgress>,
 }
 
+/// The reply to request 317.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AllConsumeStats {
+    pub broker_addr: String,
+    /// Each map has one group, and its list has an entry for each topic.
+    pub consume_stats_list: Vec<BTreeMap<String, Vec<ConsumeStats>>>,
+    pub total_diff: u64,
+    pub total_inflight_diff: u64,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueueProgress {

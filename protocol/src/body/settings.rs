@@ -121,6 +121,20 @@ impl Default for GroupConfig {
     }
 }
 
+/// The body of request 18.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicConfigs {
+    pub topic_config_list: Vec<TopicConfig>,
+}
+
+/// The body of request 225.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupConfigs {
+    pub group_config_list: Vec<GroupConfig>,
+}
+
 /// Tells one state of a table from another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

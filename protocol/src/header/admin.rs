@@ -104,3 +104,40 @@ header! {
         key: String = "statsKey",
     }
 }
+
+header! {
+    /// Requests 303 and 345.
+    GroupOnTopic {
+        group: String = "group",
+        topic: String = "topic",
+    }
+}
+
+header! {
+    /// Request 314.
+    CloneOffsets {
+        from: String = "srcGroup",
+        to: String = "destGroup",
+        /// Absent or empty for every topic in which the first group has offsets.
+        topic: Option<String> = "topic",
+    }
+}
+
+header! {
+    /// Request 317.
+    AllProgress {
+        only_ordered: Option<bool> = "isOrder",
+    }
+}
+
+header! {
+    /// Request 321.
+    ListQueue {
+        topic: String = "topic",
+        queue_id: u32 = "queueId",
+        from: u64 = "index",
+        count: u32 = "count",
+        /// Whose filter to try on each entry.
+        group: Option<String> = "consumerGroup",
+    }
+}

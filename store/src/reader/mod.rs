@@ -13,7 +13,7 @@ use parking_lot::RwLockReadGuard;
 
 pub use self::agenda::{Pending, PendingEntry};
 pub use self::keys::{KeyMatches, KeyQuery};
-pub use self::queue::{Boundary, Bounds, Located, Messages, QueueRead};
+pub use self::queue::{Boundary, Bounds, Listed, Located, Messages, QueueRead};
 use crate::log::item::{self, PREFIX_SIZE};
 use crate::mappings::Patience;
 use crate::shared::Shared;

@@ -49,6 +49,14 @@ pub struct Located {
     pub store_timestamp: i64,
 }
 
+/// An entry of a consume queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub log_offset: u64,
+    pub size: u32,
+    pub tag_code: i64,
+}
+
 /// Which message [`Reader::offset_at_time`] looks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Boundary {
@@ -83,6 +91,32 @@ impl Reader {
             Ok(Messages { bytes: self.gather(queue, &chosen)?, count: chosen.len() as u32, next, bounds })
         })?;
         Ok(messages.unwrap_or(Messages { next: read.from, ..Messages::default() }))
+    }
+
+    /// Up to `count` entries from the queue offset `from` on. There are none if that is out of bounds.
+    pub fn list_queue(
+        &self,
+        topic: &str,
+        queue: u32,
+        from: u64,
+        count: u32,
+        limit: u64,
+    ) -> Result<(Bounds, Vec<Listed>)> {
+        let listing = self.in_queue(topic, queue, limit, |queue, bounds| {
+            let (mut listed, mut index) = (Vec::new(), from);
+            let until = bounds.max.min(from.saturating_add(count.into()));
+            while (bounds.min..until).contains(&index) {
+                let (entries, _) = self.entries(queue, index, (until - index).min(1024))?;
+                index += entries.len() as u64;
+                listed.extend(entries.iter().map(|it| Listed {
+                    log_offset: it.offset,
+                    size: it.size,
+                    tag_code: it.tag_code,
+                }));
+            }
+            Ok((bounds, listed))
+        })?;
+        Ok(listing.unwrap_or_default())
     }
 
     /// Where and when the message at a queue offset was stored. `None` if the offset is out of bounds.

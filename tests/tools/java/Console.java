@@ -1,7 +1,9 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.lang.reflect.Field;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
+import java.util.List;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
 
 /**
@@ -26,8 +28,19 @@ public final class Console {
         System.exit(0);
     }
 
+    /** Some commands keep a client that they have shut down, so each run needs new ones. */
+    private static void forgetCommands() throws IllegalAccessException {
+        for (Field field : MQAdminStartup.class.getDeclaredFields()) {
+            field.setAccessible(true);
+            if (field.get(null) instanceof List<?> commands) {
+                commands.clear();
+            }
+        }
+    }
+
     private static void run(String program, String[] arguments) throws Exception {
         if (program.equals("mqadmin")) {
+            forgetCommands();
             MQAdminStartup.main(arguments);
         } else {
             Class.forName(program).getMethod("main", String[].class).invoke(null, (Object) arguments);

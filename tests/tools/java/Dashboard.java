@@ -31,6 +31,14 @@ public final class Dashboard {
         print("readers", new TreeSet<>(admin.queryTopicConsumeByWho(topic).getGroupList()));
         var members = admin.getConsumeStatus(topic, group, "").values();
         print("offsetsInMemory", members.stream().flatMap(offsets -> offsets.values().stream()).sorted().toList());
+        print("topicsOfGroup", new TreeSet<>(admin.queryTopicsByConsumer(group).getTopicList()));
+        print("subscription", admin.querySubscription(group, topic).getSubString());
+        for (var span : admin.queryConsumeTimeSpan(topic, group)) {
+            boolean isConsumed = span.getConsumeTimeStamp() == span.getMaxTimeStamp();
+            boolean isOrdered = 0 < span.getMinTimeStamp() && span.getMinTimeStamp() < span.getMaxTimeStamp();
+            print("span", span.getMessageQueue().getQueueId() + " " + isOrdered + " " + isConsumed + " " + span.getDelayTime());
+        }
+        admin.cloneGroupOffset(group, "twin", topic, false);
 
         String pulls = admin.fetchBrokerRuntimeStats(broker).getTable().get("getTotalTps");
         print("hasPulls", Double.parseDouble(pulls.split(" ")[2]) > 0);

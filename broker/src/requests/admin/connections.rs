@@ -1,5 +1,6 @@
 //! Shows who is connected, and passes a tool's questions on to consumers.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -8,6 +9,7 @@ use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{ClientOffsets, ConsumerGroup, ProducerGroup, ToConsumer};
 use gantry_protocol::record::MessageId;
 use gantry_protocol::{Frame, Language, Refusal};
+use serde_json::json;
 
 use super::lookup;
 use crate::clients::Client;
@@ -17,6 +19,8 @@ use crate::requests::{Answer, Call};
 const CONSUMER_PATIENCE: Duration = Duration::from_secs(10);
 /// Within the 5 s that tools wait, so that one silent member does not hide the others.
 const SURVEY_PATIENCE: Duration = Duration::from_secs(3);
+/// Keeps a reply within a frame.
+const MAX_PRODUCERS: usize = 20_000;
 
 pub fn of_consumers(call: &Call<'_>) -> Answer {
     let ConsumerGroup { group } = call.frame.header()?;
@@ -52,6 +56,25 @@ pub fn of_producers(call: &Call<'_>) -> Answer {
         return Err(Refusal::new(response::SYSTEM_ERROR, format!("no producer of {group:.255} is connected")).into());
     }
     Ok(call.success().with_json(&Connections { connection_set, ..Connections::default() }))
+}
+
+pub fn all_producers(call: &Call<'_>) -> Answer {
+    let describe = |Client { id, caller, language, version, heard_at, .. }: Client| {
+        let (address, language) = (caller.address.to_string(), language.name());
+        json!({"clientId": id, "remoteIP": address, "language": language, "version": version, "lastUpdateTimestamp": heard_at})
+    };
+    let (mut groups, mut listed) = (BTreeMap::new(), 0);
+    for group in call.services.clients.producer_groups() {
+        let producers = call.services.clients.producers(&group);
+        listed += producers.len();
+        if listed > MAX_PRODUCERS {
+            let remark =
+                format!("there are over {MAX_PRODUCERS} producers; ask about one group with producerConnection");
+            return Err(Refusal::new(response::SYSTEM_ERROR, remark).into());
+        }
+        groups.insert(group, Vec::from_iter(producers.into_iter().map(describe)));
+    }
+    Ok(call.success().with_json(&json!({"data": groups})))
 }
 
 fn describe(Client { id, caller, language, version, .. }: Client) -> Connection {

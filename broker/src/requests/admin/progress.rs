@@ -1,11 +1,12 @@
 //! Where a topic's queues begin and end, who reads them, and how far each group has come.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use gantry_protocol::Refusal;
-use gantry_protocol::body::{ConsumeStats, GroupList, QueueStats, TopicStats};
+use gantry_protocol::body::{AllConsumeStats, ConsumeStats, GroupList, QueueStats, TopicConfig, TopicList, TopicStats};
 use gantry_protocol::code::response;
-use gantry_protocol::header::{GroupProgress, Topic};
+use gantry_protocol::header::{AllProgress, GroupProgress, ShowGroup, Topic};
 use gantry_store::Bounds;
 
 use super::queue_here;
@@ -51,20 +52,75 @@ pub async fn of_group(call: &Call<'_>) -> Answer {
     for name in names {
         let Ok(topic) = catalog::topic(&services.config, &services.log.reader.catalog(), &name) else { continue };
         check_size(report.offset_table.0.len() + topic.read_queue_nums as usize)?;
-        for queue in 0..topic.read_queue_nums {
-            let bookmark = Bookmark::take(services, QueueKey::new(&group, &name, queue));
-            let progress = call.read(move |reader| bookmark.measure(reader)).await?;
-            report.offset_table.0.insert(queue_here(call, &name, queue), progress);
-        }
-        if let Some(meter) = services.stats.served().of(&name, &group) {
-            report.consume_tps += meter.rate(stats::now());
-        }
+        measure(call, &group, &topic, &mut report).await?;
     }
     Ok(call.success().with_json(&report))
 }
 
+pub async fn of_all_groups(call: &Call<'_>) -> Answer {
+    let AllProgress { only_ordered } = call.frame.header()?;
+    let services = call.services;
+    let mut report = AllConsumeStats { broker_addr: services.store_host().to_string(), ..AllConsumeStats::default() };
+    let mut queues = 0;
+    for (group, names) in topics_by_group(call) {
+        let mut topics = Vec::new();
+        for name in names {
+            let topic = catalog::topic(&services.config, &services.log.reader.catalog(), &name).ok();
+            let Some(topic) = topic.filter(|topic| only_ordered != Some(true) || topic.is_ordered()) else { continue };
+            queues += topic.read_queue_nums as usize;
+            check_size(queues)?;
+            let mut stats = ConsumeStats::default();
+            measure(call, &group, &topic, &mut stats).await?;
+            for progress in stats.offset_table.0.values() {
+                report.total_diff += progress.lag();
+                report.total_inflight_diff += progress.in_flight();
+            }
+            topics.push(stats);
+        }
+        report.consume_stats_list.push([(group.to_string(), topics)].into());
+    }
+    Ok(call.success().with_json(&report))
+}
+
+/// Adds the group's progress in one topic to `report`.
+async fn measure(call: &Call<'_>, group: &str, topic: &TopicConfig, report: &mut ConsumeStats) -> Result<(), Refusal> {
+    let name = &topic.topic_name;
+    for queue in 0..topic.read_queue_nums {
+        let bookmark = Bookmark::take(call.services, QueueKey::new(group, name, queue));
+        let progress = call.read(move |reader| bookmark.measure(reader)).await?;
+        report.offset_table.0.insert(queue_here(call, name, queue), progress);
+    }
+    if let Some(meter) = call.services.stats.served().of(name, group) {
+        report.consume_tps += meter.rate(stats::now());
+    }
+    Ok(())
+}
+
+pub fn topics_of_group(call: &Call<'_>) -> Answer {
+    let ShowGroup { group } = call.frame.header()?;
+    let broker_addr = Some(call.services.store_host().to_string());
+    Ok(call.success().with_json(&TopicList { broker_addr, topic_list: topics_of(call, &group) }))
+}
+
+/// As [`topics_of`], for every group in one pass.
+fn topics_by_group(call: &Call<'_>) -> BTreeMap<Arc<str>, BTreeSet<Arc<str>>> {
+    let services = call.services;
+    let subscribed: Vec<(Arc<str>, Arc<str>)> = services.groups.read(|roster| {
+        let sharing = roster.interests().filter(|(.., broadcasts)| !broadcasts);
+        sharing.map(|(group, topic, _)| (group.into(), topic.into())).collect()
+    });
+    let unlogged = services.commits.unlogged().into_iter().map(|kept| (kept.group, kept.topic));
+    let catalog = services.log.reader.catalog();
+    let logged = catalog.offsets().map(|commit| (commit.group, commit.topic));
+    let mut topics = BTreeMap::<_, BTreeSet<_>>::new();
+    for (group, topic) in subscribed.into_iter().chain(unlogged).chain(logged) {
+        topics.entry(group).or_default().insert(topic);
+    }
+    topics
+}
+
 /// The topics in which the group has an offset, or will have one once its members commit.
-fn topics_of(call: &Call<'_>, group: &str) -> BTreeSet<String> {
+pub fn topics_of(call: &Call<'_>, group: &str) -> BTreeSet<String> {
     let services = call.services;
     let sharing = services.groups.read(|roster| roster.consumer(group)).filter(|consumer| !consumer.broadcasts());
     let subscribed = sharing.into_iter().flat_map(|consumer| consumer.subscription_data_set);

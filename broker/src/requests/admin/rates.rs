@@ -3,6 +3,7 @@
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::ViewStats;
+use gantry_store::Agenda;
 use serde_json::json;
 
 use crate::requests::{Answer, Call};
@@ -32,7 +33,15 @@ pub fn view(call: &Call<'_>) -> Answer {
 
 fn meter(stats: &Stats, series: &str, key: &str) -> Option<Meter> {
     match series {
-        "TOPIC_PUT" => stats.stored().topics.get(key).map(|meter| Meter::clone(meter)),
+        "TOPIC_PUT" => {
+            // `mqadmin exportMetrics` asks for the topics in which messages wait on Apache's broker.
+            let topic = match key {
+                "RMQ_SYS_TRANS_HALF_TOPIC" => Agenda::Transactions.topic(),
+                "SCHEDULE_TOPIC_XXXX" => Agenda::Timers.topic(),
+                _ => key,
+            };
+            stats.stored().topics.get(topic).map(|meter| Meter::clone(meter))
+        }
         "GROUP_GET" => {
             let (topic, group) = key.split_once('@')?;
             stats.served().of(topic, group).cloned()

@@ -2,7 +2,7 @@
 
 use gantry_protocol::body::NewOffsets;
 use gantry_protocol::code::{request, response};
-use gantry_protocol::header::ResetOffsets;
+use gantry_protocol::header::{CloneOffsets, ResetOffsets};
 use gantry_protocol::{Frame, Refusal};
 use gantry_store::{Boundary, Bounds, Change, Commit};
 
@@ -29,6 +29,31 @@ pub async fn reset(call: &Call<'_>) -> Answer {
     call.services.groups.rebalance_after(RESET_PAUSE, order.group.clone());
     tracing::info!(group = order.group, topic = order.topic, by = %call.caller.address, "offsets were reset");
     Ok(call.success().with_json(&moved))
+}
+
+/// Resets one group to the offsets of another. A queue in which that has none is left alone.
+pub async fn clone_offsets(call: &Call<'_>) -> Answer {
+    let CloneOffsets { from, to, topic: wanted } = call.frame.header()?;
+    let services = call.services;
+    catalog::group(&services.config, &services.log.reader.catalog(), &to)?;
+    let mut names = progress::topics_of(call, &from);
+    names.retain(|name| wanted.as_ref().is_none_or(|wanted| wanted.is_empty() || wanted == name));
+    // One group's retries are nothing to another.
+    names.remove(&gantry_protocol::names::retry_topic(&from));
+    let mut cloned = 0;
+    for name in names {
+        let Ok(topic) = catalog::topic(&services.config, &services.log.reader.catalog(), &name) else { continue };
+        let offset = |queue| services.commits.get(&QueueKey::new(&from, &name, queue), true);
+        let offsets =
+            (0..topic.read_queue_nums).filter_map(|queue| Some((queue_here(call, &name, queue), offset(queue)?)));
+        let mut moved = NewOffsets::default();
+        moved.offset_table.0.extend(offsets);
+        cloned += moved.offset_table.0.len();
+        log(call, &ResetOffsets { group: to.clone(), topic: name, ..ResetOffsets::default() }, &moved).await?;
+    }
+    tracing::info!(from, to, queues = cloned, by = %call.caller.address, "offsets were cloned");
+    services.groups.rebalance_after(RESET_PAUSE, to);
+    Ok(call.success())
 }
 
 fn queues(call: &Call<'_>, order: &ResetOffsets) -> Result<std::ops::Range<u32>, Refusal> {
