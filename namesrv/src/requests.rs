@@ -7,7 +7,7 @@ use gantry_protocol::body::{DataVersion, TopicList, TopicRoute};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{BrokerIdentity, DeleteRoute, RouteQuery};
 use gantry_protocol::peer::{Peer, Purpose, Secret};
-use gantry_protocol::{Frame, Refusal};
+use gantry_protocol::{Frame, Language, Refusal};
 use parking_lot::RwLock;
 use serde_json::json;
 
@@ -144,6 +144,9 @@ impl Tables {
         let Some(mut route) = (View { routes: &self.routes.read(), listener }).route(&topic) else {
             return Err(Refusal::new(response::TOPIC_NOT_EXIST, format!("no broker has the topic {topic:.255}")));
         };
+        if request.language == Language::GO {
+            self.routes.read().respell(&mut route, Instant::now());
+        }
         if self.order_message_enable {
             route.order_topic_conf = self.key_values.get(ORDERED_TOPICS, &topic);
         }

@@ -31,6 +31,8 @@ pub(super) struct Member {
     pub renewed: Instant,
     /// When it last registered. For a shared address, only the highest rank's registrations count.
     pub claimed: Instant,
+    /// For a shared address: when its epoch was first claimed, or first claimed by a master.
+    pub elected: Instant,
 }
 
 pub(super) struct Topic {
@@ -72,6 +74,14 @@ impl Group {
         // One address holds one id, so a broker that changes its role moves.
         self.members.retain(|id, member| *id == new.id || member.address != new.address);
         let is_whole = new.kind != Kind::Apache || new.topics.contains_key(WHOLE_TABLE_MARK);
+        let elected = match (self.members.get(&new.id), new.kind) {
+            (Some(Member { kind: Kind::Shared(old), elected, .. }), Kind::Shared(new))
+                if (old.epoch, old.is_master) == (new.epoch, new.is_master) =>
+            {
+                *elected
+            }
+            _ => now,
+        };
         let member = Member {
             address: new.address,
             replication_address: new.replication_address,
@@ -82,6 +92,7 @@ impl Group {
             lifetime: new.lifetime,
             renewed: now,
             claimed: now,
+            elected,
         };
         let is_newcomer = self.members.insert(new.id, member).is_none();
         if new.id == MASTER_ID {

@@ -1,6 +1,7 @@
 //! The route table. It has no sockets and no clock: callers say who asks, and when.
 
 mod group;
+mod spelling;
 #[cfg(test)]
 mod tests;
 
@@ -211,6 +212,18 @@ impl Routes {
         }
         let (queue_datas, broker_datas): (Vec<_>, _) = shares.into_iter().unzip();
         (!queue_datas.is_empty()).then(|| TopicRoute { queue_datas, broker_datas, ..TopicRoute::default() })
+    }
+
+    /// Writes the groups' stable addresses as Go clients must get them, for the reason that [`spelling`] gives.
+    pub fn respell(&self, route: &mut TopicRoute, now: Instant) {
+        for data in &mut route.broker_datas {
+            let master = self.groups.get(&data.broker_name).and_then(|group| group.members.get(&MASTER_ID));
+            if let Some(Member { kind: Kind::Shared(rank), elected, .. }) = master
+                && let Some(address) = data.broker_addrs.get_mut(&MASTER_ID)
+            {
+                *address = spelling::respell(address, rank.epoch, now.saturating_duration_since(*elected));
+            }
+        }
     }
 
     pub fn cluster_info(&self) -> ClusterInfo {

@@ -199,3 +199,22 @@ fn a_group_has_a_bounded_number_of_members() {
         |id: u64| table.routes.register(broker(Kind::Apache, id, &id.to_string(), &[]), via(1), table.now);
     assert_eq!((0..100).filter(|id| register(*id).is_ok()).count(), MAX_MEMBERS);
 }
+
+#[test]
+fn a_shared_address_is_respelt_at_an_election_and_once_more_when_it_has_settled() {
+    let mut table = Table::new();
+    let mut spelt_after = |seconds, kind| {
+        table.wait(seconds);
+        table.register(via(1), kind, 0, "g:1", &["t"]);
+        let mut route = table.routes.route("t").unwrap();
+        table.routes.respell(&mut route, table.now);
+        route.broker_datas[0].master().unwrap().to_owned()
+    };
+    assert_eq!(spelt_after(0, shared(1, true, 0)), "g:1");
+    assert_eq!(spelt_after(30, shared(2, false, 1)), "g:01");
+    assert_eq!(spelt_after(9, shared(2, true, 2)), "g:01");
+    assert_eq!(spelt_after(9, shared(2, true, 3)), "g:01");
+    assert_eq!(spelt_after(1, shared(2, true, 4)), "g:001");
+    assert_eq!(spelt_after(30, shared(3, true, 5)), "g:0001");
+    assert_eq!(spelt_after(0, Kind::Apache), "g:1");
+}
