@@ -5,6 +5,7 @@ mod apache_broker;
 mod consuming;
 mod failover;
 mod main_job;
+mod recovery;
 mod recreation;
 mod sending;
 

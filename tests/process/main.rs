@@ -23,6 +23,7 @@ mod peer_encryption;
 mod promotion;
 mod pull_size;
 mod queue_counts;
+mod recovery;
 mod recreation;
 mod released_folders;
 mod resets;

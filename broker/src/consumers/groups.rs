@@ -15,6 +15,7 @@ use crate::connection::Caller;
 use crate::role::{Standing, set};
 
 const EXPIRY_SCAN: Duration = Duration::from_secs(5);
+const LOCK_SCAN: Duration = Duration::from_millis(500);
 
 pub struct Groups {
     roster: Mutex<Roster>,
@@ -85,10 +86,20 @@ impl Groups {
     }
 
     pub async fn expire_forever(&self, silence: Duration) {
-        loop {
-            tokio::time::sleep(EXPIRY_SCAN.min(silence)).await;
-            self.rebalance(self.change(|roster, now| roster.expire(silence, now)));
-        }
+        let members = async {
+            loop {
+                tokio::time::sleep(EXPIRY_SCAN.min(silence)).await;
+                self.rebalance(self.change(|roster, now| roster.expire(silence, now)));
+            }
+        };
+        // Go and Java 4 would ask for a refused lock again only at their next rebalance, up to 20 s later.
+        let locks = async {
+            loop {
+                tokio::time::sleep(LOCK_SCAN).await;
+                self.rebalance(self.change(Roster::take_freed_locks));
+            }
+        };
+        tokio::join!(members, locks);
     }
 }
 

@@ -221,9 +221,17 @@ impl Roster {
         now: Instant,
     ) -> Vec<MessageQueue> {
         let group = self.groups.entry(group.into()).or_default();
-        queues.retain(|queue| group.locks.take(queue, client, now));
+        queues.retain(|queue| group.locks.take(queue, client, |holder| group.members.contains_key(holder), now));
         group.touch(&mut self.revision);
         queues
+    }
+
+    /// The groups in which a lock that a client was refused has become free. Each is returned once.
+    pub fn take_freed_locks(&mut self, now: Instant) -> Vec<String> {
+        let freed = self.groups.iter_mut().filter_map(|(name, Group { members, locks, .. })| {
+            locks.take_freed(|holder| members.contains_key(holder), now).then(|| name.clone())
+        });
+        freed.collect()
     }
 
     pub fn unlock(&mut self, group: &str, client: &str, queues: &[MessageQueue]) {
@@ -398,6 +406,42 @@ mod tests {
         slave.replace(master.export(told, now), now);
         assert_eq!(slave.members("g"), ["a"]);
         assert_eq!(slave.lock("g", "a", queues.clone(), now), queues);
+    }
+
+    /// Client `a` locks a queue at `now`. Returns the second at which `b`, who asks in vain, is told to ask again.
+    fn seconds_until_b_gets_the_lock(mut roster: Roster, now: Instant) -> u64 {
+        let queues = vec![MessageQueue::default()];
+        let at = |second| now + Duration::from_secs(second);
+        let told = (0..100).find(|&second| {
+            let is_told = roster.take_freed_locks(at(second)) == ["g"];
+            assert_eq!(roster.lock("g", "b", queues.clone(), at(second)) == queues, is_told, "after {second} s");
+            is_told
+        });
+        assert!(roster.lock("g", "a", queues, at(told.unwrap())).is_empty());
+        told.unwrap()
+    }
+
+    #[test]
+    fn a_lock_outlasts_the_belief_of_a_holder_that_has_left_and_a_member_keeps_it_longer() {
+        let now = Instant::now();
+        let locked = || {
+            let mut roster = roster_of(&["a", "b"], now);
+            roster.lock("g", "a", vec![MessageQueue::default()], now);
+            roster
+        };
+        assert_eq!(seconds_until_b_gets_the_lock(locked(), now), 60);
+
+        let mut left = locked();
+        left.close(1, Parting::Left, now);
+        let mut next_master = Roster::default();
+        next_master.replace(left.export(0, now), now);
+        assert_eq!(seconds_until_b_gets_the_lock(left, now), 32);
+        assert_eq!(seconds_until_b_gets_the_lock(next_master, now), 32);
+
+        let mut back = locked();
+        back.close(1, Parting::Left, now);
+        back.heartbeat("a", consumer("t", "A", 1), 3, now);
+        assert_eq!(seconds_until_b_gets_the_lock(back, now), 60);
     }
 
     #[test]

@@ -16,10 +16,14 @@ pub const JAVA_PATIENCE: Duration = Duration::from_millis(1500);
 /// Java ignores an empty list of members, so it is given one of just this.
 pub const NOBODY: &str = "gantry-takeover";
 
+/// Java 4 unlocks a dropped queue 20 s late if it has messages of it, even if it has taken the queue back by then.
+const LATE_UNLOCK: Duration = Duration::from_secs(25);
+
 /// How far one connection has been shaken.
 #[derive(Default)]
 pub struct Shake {
-    shaken: HashMap<String, usize>,
+    /// By group: how often, and when last.
+    shaken: HashMap<String, (usize, Instant)>,
     notice_at: Option<Instant>,
 }
 
@@ -33,24 +37,37 @@ pub enum Answer {
 }
 
 impl Shake {
-    /// The request does not name its topic, so the answers are counted.
-    pub fn answer(&mut self, group: &str, topics: usize, now: Instant) -> Answer {
-        let given = self.shaken.entry(group.into()).or_default();
-        if *given >= topics {
+    /// The request does not name its topic, so the answers are counted, up to `limit` for a group.
+    pub fn answer(&mut self, group: &str, limit: usize, now: Instant) -> Answer {
+        let (given, last) = self.shaken.entry(group.into()).or_insert((0, now));
+        if *given >= limit {
             return Answer::Members;
         }
-        *given += 1;
+        (*given, *last) = (*given + 1, now);
         if self.notice_at.is_some_and(|at| now < at) {
             return Answer::Nobody;
         }
         self.notice_at = Some(now + NOTICE_DELAY);
         Answer::NobodyThenNotice
     }
+
+    /// Whether an unlock may come of the shake, and not of the client's wish to give up the queue.
+    pub fn explains_unlock(&self, group: &str, now: Instant) -> bool {
+        self.shaken.get(group).is_some_and(|(_, last)| now < *last + LATE_UNLOCK)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn unlocks_count_again_once_the_late_ones_have_come() {
+        let (mut shake, now) = (Shake::default(), Instant::now());
+        shake.answer("g", 1, now);
+        assert!(shake.explains_unlock("g", now + Duration::from_secs(21)));
+        assert!(!shake.explains_unlock("g", now + LATE_UNLOCK) && !shake.explains_unlock("other", now));
+    }
 
     #[test]
     fn each_topic_of_each_group_is_shaken_once_however_slowly_the_client_asks() {

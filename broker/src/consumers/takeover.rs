@@ -11,8 +11,11 @@ use super::{Groups, Roster};
 /// A consumer asks one random group for its member list, so one notice may not make it touch the dead connection.
 const NOTICES: u32 = 8;
 const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
-/// The longest that a client waits for a pull which the old master took with it.
-const LOST_PULL_WAIT: Duration = Duration::from_secs(30);
+/// A Go client stays on a silent connection until its next route, 30 s away at most, and needs a notice after that.
+const LATE_NOTICES: u32 = 17;
+const LATE_NOTICE_INTERVAL: Duration = Duration::from_secs(2);
+/// For this long a client that arrives may be waiting for a pull which the old master took with it.
+const LOST_PULL_WAIT: Duration = Duration::from_secs(45);
 /// Consumers that stay away longer than this restart from their committed offsets, which are never past the log.
 const STALE_OFFSET_WAIT: Duration = Duration::from_secs(300);
 /// With this many queues pulled since the takeover, all count as pulled.
@@ -78,8 +81,10 @@ impl Takeover {
 /// Makes consumers rebalance, over the connections that they have to this member as a slave. The request that this
 /// takes shows them that their connection to the group's address is dead, long before their pulls would.
 pub async fn rouse(groups: &Groups) {
-    for _ in 0..NOTICES {
-        groups.rebalance(groups.read(Roster::group_names));
-        tokio::time::sleep(NOTICE_INTERVAL).await;
+    for (notices, interval) in [(NOTICES, NOTICE_INTERVAL), (LATE_NOTICES, LATE_NOTICE_INTERVAL)] {
+        for _ in 0..notices {
+            groups.rebalance(groups.read(Roster::group_names));
+            tokio::time::sleep(interval).await;
+        }
     }
 }

@@ -9,10 +9,10 @@ use gantry_protocol::code::response;
 use gantry_protocol::header::{ConsumerGroup, UnregisterClient};
 use gantry_protocol::{Language, Refusal};
 
-use super::{Answer, Call, Failure};
+use super::{Answer, Call, Failure, lost_pulls};
 use crate::catalog;
-use crate::connection::{Door, unavailable_because};
-use crate::consumers::{Filter, QueueKey, rebalance_notice, shake};
+use crate::connection::unavailable_because;
+use crate::consumers::{Filter, shake};
 
 const MAX_CLIENT_ID_BYTES: usize = 255;
 
@@ -93,52 +93,10 @@ pub async fn consumer_list(call: &Call<'_>) -> Answer {
     if consumer_id_list.is_empty() {
         return Err(Refusal::new(response::SYSTEM_ERROR, format!("group {group:.127} has no consumer here")).into());
     }
-    if must_shake(call, &group) {
+    if lost_pulls::must_shake(call, &group).await {
         consumer_id_list = if call.frame.language == Language::GO { vec![] } else { vec![shake::NOBODY.into()] };
     }
     Ok(call.success().with_json(&ConsumerList { consumer_id_list }))
-}
-
-/// Whether to say that the caller is not in its group, for the reason that [`shake`] gives.
-fn must_shake(call: &Call<'_>, group: &str) -> bool {
-    if call.caller.door != Door::Group || !call.services.takeover.pulls_may_be_lost() {
-        return false;
-    }
-    let Some(consumer) = call.services.groups.read(|roster| roster.consumer(group)) else { return false };
-    let is_stalled = match call.frame.language {
-        Language::GO => true,
-        // An orderly consumer is left to wait: it is slow to pull by design, and would give up its locks.
-        Language::JAVA => {
-            call.caller.connected_at.elapsed() > shake::JAVA_PATIENCE
-                && !call.services.groups.read(|roster| roster.holds_locks(group))
-                && misses_a_queue(call, &consumer)
-        }
-        _ => false,
-    };
-    if !is_stalled {
-        return false;
-    }
-    let topics = consumer.subscription_data_set.len();
-    let answer = call.caller.shake.lock().answer(group, topics, Instant::now());
-    if answer == shake::Answer::NobodyThenNotice {
-        let (caller, notice) = (call.caller.clone(), rebalance_notice(group.into()));
-        tokio::spawn(async move {
-            tokio::time::sleep(shake::NOTICE_DELAY).await;
-            caller.notify(&notice);
-        });
-    }
-    answer != shake::Answer::Members
-}
-
-/// Whether the group consumed a queue under the last master, and has not pulled it from this one.
-fn misses_a_queue(call: &Call<'_>, consumer: &Consumer) -> bool {
-    let (catalog, group) = (call.services.log.reader.catalog(), &consumer.group_name);
-    let mut topics = consumer.subscription_data_set.iter().filter_map(|subscribed| catalog.topic(&subscribed.topic));
-    topics.any(|topic| {
-        (0..topic.read_queue_nums)
-            .filter(|&queue| catalog.offset(group, &topic.topic_name, queue).is_some())
-            .any(|queue| call.services.takeover.awaits_pull(&QueueKey::new(group, &topic.topic_name, queue)))
-    })
 }
 
 pub fn check_config(call: &Call<'_>) -> Answer {
@@ -172,6 +130,8 @@ pub async fn lock(call: &Call<'_>) -> Answer {
 
 pub fn unlock(call: &Call<'_>) -> Answer {
     let QueueLocks { consumer_group, client_id, mq_set } = call.frame.json()?;
-    call.services.groups.change(|roster, _| roster.unlock(&consumer_group, &client_id, &mq_set));
+    if !call.caller.shake.lock().explains_unlock(&consumer_group, Instant::now()) {
+        call.services.groups.change(|roster, _| roster.unlock(&consumer_group, &client_id, &mq_set));
+    }
     Ok(call.success())
 }

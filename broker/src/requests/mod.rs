@@ -3,6 +3,7 @@
 mod admin;
 mod clients;
 mod group_control;
+mod lost_pulls;
 mod offsets;
 mod pull;
 mod recreation;

@@ -21,7 +21,7 @@ const MASTER: &str = "demo-broker-a-0";
 const WARM_UP: Duration = Duration::from_millis(1500);
 /// Of traffic after the fault. In this time a killed master rejoins, and a deposed one sends its clients away.
 const AFTERMATH: Duration = Duration::from_secs(3);
-/// The Go client keeps a silent connection until nothing has come over it for 120 s.
+/// Outlasts the 120 s for which the Go client can keep a silent connection.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(200);
 
 pub async fn run(kind: Kind, fault: Fault) -> Figures {
