@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::User;
+use crate::{User, mistake};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct AclFile {
@@ -19,6 +19,7 @@ pub struct AclFile {
 pub struct Account {
     pub access_key: String,
     pub secret_key: String,
+    #[serde(deserialize_with = "boolean")]
     pub admin: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_topic_perm: Option<String>,
@@ -44,7 +45,7 @@ struct Written {
     #[serde(deserialize_with = "list")]
     global_white_remote_addresses: Vec<Option<String>>,
     #[serde(rename = "dataVersion")]
-    _data_version: serde::de::IgnoredAny,
+    _data_version: de::IgnoredAny,
 }
 
 /// It never quotes the file, which holds secrets.
@@ -53,7 +54,7 @@ pub enum FileError {
     #[error("it is empty; for no users at all, write `accounts: []`")]
     Empty,
     #[error("line {line}, column {column}: {problem}")]
-    Syntax { line: usize, column: usize, problem: &'static str },
+    Syntax { line: usize, column: usize, problem: String },
     #[error("account {number}: {problem}")]
     Account { number: usize, problem: String },
 }
@@ -61,7 +62,8 @@ pub enum FileError {
 impl AclFile {
     /// Also returns a warning for what has no effect.
     pub fn parse(text: &str) -> Result<(Self, Option<&'static str>), FileError> {
-        let written: Option<Written> = serde_yaml::from_str(text.trim_start_matches('\u{feff}')).map_err(syntax)?;
+        let text = text.trim_start_matches('\u{feff}');
+        let written: Option<Written> = serde_yaml::from_str(text).map_err(|error| mistake::explain(text, &error))?;
         // An editor empties a file before it writes it, and that moment must not lock everybody out.
         let Written { revision, accounts, global_white_remote_addresses: mut addresses, .. } =
             written.ok_or(FileError::Empty)?;
@@ -76,15 +78,36 @@ impl AclFile {
     }
 }
 
-fn syntax(error: serde_yaml::Error) -> FileError {
-    let (line, column) = error.location().map_or((1, 1), |at| (at.line(), at.column()));
-    let problem = match error.to_string() {
-        text if text.contains("unknown field") => "plain_acl.yml has no such field here",
-        text if text.contains("duplicate field") => "a field is given twice",
-        text if text.contains("invalid type") => "the value is of the wrong kind",
-        _ => "this is not YAML",
-    };
-    FileError::Syntax { line, column, problem }
+/// Apache's broker reads YAML 1.1, which has more words for a boolean. A key with nothing after it is false.
+fn boolean<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
+    input.deserialize_any(Boolean)
+}
+
+/// A visitor, since only an error from within one gets the value's line.
+struct Boolean;
+
+impl de::Visitor<'_> for Boolean {
+    type Value = bool;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a boolean")
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<bool, E> {
+        Ok(value)
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<bool, E> {
+        Ok(false)
+    }
+
+    fn visit_str<E: de::Error>(self, word: &str) -> Result<bool, E> {
+        match word.trim().to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" | "" => Ok(false),
+            _ => Err(E::invalid_type(de::Unexpected::Other("another word"), &self)),
+        }
+    }
 }
 
 /// A key with nothing after it is an empty list.
@@ -128,6 +151,13 @@ mod tests {
     }
 
     #[test]
+    fn admin_takes_every_boolean_that_apache_takes() {
+        let is_admin = |value| AclFile::parse(&format!("accounts:\n- admin: {value}\n")).unwrap().0.accounts[0].admin;
+        assert_eq!(["true", "True", "yes", "YES", "on", "'true'"].map(is_admin), [true; 6]);
+        assert_eq!(["false", "no", "Off", "", "~", "# later"].map(is_admin), [false; 6]);
+    }
+
+    #[test]
     fn any_text_comes_back_as_it_was_written() {
         for secret in ["12345678", "1e100000", "a\"b'c\n- admin: true", "  #~ \u{85}\u{2028}é ", "null    "] {
             let file = AclFile { revision: Some("007".into()), accounts: vec![Account::new("true", secret)] };
@@ -141,7 +171,18 @@ mod tests {
         for (text, expected) in [
             ("# nothing yet\n".to_owned(), "is empty"),
             (account("topicPerm: [a=DENY]"), "line 4, column 3: plain_acl.yml has no such field"),
-            (account("admin: hunter22"), "line 4"),
+            (account("topicPerm: [a=DENY]"), "did you mean topicPerms?"),
+            (account("Admin: true"), "did you mean admin?"),
+            (account("hunter22: x"), "the fields are accessKey, secretKey, admin"),
+            ("acounts: []".to_owned(), "did you mean accounts?"),
+            (account("admin: hunter22"), "line 4, column 10: true or false"),
+            (account("topicPerms: hunter22"), "line 4, column 15: a list is expected"),
+            (account("\n\tadmin: true"), "line 5, column 1: a tab"),
+            (account("\n\u{a0}\u{a0}admin: true"), "line 5, column 1: a no-break space"),
+            (account("admin:\u{a0}true"), "line 4, column 9: a no-break space"),
+            (account("topicPerms:\n  -\u{3000}a=PUB"), "line 5, column 4: an unusual blank (U+3000)"),
+            (account("admin：true"), "line 4, column 8: a full-width colon"),
+            (account("admin:true"), "line 4, column 8: a colon needs a space"),
             (account("hunter22"), "not YAML"),
             (account("topicPerms: [a=WRITE]"), "account 1: \"WRITE\" is none of"),
             (account("groupPerms: [a*b=SUB]"), "a*b"),

@@ -4,6 +4,7 @@
 //! the request [`needs`].
 
 mod file;
+mod mistake;
 mod needs;
 mod rules;
 mod user;
