@@ -118,7 +118,21 @@ impl Keys {
 
     /// The key that was probably meant.
     pub fn nearest(&self, key: &str) -> Option<&'static str> {
-        nearest(key, self.names())
+        self.near_miss(key).or_else(|| nearest(key, self.names()))
+    }
+
+    fn near_miss(&self, key: &str) -> Option<&'static str> {
+        crate::near_miss::intended(key, self.names())
+    }
+
+    /// Whether an unknown key looks like another program's, so that ignoring it withholds nothing that was asked for.
+    pub fn is_foreign(&self, key: &str) -> bool {
+        let is_name = key.starts_with(|c: char| c.is_ascii_alphabetic())
+            && key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let lowercase = key.to_ascii_lowercase();
+        // Whoever names these wants a feature of Gantry's, or a protection.
+        let is_ours = ["gantry", "tls", "ssl", "acl", "auth"].iter().any(|word| lowercase.contains(word));
+        is_name && key.len() <= 100 && !is_ours && self.near_miss(key).is_none()
     }
 
     /// Checks the value of a key that has no effect. Returns whether it merely turns off what Gantry does not have.

@@ -2,7 +2,7 @@
 //!
 //! Every key that Apache RocketMQ 4.9 or 5.x knows is accepted. One that Gantry does not act on yields a warning,
 //! unless ignoring it would leave the user without a protection or a store that they asked for: that is an error,
-//! as are unknown keys and bad values.
+//! as are misspelt keys and bad values. A key of some other program also yields a warning.
 
 mod address;
 mod broker;
@@ -14,6 +14,7 @@ mod listing;
 mod live;
 mod metrics;
 mod name_server;
+mod near_miss;
 mod settings;
 mod space;
 #[cfg(test)]

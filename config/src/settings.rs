@@ -31,12 +31,21 @@ impl Settings {
     pub fn read(text: &str, overrides: &[(String, String)], keys: &'static Keys) -> Result<Self, ConfigError> {
         let mut settings = Self { keys, entries: BTreeMap::new(), warnings: Vec::new() };
         let text = without_comments(text)?;
+        let lines: Vec<&str> = text.lines().collect();
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
             let line = line.map_err(|error| {
                 ConfigError::new(error.line_number(), r"\u needs four hex digits; write \\ for a backslash")
             })?;
             if let LineContent::KVPair(key, value) = line.content() {
-                settings.insert(key.trim(), value, Some(line.line_number()))?;
+                let (key, number) = (key.trim(), line.line_number());
+                // Without the `=`, it may as well be a note, or the rest of the line above.
+                let rest = lines.get(number.saturating_sub(1)).and_then(|line| line.strip_prefix(key));
+                let is_assignment = rest.is_some_and(|rest| rest.trim_start().starts_with('='));
+                if !keys.contains(key) && is_assignment && keys.is_foreign(key) {
+                    settings.warn(&format!("line {number}: {key} is not a key of this server, and{NO_EFFECT}"));
+                } else {
+                    settings.insert(key, value, Some(number))?;
+                }
             }
         }
         for (key, value) in overrides {
@@ -54,9 +63,10 @@ impl Settings {
             let shown: String = key.chars().take(80).collect();
             return Err(ConfigError::new(line, format!("unknown key {shown:?}{hint}")));
         }
-        // RocketMQ corrected these spellings during 4.x, and files with the old ones are still copied around.
-        let key = key.replace("mapedFileSize", "mappedFileSize");
-        self.entries.insert(key, Entry { value: value.trim().to_owned(), line, taken: false });
+        let value = value.trim();
+        // RocketMQ's ratios are percentages.
+        let value = value.strip_suffix('%').filter(|_| key.ends_with("Ratio")).map_or(value, str::trim_end);
+        self.entries.insert(key.to_owned(), Entry { value: value.to_owned(), line, taken: false });
         Ok(())
     }
 

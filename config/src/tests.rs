@@ -44,11 +44,44 @@ fn a_mistake_is_named_with_its_line_and_its_cure() {
         ("storePathRootDir=~/store", "plain path"),
         ("storePathRootDir=${user.home}/store", "plain path"),
         ("storePathRootDir=D:/store", "plain path"),
+        ("flush_disk_type=SYNC_FLUSH", "did you mean flushDiskType?"),
+        ("rocketmq.flushDiskType=SYNC_FLUSH", "did you mean flushDiskType?"),
+        ("diskFlushType=SYNC_FLUSH", "did you mean flushDiskType?"),
+        ("autoCreateTopic=false", "did you mean autoCreateTopicEnable?"),
+        ("enableAcl=true", "did you mean aclEnable?"),
+        ("sslOnly=true", "unknown key"),
+        ("gantryColour=red", "unknown key"),
+        ("third.example.com:9876", "unknown key"),
         ("// the role", "starts with #"),
     ] {
         let error = parse(&format!("# note\r\nnamesrvAddr=a:1;\\\r\n b:2\r\n\r\n{line}")).unwrap_err().to_string();
         assert!(error.starts_with("line 5: ") && error.contains(cure), "{error}");
     }
+}
+
+#[test]
+fn lines_that_apache_passes_over_are_warned_of_and_change_nothing() {
+    for key in [
+        "enableVipChannel",
+        "pullRequestHoldMillis",
+        "vipChannelEnabled",
+        "rocketmq.config.isVIPChannel",
+        "mapedFileSizeConsumeQueue",
+        "mapedFileSizeCommitLog",
+    ] {
+        let text = format!("{PLAIN}{key} = 3000000");
+        let (config, warnings) = BrokerConfig::parse_on(&Host::loopback(), &text, &[]).unwrap();
+        assert_eq!(Ok(config), parse(PLAIN));
+        assert!(matches!(&warnings[..], [it] if it.contains(key) && it.contains("no effect")), "{warnings:?}");
+    }
+    let typed = [("enableVipChannel".to_owned(), "false".to_owned())];
+    assert!(BrokerConfig::parse_on(&Host::loopback(), "", &typed).is_err());
+}
+
+#[test]
+fn a_ratio_may_have_its_percent_sign() {
+    assert_eq!(parse("diskMaxUsedSpaceRatio=88 %").unwrap().retention.get().disk_max_used_space_ratio, 88);
+    assert!(parse("diskMaxUsedSpaceRatio=0.88%").is_err() && parse("fileReservedTime=48%").is_err());
 }
 
 #[test]

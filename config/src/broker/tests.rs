@@ -20,7 +20,7 @@ fn an_empty_file_gives_upstreams_ports_and_durability() {
 fn a_file_as_people_write_it_loads() {
     let text = "\u{feff}brokerName = broker-b \t\r\n# C:\\users\\me 主节点\\\r\nbrokerRole: sync_master\r\n\
                 namesrvAddr=a:1;\\\r\n   [::1]:2; \r\nlistenPort 2000\r\nautoCreateTopicEnable=FALSE\r\n\
-                storePathRootDir=/数据\r\nmapedFileSizeConsumeQueue=30";
+                storePathRootDir=/数据\r\nmappedFileSizeConsumeQueue=30";
     let (config, warnings) = parse(text).unwrap();
     assert_eq!(config.broker_name, "broker-b");
     assert_eq!(config.broker_role, BrokerRole::SyncMaster);
@@ -52,7 +52,7 @@ fn an_unknown_key_gets_its_line_and_the_nearest_spelling() {
         error("\n# x\nflushDiskTyp=SYNC_FLUSH"),
         r#"line 3: unknown key "flushDiskTyp"; did you mean flushDiskType?"#
     );
-    assert_eq!(error("zzzzzzzz=1"), r#"line 1: unknown key "zzzzzzzz""#);
+    assert_eq!(error("zzzzzzzz 1"), r#"line 1: unknown key "zzzzzzzz""#);
 }
 
 #[test]
