@@ -231,7 +231,10 @@ pub fn log_departures(departures: Vec<Departure>, cause: &str) {
 }
 
 fn field<'a>(request: &'a Frame, key: &str) -> Result<&'a str, Refusal> {
-    request.fields.get(key).ok_or_else(|| Refusal::invalid(format!("the header lacks the field {key}")))
+    request
+        .fields
+        .get(key)
+        .ok_or_else(|| request.unparsed(Refusal::invalid(format!("the header lacks the field {key}"))))
 }
 
 fn with_field(mut reply: Frame, key: &str, value: impl std::fmt::Display) -> Frame {

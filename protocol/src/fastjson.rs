@@ -9,8 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::ser::{CharEscape, CompactFormatter, Formatter};
 
+/// Also takes numbers as text and enums as numbers, as fastjson does.
 pub fn from_slice<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
-    serde_json::from_slice(&quote_keys(text))
+    crate::lenient::from_json(&quote_keys(text))
 }
 
 /// Writes compactly, as Go's route parser needs, leaving integer keys bare and turning keys that start with `{`

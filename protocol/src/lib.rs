@@ -9,6 +9,7 @@ pub mod code;
 pub mod fastjson;
 mod frame;
 pub mod header;
+mod lenient;
 pub mod names;
 pub mod peer;
 pub mod record;

@@ -14,6 +14,7 @@ mod damage;
 mod largest_messages;
 mod limits;
 mod logs;
+mod loose_input;
 mod management;
 mod metrics;
 mod misaddressed;

@@ -20,7 +20,8 @@ impl<T: Serialize> Serialize for ByQueue<T> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for ByQueue<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let entries = BTreeMap::<String, T>::deserialize(input)?.into_iter();
-        let entries = entries.map(|(key, value)| Ok((serde_json::from_str(&key).map_err(D::Error::custom)?, value)));
+        let entries = entries
+            .map(|(key, value)| Ok((crate::fastjson::from_slice(key.as_bytes()).map_err(D::Error::custom)?, value)));
         entries.collect::<Result<_, _>>().map(Self)
     }
 }

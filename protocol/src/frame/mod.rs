@@ -16,7 +16,8 @@ pub(crate) use json::put_string;
 
 use crate::code::response;
 use crate::header::Header;
-use crate::{Refusal, VERSION, fastjson};
+use crate::serving::Seldom;
+use crate::{Refusal, VERSION, fastjson, lenient};
 
 const REPLY_FLAG: i32 = 1;
 const ONE_WAY_FLAG: i32 = 2;
@@ -35,11 +36,12 @@ pub struct Language(pub u8);
 
 impl Language {
     pub const JAVA: Self = Self(0);
+    pub const CPP: Self = Self(1);
     pub const OTHER: Self = Self(7);
     pub const GO: Self = Self(9);
     pub const RUST: Self = Self(12);
 
-    const NAMES: [&str; 14] = [
+    pub(crate) const NAMES: [&str; 14] = [
         "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP", "OMS", "RUST",
         "NODE_JS",
     ];
@@ -53,7 +55,10 @@ impl Language {
         match name {
             "JAVA" => Self::JAVA,
             "OTHER" => Self::OTHER,
-            _ => Self::NAMES.iter().position(|known| *known == name).map_or(Self::OTHER, |index| Self(index as u8)),
+            _ => {
+                let name = lenient::enum_name("language", name);
+                Self::NAMES.iter().position(|known| *known == name).map_or(Self::OTHER, |index| Self(index as u8))
+            }
         }
     }
 }
@@ -122,12 +127,24 @@ impl Frame {
     }
 
     pub fn header<H: Header>(&self) -> Result<H, Refusal> {
-        H::from_fields(&self.fields)
+        H::from_fields(&self.fields).map_err(|refusal| self.unparsed(refusal))
     }
 
     /// Reads the body, in standard JSON or fastjson's dialect.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        fastjson::from_slice(&self.body).map_err(|error| Refusal::invalid(format!("unreadable body: {error}")))
+        fastjson::from_slice(&self.body)
+            .map_err(|error| self.unparsed(Refusal::invalid(format!("unreadable body: {error}"))))
+    }
+
+    /// Logs that this request could not be parsed, since many clients hide the refusal from their users.
+    #[cold]
+    pub fn unparsed(&self, refusal: Refusal) -> Refusal {
+        static COMPLAINTS: Seldom = Seldom::new();
+        if !self.is_reply() && COMPLAINTS.is_due() {
+            let (language, error) = (self.language.name(), format!("{:.300}", refusal.remark));
+            tracing::warn!(request = self.code, language, version = self.version, error, "could not parse a request");
+        }
+        refusal
     }
 
     pub fn reply_to(&self) -> ReplyTo {

@@ -36,7 +36,7 @@ pub use name_server::*;
 pub use redelivery::*;
 pub use send::*;
 
-use crate::{Fields, Refusal};
+use crate::{Fields, Refusal, lenient};
 
 pub trait Header: Sized {
     /// Reads the header, naming the first field that is missing or malformed. Unknown fields are ignored.
@@ -56,7 +56,7 @@ fn required<'a>(key: &str, text: Option<&'a str>) -> Result<&'a str, Refusal> {
 }
 
 #[cold]
-fn malformed(key: &str, text: &str, error: &dyn std::error::Error) -> Refusal {
+fn malformed(key: &str, text: &str, error: &dyn std::fmt::Display) -> Refusal {
     Refusal::invalid(format!("header field {key} is {text:.40?}: {error}"))
 }
 
@@ -75,7 +75,30 @@ macro_rules! parsed_fields {
         }
     )*};
 }
-parsed_fields!(String, bool, i32, i64, u32, u64);
+parsed_fields!(i32, i64, u32, u64);
+
+impl Field for String {
+    #[inline(always)]
+    fn read(key: &str, text: Option<&str>) -> Result<Self, Refusal> {
+        Ok(lenient::enum_name(key, required(key, text)?).to_owned())
+    }
+
+    fn write(&self, key: &str, fields: &mut Fields) {
+        fields.push_str(key, self);
+    }
+}
+
+impl Field for bool {
+    #[inline(always)]
+    fn read(key: &str, text: Option<&str>) -> Result<Self, Refusal> {
+        let text = required(key, text)?;
+        lenient::boolean(text).ok_or_else(|| malformed(key, text, &"expected true or false"))
+    }
+
+    fn write(&self, key: &str, fields: &mut Fields) {
+        fields.push(key, self);
+    }
+}
 
 impl<T: Field> Field for Option<T> {
     #[inline(always)]

@@ -5,7 +5,7 @@ use bytes::BytesMut;
 use super::{Field, required};
 use crate::code::{request, response};
 use crate::frame::put_string;
-use crate::{Encoding, Fields, Frame, Refusal, ReplyTo, names};
+use crate::{Encoding, Fields, Frame, Refusal, ReplyTo, lenient, names};
 
 /// The only region, under the name that Apache's broker gives it.
 pub const DEFAULT_REGION: &str = "DefaultRegion";
@@ -66,6 +66,11 @@ impl<'a> SendMessage<'a> {
     }
 
     pub fn read(frame: &'a Frame) -> Result<Self, Refusal> {
+        Self::parse(frame).map_err(|refusal| frame.unparsed(refusal))
+    }
+
+    #[inline]
+    fn parse(frame: &'a Frame) -> Result<Self, Refusal> {
         let mut values = [None; LONG_KEYS.len()];
         for (key, value) in frame.fields.scan() {
             let place = match key {
@@ -90,7 +95,7 @@ impl<'a> SendMessage<'a> {
             properties: properties.unwrap_or_default(),
             reconsume_times: Option::read("reconsumeTimes", retried)?.unwrap_or(0),
             max_reconsume_times: Field::read("maxReconsumeTimes", retries)?,
-            batch: frame.code == request::SEND_BATCH || batch == Some("true"),
+            batch: frame.code == request::SEND_BATCH || batch.and_then(lenient::boolean) == Some(true),
         })
     }
 
