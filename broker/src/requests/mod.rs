@@ -9,6 +9,7 @@ mod pull;
 mod recreation;
 mod redelivery;
 mod reply;
+mod reset_notice;
 mod send;
 mod settings;
 

@@ -71,6 +71,9 @@ pub async fn pull(
         }
         let reset = services.commits.open_reset(&key);
         if let Some(reset) = reset.filter(|reset| must_send_to(call, &key, *reset, from, commits)) {
+            if call.frame.language == Language::CPP && from == reset.offset {
+                Box::pin(super::reset_notice::tell_puller(call, &key, reset.offset)).await;
+            }
             let bounds = offsets::bounds(call, &key.topic, key.queue, limit).await?;
             return Ok(reply(call.frame, Verdict::Moved(reset.offset), bounds).with_remark("OFFSET_RESET"));
         }

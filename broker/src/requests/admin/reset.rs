@@ -1,15 +1,16 @@
 //! Moves a group's offsets to a time or a position. `consumers::resets` then makes the move hold.
 
+use gantry_protocol::Refusal;
 use gantry_protocol::body::NewOffsets;
-use gantry_protocol::code::{request, response};
+use gantry_protocol::code::response;
 use gantry_protocol::header::{CloneOffsets, ResetOffsets};
-use gantry_protocol::{Frame, Refusal};
 use gantry_store::{Boundary, Bounds, Change, Commit};
 
 use super::{progress, queue_here};
 use crate::catalog;
+use crate::clients::Client;
 use crate::consumers::{QueueKey, RESET_PAUSE};
-use crate::requests::{Answer, Call, Failure, offsets};
+use crate::requests::{Answer, Call, Failure, offsets, reset_notice};
 
 /// Keeps a record well within the smallest log file.
 const QUEUES_PER_RECORD: usize = 1024;
@@ -104,9 +105,9 @@ async fn log(call: &Call<'_>, order: &ResetOffsets, moved: &NewOffsets) -> Resul
 /// Broadcasting consumers keep their offsets themselves.
 fn tell_each_member(call: &Call<'_>, order: &ResetOffsets, moved: &NewOffsets) -> Result<(), Refusal> {
     let services = call.services;
-    let notice = Frame::request(request::RESET_CLIENT_OFFSETS).with_header(order).with_json(moved).one_way();
+    let tell = |client: Client| client.caller.notify(&reset_notice::notice(order, moved, client.language));
     let mut members = services.groups.read(|roster| roster.members(&order.group));
-    members.retain(|id| !services.groups.member(&order.group, id).is_some_and(|client| client.caller.notify(&notice)));
+    members.retain(|id| !services.groups.member(&order.group, id).is_some_and(tell));
     match members.first() {
         Some(id) => Err(Refusal::new(response::SYSTEM_ERROR, format!("cannot reach consumer {id}; try again in 30 s"))),
         None => Ok(()),
