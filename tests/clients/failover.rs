@@ -76,3 +76,18 @@ async fn a_killed_master_loses_nothing(kind: Kind) {
     traffic.flows_on().await;
     traffic.settle().await;
 }
+
+#[tokio::test]
+async fn the_python_client_loses_nothing_in_a_switchover_or_with_a_killed_master() {
+    let (mut cluster, mut traffic) = Traffic::start(Kind::Python).await;
+
+    cluster.run(&["switchover", "broker-a"]).await.output();
+    cluster.wait_for_master(SECOND).await;
+    traffic.flows_on().await;
+    cluster.wait_until_whole().await;
+    cluster.take_away(SECOND).await;
+    cluster.wait_for_master(FIRST).await;
+
+    traffic.flows_on().await;
+    traffic.settle().await;
+}

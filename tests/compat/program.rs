@@ -6,7 +6,7 @@ use std::process::{ChildStdin, Command};
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::time::Instant;
 
-use gantry_harness::stock::{Access, LIGHT_JVM, built};
+use gantry_harness::stock::{Access, LIGHT_JVM, built, python};
 use gantry_harness::{Process, Scratch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,7 @@ pub enum Client {
     Java55,
     Java49,
     Go,
+    Python,
     Spring,
     Alibaba,
 }
@@ -51,6 +52,10 @@ impl Client {
         let (jars, main) = match self {
             Self::Go => {
                 command.arg(built("compat-go").join("scenarios"));
+                return command;
+            }
+            Self::Python => {
+                command.args(python("compat/python/scenarios.py"));
                 return command;
             }
             Self::Java55 => ("java-5.5", "Scenarios"),

@@ -20,6 +20,7 @@ const MEET: &str = "meet";
 pub struct Scenario {
     name: &'static str,
     clients: &'static [Client],
+    has_python: bool,
     queues: u32,
     ordered: bool,
     on_apache: Option<&'static str>,
@@ -47,7 +48,7 @@ impl Scenario {
     /// For Apache's three clients, on a topic with one queue.
     pub const fn new(name: &'static str) -> Self {
         let clients = &[Client::Java55, Client::Java49, Client::Go];
-        Self { name, clients, queues: 1, ordered: false, on_apache: None }
+        Self { name, clients, has_python: false, queues: 1, ordered: false, on_apache: None }
     }
 
     pub const fn only(self, clients: &'static [Client]) -> Self {
@@ -56,6 +57,11 @@ impl Scenario {
 
     pub const fn java_only(self) -> Self {
         self.only(&[Client::Java55, Client::Java49])
+    }
+
+    /// For the Python client too, which has calls for only some of the features.
+    pub const fn and_python(self) -> Self {
+        Self { has_python: true, ..self }
     }
 
     pub const fn queues(self, queues: u32) -> Self {
@@ -74,14 +80,15 @@ impl Scenario {
     fn is_for(&self, client: Client) -> bool {
         let topic = client.topic(self.name);
         let is_chosen = |only: String| only.split(',').any(|part| topic.contains(part));
-        self.clients.contains(&client) && std::env::var("COMPAT_ONLY").map_or(true, is_chosen)
+        (self.clients.contains(&client) || self.has_python && client == Client::Python)
+            && std::env::var("COMPAT_ONLY").map_or(true, is_chosen)
     }
 }
 
 impl Suite {
     /// Starts each client on those of the scenarios that are for it.
     pub async fn start(target: Target, scenarios: &[Scenario]) -> Self {
-        let clients = [Client::Java55, Client::Java49, Client::Go, Client::Spring, Client::Alibaba];
+        let clients = [Client::Java55, Client::Java49, Client::Go, Client::Python, Client::Spring, Client::Alibaba];
         let share = |client| scenarios.iter().filter(move |scenario| scenario.is_for(client));
         let topics = clients.iter().flat_map(|&client| {
             share(client)

@@ -14,11 +14,11 @@ const SETTINGS: &[&str] = &[
 ];
 
 const STORED: &[Scenario] = &[
-    Scenario::new("pending_timers"),
+    Scenario::new("pending_timers").and_python(),
     Scenario::new("open_transactions"),
-    Scenario::new("lasting_order").queues(4).ordered(),
-    Scenario::new("pending_retries"),
-    Scenario::new("lasting_offsets"),
+    Scenario::new("lasting_order").queues(4).ordered().and_python(),
+    Scenario::new("pending_retries").and_python(),
+    Scenario::new("lasting_offsets").and_python(),
     Scenario::new("lasting_look_ups").java_only(),
 ];
 

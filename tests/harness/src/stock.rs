@@ -42,6 +42,8 @@ pub enum Kind {
     Java55,
     Java49,
     Go,
+    /// Apache's C++ client, as PyPI's `rocketmq` wraps it. Its driver only sends to each queue in turn, and reads.
+    Python,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,6 +153,7 @@ impl fmt::Display for Kind {
             Self::Java55 => "java-5.5",
             Self::Java49 => "java-4.9",
             Self::Go => "go",
+            Self::Python => "python",
         })
     }
 }
@@ -265,6 +268,9 @@ impl Clients {
         if self.kind == Kind::Go {
             return vec![format!("{directory}/driver")];
         }
+        if self.kind == Kind::Python {
+            return python("clients/python/driver.py").map(|word| word.display().to_string()).into();
+        }
         let home = format!("-Duser.home={}", home.display());
         let class_path = format!("{directory}/driver.jar:{directory}/lib/*");
         let archive = format!("-XX:SharedArchiveFile={directory}/classes.jsa");
@@ -280,6 +286,12 @@ pub fn built(part: &str) -> PathBuf {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/clients").join(part);
     assert!(directory.join("built").exists(), "{part} is not built: run tests/clients/build");
     directory
+}
+
+/// The command line of a program under `tests/` that uses the Python client.
+pub fn python(program: &str) -> [PathBuf; 3] {
+    let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(program);
+    [built("python").join("bin/python"), "-B".into(), program]
 }
 
 impl Driver {
