@@ -1968,6 +1968,9 @@ spec:
                   auth:
                     description: Whether clients need a key.
                     type: boolean
+                  exposed:
+                    description: Whether it has a listener and no auth.
+                    type: boolean
                   replicas:
                     description: The members of each group.
                     format: int32
@@ -1977,6 +1980,7 @@ spec:
                 required:
                 - anySource
                 - auth
+                - exposed
                 - replicas
                 type: object
               listeners:

@@ -100,9 +100,18 @@ impl Catalog {
         })
     }
 
-    /// The groups that have an offset in the topic.
+    /// The groups that have a [`Self::position`] in the topic. One may come twice.
     pub fn readers(&self, topic: &str) -> impl Iterator<Item = &Arc<str>> {
-        self.tables.offsets.iter().filter(move |(_, topics)| topics.contains_key(topic)).map(|(group, _)| group)
+        let committed = self.tables.offsets.iter().filter(move |(_, topics)| topics.contains_key(topic));
+        let deletion = self.topic(topic).and(self.tables.deleted.of(topic));
+        committed.map(|(group, _)| group).chain(deletion.into_iter().flat_map(|deletion| &deletion.readers))
+    }
+
+    /// Each group with each topic in which it has a [`Self::position`]. A pair may come twice.
+    pub fn readings(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>)> {
+        let committed = self.tables.offsets.iter().flat_map(|(group, topics)| topics.keys().map(move |it| (group, it)));
+        let recreated = self.tables.deleted.iter().filter(|(topic, _)| self.topic(topic).is_some());
+        committed.chain(recreated.flat_map(|(topic, deletion)| deletion.readers.iter().map(move |it| (it, topic))))
     }
 
     /// Every group's offsets, in order of group, topic and queue.

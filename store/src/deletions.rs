@@ -32,6 +32,10 @@ impl Deletions {
         self.0.get(topic)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &Deletion)> {
+        self.0.iter()
+    }
+
     pub fn note(&mut self, topic: &str, at: u64, readers: Vec<Arc<str>>, exists: impl Fn(&str) -> bool) {
         let deletion = self.0.entry(topic.into()).or_default();
         deletion.at = at;

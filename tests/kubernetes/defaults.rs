@@ -70,16 +70,22 @@ async fn a_cluster_that_has_run_keeps_its_members_and_its_access() {
     assert!(cluster.condition("Open", true, "AuthOff").await.contains("spec.auth.enabled: true"));
     let mut load = Load::start(&cluster).await;
 
-    cluster.keeps_what_it_has(&silent, InUse { replicas: 2, auth: false, any_source: false }).await;
+    cluster.keeps_what_it_has(&silent, InUse { replicas: 2, auth: false, any_source: false, exposed: false }).await;
     load.was_spared("a silent manifest is applied").await;
-    a_listener_must_be_asked_for(&cluster).await;
 
     let before = cluster.healthy().await.in_use;
     namespace.kubectl("delete --cascade=foreground rocketcluster/mq");
-    let after = namespace.start(silent).await.healthy().await;
+    // The API server takes this for a new cluster, which would have auth.
+    let mut exposing = silent;
+    exposing["listeners"] = json!([{"name": "outside", "type": "NodePort"}]);
+    namespace.try_apply("mq", &exposing).unwrap().condition("Applied", false, "AnonymousListener").await;
+    let after = cluster.healthy().await;
+    assert!(namespace.try_get("service/mq-broker-a-outside").is_err());
     assert_eq!((after.in_use, after.groups[0].in_sync.len()), (before, 2));
     load.went_through("the resource is applied again").await;
     load.finish().await;
+    cluster.patch(json!({"listeners": null}));
+    a_listener_must_be_asked_for(&cluster).await;
 }
 
 /// The cluster is open, though its manifest does not say so.

@@ -9,6 +9,9 @@ use crate::{GROUP, TOPIC, lone_broker};
 #[tokio::test]
 async fn the_gauge_rises_before_the_deletion_and_every_queue_is_counted_after_it() {
     let (broker, client) = lone_broker(&["mappedFileSizeCommitLog=1048576", "gantryMaxLogBytes=2000000"]).await;
+    // This group reads only an earlier topic of the name, and is owed all of the new one.
+    client.commit_offset("away", TOPIC, 0, 0).await.unwrap();
+    client.delete_topic(TOPIC).await.unwrap();
     client.put_topic(&TopicConfig::new(TOPIC, 8)).await.unwrap();
     for number in 0..64 {
         client.send_text(TOPIC, number % 8, "m").await.unwrap();
@@ -35,7 +38,7 @@ async fn the_gauge_rises_before_the_deletion_and_every_queue_is_counted_after_it
 
     fill(16).await;
     settles((false, 60.0), async || figures(GROUP).await).await;
-    assert_eq!(figures("quick").await.unwrap(), (false, 0.0));
+    assert_eq!([figures("quick").await.unwrap(), figures("away").await.unwrap()], [(false, 0.0), (false, 64.0)]);
     let progress = client.progress(GROUP, Some(TOPIC)).await.unwrap();
     assert_eq!(progress.offset_table.0.values().filter_map(|queue| queue.gantry_missed).sum::<u64>(), 60);
 }

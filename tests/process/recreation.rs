@@ -59,6 +59,21 @@ async fn consumers_before_and_past_the_new_end_get_every_message_after_a_restart
 }
 
 #[tokio::test]
+async fn a_group_that_is_away_has_lag_in_the_new_topic_and_keeps_its_queues() {
+    let (_broker, client) = lone_broker(&[]).await;
+    client.commit_offset("away", TOPIC, 0, 0).await.unwrap();
+    client.delete_topic(TOPIC).await.unwrap();
+    create(&client).await;
+    client.send_text(TOPIC, 3, "unread").await.unwrap();
+    client.commit_offset(GROUP, TOPIC, 3, 1).await.unwrap();
+
+    let queues = client.progress("away", None).await.unwrap().offset_table.0;
+    assert_eq!(queues.values().map(|queue| queue.lag()).sum::<u64>(), 1);
+    let refusal = client.put_topic(&TopicConfig::new(TOPIC, 1)).await.unwrap_err().to_string();
+    assert!(refusal.contains("group away has not consumed"), "{refusal}");
+}
+
+#[tokio::test]
 async fn each_broadcasting_consumer_starts_the_new_topic_at_its_first_message() {
     let (broker, client) = lone_broker(&[]).await;
     let consumer = Consumer::new(GROUP, vec![Subscription::tags(TOPIC, "*")]);

@@ -7,7 +7,7 @@ use crate::contents::Contents;
 use crate::kubernetes::{install_the_last_release, upgrade_the_chart};
 use crate::support::Namespace;
 
-const AS_RELEASED: InUse = InUse { replicas: 2, auth: false, any_source: true };
+const AS_RELEASED: InUse = InUse { replicas: 2, auth: false, any_source: true, exposed: true };
 
 #[tokio::test]
 #[ignore = "needs the lab"]

@@ -22,7 +22,7 @@ pub fn audiences(services: &Services) -> BTreeMap<String, Audience> {
     let mut audiences = BTreeMap::<String, Audience>::new();
     // In this order, an offset that is being logged is seen in one place or the other.
     let mut committed: BTreeSet<_> = services.commits.unlogged().into_iter().map(|it| (it.topic, it.group)).collect();
-    committed.extend(services.log.reader.catalog().offsets().map(|commit| (commit.topic, commit.group)));
+    committed.extend(services.log.reader.catalog().readings().map(|(group, topic)| (topic.clone(), group.clone())));
     for (topic, group) in committed {
         audiences.entry(topic.to_string()).or_default().sharing.insert(group.to_string());
     }

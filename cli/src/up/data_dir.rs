@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use gantry_operator::resource::{InUse, RocketCluster};
+use gantry_operator::resource::{InUse, MAX_MEMBERS, RocketCluster, properties_text};
 use gantry_protocol::peer::{Credentials, Secret};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -76,11 +76,17 @@ impl DataDir {
         let member = |ordinal| cluster.member_name("broker-a", ordinal);
         let with_ports = || (1..).find(|&ordinal| layout.ports.get(&member(ordinal)).is_none());
         let replicas = layout.replicas.or_else(with_ports).unwrap_or(new.replicas);
-        let has_auth = |ordinal| {
-            let config = fs::read_to_string(self.0.join(member(ordinal)).join("broker.conf"));
-            config.is_ok_and(|config| config.lines().any(|line| line == "aclEnable=true"))
-        };
-        Ok(InUse { replicas, auth: (0..replicas).any(has_auth), ..new })
+        Ok(InUse { replicas, auth: self.ran_with(cluster, "aclEnable", "true"), ..new })
+    }
+
+    /// Whether the last run gave its brokers this setting.
+    pub fn ran_with(&self, cluster: &RocketCluster, key: &str, value: &str) -> bool {
+        let setting = properties_text(&[(key.to_owned(), value.to_owned())]);
+        // Every run has the first member, so its file is the latest unless its folder was lost.
+        let files =
+            (0..MAX_MEMBERS).map(|ordinal| self.0.join(cluster.member_name("broker-a", ordinal)).join("broker.conf"));
+        let config = files.into_iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
+        config.split_inclusive('\n').any(|line| line == setting)
     }
 
     pub fn save_layout(&self, layout: &Layout) -> Result<()> {

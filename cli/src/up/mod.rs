@@ -70,8 +70,7 @@ pub struct UpArgs {
 pub async fn run(args: UpArgs) -> Result<()> {
     let mut cluster = read_manifest(args.manifest.as_deref())?;
     let dir = DataDir::new(&args.data)?;
-    let has_run = dir.layout()?.is_some();
-    cluster.refuse_keys_without_effect(|_, _| has_run)?;
+    cluster.refuse_keys_without_effect(|key, value| dir.ran_with(&cluster, key, value))?;
     cluster.fill_in(dir.in_use(&cluster)?);
     let security = args.security.check(&cluster)?;
     let _claim = dir.claim()?;

@@ -30,6 +30,11 @@ pub enum NotApplied {
     BadTlsSecret(String, String),
     #[error("waiting until the users have been written to the Secret {0}")]
     NoUsersYet(String),
+    #[error(
+        "the listener {0} is left out, since this cluster has no auth; set spec.auth.enabled: true, or allowAnonymous: \
+         true on the listener"
+    )]
+    AnonymousListener(String),
     #[error("spec.paused is set, so nothing is created, changed or restored; failover goes on")]
     Paused,
     #[error(transparent)]
@@ -44,6 +49,7 @@ impl NotApplied {
             Self::Leaving(..) => "WaitingForDeletion",
             Self::BadTlsSecret(..) => "BadTlsSecret",
             Self::NoUsersYet(_) => "WaitingForUsers",
+            Self::AnonymousListener(_) => "AnonymousListener",
             Self::Paused => "Paused",
             Self::Api(_) => "ApplyFailed",
         }

@@ -17,10 +17,11 @@ pub fn before(cache: &Cache, cluster: &RocketCluster) -> Option<InUse> {
     cluster.status.as_ref().and_then(|status| status.in_use).or_else(|| on_claims(cluster, claims()))
 }
 
-pub fn filled_in(cache: &Cache, cluster: &RocketCluster) -> RocketCluster {
+/// Also names the listeners that are [withheld](RocketCluster::fill_in).
+pub fn filled_in(cache: &Cache, cluster: &RocketCluster) -> (RocketCluster, Vec<String>) {
     let mut filled = cluster.clone();
-    filled.fill_in(before(cache, cluster).unwrap_or(InUse::NEW_CLUSTER));
-    filled
+    let withheld = filled.fill_in(before(cache, cluster).unwrap_or(InUse::NEW_CLUSTER));
+    (filled, withheld)
 }
 
 fn on_claims(cluster: &RocketCluster, mut claims: Vec<Arc<DynamicObject>>) -> Option<InUse> {
@@ -34,7 +35,7 @@ fn on_claims(cluster: &RocketCluster, mut claims: Vec<Arc<DynamicObject>>) -> Op
         // Format 1 noted only addresses, and left a cluster open unless its manifest said otherwise.
         claims.iter().find(|claim| labels::annotation(claim, labels::GROUP_IP).is_some())?;
         let replicas = claims.iter().filter_map(|claim| Some(Seat::of(claim)?.ordinal + 1)).max()?;
-        Some(InUse { replicas, auth: false, any_source: true })
+        Some(InUse { replicas, auth: false, any_source: true, exposed: true })
     })
 }
 
@@ -66,7 +67,7 @@ mod tests {
         let five = InUse { replicas: 5, ..InUse::NEW_CLUSTER };
         let notes = json!({labels::GROUP_IP: "10.0.0.1", labels::IN_USE: json!(five).to_string()});
         assert_eq!(on_two_claims(json!({"annotations": notes})), Some(five));
-        let open_pair = InUse { replicas: 2, auth: false, any_source: true };
+        let open_pair = InUse { replicas: 2, auth: false, any_source: true, exposed: true };
         assert_eq!(on_two_claims(json!({"annotations": {labels::GROUP_IP: "10.0.0.1"}})), Some(open_pair));
     }
 

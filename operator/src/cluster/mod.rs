@@ -53,6 +53,8 @@ struct Observation {
     cluster: RocketCluster,
     /// Why the spec's own config is not.
     bad_config: Option<String>,
+    /// Those of the spec that would expose a cluster without auth unasked.
+    withheld_listeners: Vec<String>,
     layout: Vec<Group>,
     /// The last intact secret, which running pods hold even when their Secret is gone.
     secret: Option<String>,

@@ -152,6 +152,7 @@ impl Reconciler {
         let routes = self.routes.run(objects, layout, credentials.as_ref()).await;
         let routes = self.reach.confirm(routes, objects, layout, views, credentials.as_ref()).await;
         let problem = seen.bad_config.clone().map(NotApplied::InvalidConfig).or(failure);
+        let problem = problem.or(seen.withheld_listeners.first().cloned().map(NotApplied::AnonymousListener));
         let problem = problem.or(cluster.spec.paused.then_some(NotApplied::Paused));
         let found = status::Findings {
             image,

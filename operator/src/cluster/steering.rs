@@ -47,7 +47,7 @@ pub async fn run(
             Err(error) => error!(%error, "the resource is unreadable; is the CRD newer than this operator?"),
         }
         if let Some((cluster, bad_config)) = &readable {
-            let cluster = &in_use::filled_in(&cache, cluster);
+            let (cluster, withheld_listeners) = &in_use::filled_in(&cache, cluster);
             let objects = Objects { cache: &cache, cluster };
             let live_secret = objects.get(Kind::Secret, &secret::name(cluster));
             secret = live_secret.and_then(|live| secret::read(cluster, &live)).or(secret);
@@ -78,6 +78,7 @@ pub async fn run(
             let observation = Observation {
                 cluster: cluster.clone(),
                 bad_config: bad_config.as_ref().map(ToString::to_string),
+                withheld_listeners: withheld_listeners.clone(),
                 layout,
                 secret: secret.clone(),
                 views: views.collect(),

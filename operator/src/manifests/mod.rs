@@ -233,7 +233,7 @@ mod tests {
     fn a_spec_has_the_same_revision_under_every_operator() {
         let spec = r#"["gantry:1",["SYNC_MASTER","SYNC_FLUSH",1],3,[],{}]"#;
         let mut cluster = RocketCluster::new("orders", Default::default());
-        cluster.fill_in(InUse { replicas: 2, auth: false, any_source: true });
+        cluster.fill_in(InUse { replicas: 2, auth: false, any_source: true, exposed: false });
         assert_eq!(revision(&cluster, "gantry:1"), digest(spec), "an upgrade would restart every broker");
     }
 

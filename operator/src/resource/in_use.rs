@@ -17,21 +17,28 @@ pub struct InUse {
     pub auth: bool,
     /// Whether spec.networkPolicy would admit clients from any source. This ends when its from is set.
     pub any_source: bool,
+    /// Whether it has a listener and no auth.
+    pub exposed: bool,
 }
 
 impl InUse {
-    pub const NEW_CLUSTER: Self = Self { replicas: DEFAULT_MEMBERS, auth: true, any_source: false };
+    pub const NEW_CLUSTER: Self = Self { replicas: DEFAULT_MEMBERS, auth: true, any_source: false, exposed: false };
 }
 
 impl RocketCluster {
     /// Gives the fields on which the manifest is silent the values of `before`.
-    pub fn fill_in(&mut self, before: InUse) {
+    ///
+    /// Also takes out, and names, the listeners that would expose an open cluster unasked. The API server lets those
+    /// through for a resource that it takes for new, but whose retained claims had no auth.
+    pub fn fill_in(&mut self, before: InUse) -> Vec<String> {
         let spec = &mut self.spec;
         spec.broker.replicas.get_or_insert(before.replicas.max(spec.broker.min_in_sync_replicas.unwrap_or(1)));
         spec.auth.enabled.get_or_insert(before.auth);
         if !before.any_source {
             spec.network_policy.from.get_or_insert_default();
         }
+        let may_be_exposed = spec.auth.is_on() || before.exposed;
+        spec.listeners.extract_if(.., |it| !may_be_exposed && !it.allow_anonymous).map(|it| it.name).collect()
     }
 
     /// What to remember of a cluster that has been filled in.
@@ -41,6 +48,7 @@ impl RocketCluster {
             replicas: spec.broker.members(),
             auth: spec.auth.is_on(),
             any_source: spec.network_policy.from.is_none(),
+            exposed: !spec.auth.is_on() && !spec.listeners.is_empty(),
         }
     }
 }
@@ -51,7 +59,7 @@ mod tests {
 
     use super::*;
 
-    const OPEN_PAIR: InUse = InUse { replicas: 2, auth: false, any_source: true };
+    const OPEN_PAIR: InUse = InUse { replicas: 2, auth: false, any_source: true, exposed: false };
 
     fn filled(spec: Value, before: InUse) -> InUse {
         let mut cluster = RocketCluster::new("orders", serde_json::from_value(spec).unwrap());
@@ -68,6 +76,17 @@ mod tests {
         let closing = json!({"broker": {"replicas": 3}, "auth": {"enabled": true}, "networkPolicy": {"from": []}});
         assert_eq!(filled(closing, OPEN_PAIR), InUse::NEW_CLUSTER);
         assert!(!filled(json!({"auth": {"enabled": false}}), InUse::NEW_CLUSTER).auth);
+    }
+
+    #[test]
+    fn an_open_cluster_gets_its_first_listener_only_if_that_allows_anonymous_clients() {
+        let withheld = |allowed: bool, before| {
+            let spec = json!({"listeners": [{"name": "outside", "type": "NodePort", "allowAnonymous": allowed}]});
+            RocketCluster::new("orders", serde_json::from_value(spec).unwrap()).fill_in(before)
+        };
+        assert_eq!(withheld(false, OPEN_PAIR), ["outside"]);
+        assert!(withheld(true, OPEN_PAIR).is_empty() && withheld(false, InUse::NEW_CLUSTER).is_empty());
+        assert!(withheld(false, InUse { exposed: true, ..OPEN_PAIR }).is_empty());
     }
 
     #[test]

@@ -30,10 +30,9 @@ pub use pod_settings::PodSettings;
 pub use reference::reference_markdown;
 pub use security::{AuthSpec, ClientAuth, NetworkPolicySpec, TlsMode, TlsSpec};
 pub use settings::properties_text;
-pub(crate) use spec::MAX_MEMBERS;
 pub use spec::{
-    BrokerRole, BrokerSpec, ClaimPolicy, ClusterSpec, FailoverPolicy, FailoverSpec, FlushDiskType, NameServerSpec,
-    RocketCluster, StorageSpec,
+    BrokerRole, BrokerSpec, ClaimPolicy, ClusterSpec, FailoverPolicy, FailoverSpec, FlushDiskType, MAX_MEMBERS,
+    NameServerSpec, RocketCluster, StorageSpec,
 };
 pub use status::{ClusterStatus, GroupStatus, MasterChangeStatus};
 pub use topic::{Permissions, RocketTopic, TopicSpec};

@@ -13,7 +13,7 @@ use super::{AuthSpec, ClusterStatus, ConfigValue, NetworkPolicySpec, PodSettings
 pub(super) const MAX_NAME_SERVERS: u16 = 9;
 /// One group for each letter.
 pub(super) const MAX_GROUPS: u16 = 26;
-pub(crate) const MAX_MEMBERS: u16 = 5;
+pub const MAX_MEMBERS: u16 = 5;
 /// The fewest with which a group can lose one member and still keep two copies of every message.
 pub(super) const DEFAULT_MEMBERS: u16 = 3;
 pub(super) const MAX_DETECT_SECONDS: u16 = 300;

@@ -62,7 +62,7 @@ impl Controller for Users {
             None => (outside_any_file(keys), State::NoCluster(self.key.1.clone()), AT_REST),
             Some(Err(_)) => return AT_REST,
             Some(Ok(cluster)) => {
-                let cluster = in_use::filled_in(cache, &cluster);
+                let (cluster, _) = in_use::filled_in(cache, &cluster);
                 match self.publish(Objects { cache, cluster: &cluster }, &users, keys, attempt).await {
                     Some(published) => published,
                     None => return keys::POLL,

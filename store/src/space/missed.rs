@@ -1,6 +1,6 @@
 //! Counts the messages that retention deletes before a group has consumed them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gantry_protocol::names;
@@ -24,13 +24,10 @@ impl Counts {
     /// What each group has not consumed of the messages before `oldest`. A group that has an offset in any queue of a
     /// topic is owed all of them, as its lag says too.
     pub fn before(shared: &Shared, oldest: &QueueImages) -> Self {
-        let (mut counts, mut readers) = (Self::default(), BTreeMap::<Arc<str>, Vec<Arc<str>>>::new());
+        let (mut counts, mut readers) = (Self::default(), BTreeMap::<Arc<str>, BTreeSet<Arc<str>>>::new());
         let catalog = shared.catalog.read().clone();
-        for commit in catalog.offsets() {
-            let groups = readers.entry(commit.topic).or_default();
-            if groups.last() != Some(&commit.group) {
-                groups.push(commit.group);
-            }
+        for (group, topic) in catalog.readings() {
+            readers.entry(topic.clone()).or_default().insert(group.clone());
         }
         for (topic, images) in oldest {
             let mut groups = readers.remove(topic).unwrap_or_default();
@@ -62,7 +59,9 @@ impl Counts {
         totals.0.retain(|(group, topic), _| {
             let catalog = shared.catalog.read();
             let is_own = topic.strip_prefix(names::RETRY_PREFIX) == Some(group) && catalog.topic(topic).is_some();
-            is_own || catalog.offsets_of(group).any(|commit| commit.topic == *topic)
+            is_own
+                || catalog.offsets_of(group).any(|commit| commit.topic == *topic)
+                || catalog.position(group, topic, 0).is_some()
         });
         for (key, queues) in self.0 {
             let total = totals.0.entry(key).or_default();

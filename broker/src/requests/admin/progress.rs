@@ -111,7 +111,7 @@ fn topics_by_group(call: &Call<'_>) -> BTreeMap<Arc<str>, BTreeSet<Arc<str>>> {
     });
     let unlogged = services.commits.unlogged().into_iter().map(|kept| (kept.group, kept.topic));
     let catalog = services.log.reader.catalog();
-    let logged = catalog.offsets().map(|commit| (commit.group, commit.topic));
+    let logged = catalog.readings().map(|(group, topic)| (group.clone(), topic.clone()));
     let mut topics = BTreeMap::<_, BTreeSet<_>>::new();
     for (group, topic) in subscribed.into_iter().chain(unlogged).chain(logged) {
         topics.entry(group).or_default().insert(topic);
@@ -127,7 +127,8 @@ pub fn topics_of(call: &Call<'_>, group: &str) -> BTreeSet<String> {
     let mut topics: BTreeSet<_> = subscribed.map(|subscription| subscription.topic).collect();
     let unlogged = services.commits.unlogged().into_iter().filter(|kept| *kept.group == *group);
     topics.extend(unlogged.map(|kept| kept.topic.to_string()));
-    topics.extend(services.log.reader.catalog().offsets_of(group).map(|commit| commit.topic.to_string()));
+    let catalog = services.log.reader.catalog();
+    topics.extend(catalog.readings().filter(|(reader, _)| ***reader == *group).map(|(_, topic)| topic.to_string()));
     topics
 }
 
@@ -149,7 +150,6 @@ pub fn groups_of_topic(call: &Call<'_>) -> Answer {
     let unlogged = services.commits.unlogged().into_iter().filter(|kept| *kept.topic == *topic);
     group_list.extend(unlogged.map(|kept| kept.group.to_string()));
     let catalog = services.log.reader.catalog();
-    group_list
-        .extend(catalog.offsets().filter(|commit| *commit.topic == *topic).map(|commit| commit.group.to_string()));
+    group_list.extend(catalog.readers(&topic).map(ToString::to_string));
     Ok(call.success().with_json(&GroupList { group_list }))
 }
