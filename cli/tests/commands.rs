@@ -137,7 +137,7 @@ async fn a_mistaken_order_is_refused_and_changes_nothing() {
 #[tokio::test]
 async fn up_gives_up_with_the_cause_when_a_whole_group_cannot_start() {
     let (scratch, ports) = (Scratch::new("hopeless"), gantry_harness::Ports::reserve());
-    for member in ["local-broker-a-0", "local-broker-a-1"] {
+    for member in ["local-broker-a-0", "local-broker-a-1", "local-broker-a-2"] {
         scratch.write(member, "a file where the directory should be");
     }
     let (port, data) = (ports.port(0).to_string(), scratch.path().display().to_string());
