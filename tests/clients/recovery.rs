@@ -108,6 +108,10 @@ async fn an_orderly_consumer_is_freed_from_pulls_that_died_with_the_master(kind:
         let (mut cluster, direct) = one_group(kind).await;
         let clients = if kind == Kind::Go { direct } else { clients_that_lose_pulls(kind, &cluster).await };
         let mut consumer = clients.consume(orderly()).await;
+        // Java 4 goes straight on to its retry queue, and a kill in the midst of that would lose another request.
+        let has_settled =
+            || kind != Kind::Java49 || consumer.log().contains(&format!("%RETRY%{GROUP} Rebalance changed"));
+        until("the first rebalance to end", has_settled).await;
         let stall = kill_the_master(&mut cluster, &mut consumer).await;
         // Java frees itself if another request was lost too, since it closes the connection when that times out.
         let signs =

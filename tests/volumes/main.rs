@@ -216,7 +216,13 @@ async fn the_defaults_fill_one_gibibyte_in_128_mebibytes_of_memory_and_dropping_
     assert!((100..400).contains(&min), "the queue starts at {min}");
     assert_eq!(bodies(&client.pull(&Pull::new(GROUP, TOPIC, BULK_QUEUE, min)).await.unwrap()).len(), 1);
     assert_eq!(client.pull(&Pull::new(GROUP, TOPIC, 0, 7)).await.unwrap().position.next_offset, 20);
-    assert!(broker.process().log().contains("messages=13"));
+    // The group is also owed the bulk queue, in which it never committed.
+    gantry_harness::settles(13, async || {
+        let log = broker.process().log();
+        let missed = log.lines().filter_map(|line| line.split_once(" messages=")?.1.parse::<u64>().ok()).sum::<u64>();
+        anyhow::Ok(missed.saturating_sub(client.min_offset(TOPIC, BULK_QUEUE).await?))
+    })
+    .await;
     find(&client, "bulk").await.unwrap();
     assert!(broker.process().terminate().await.success());
 }
