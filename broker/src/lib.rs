@@ -48,14 +48,14 @@ use crate::ports::{Clients, Peers, Ports};
 use crate::repair::Addresses;
 use crate::replication::Replica;
 use crate::requests::Services;
-use crate::role::{Driver, HandOvers, Pilots, Standing, set};
+use crate::role::{Driver, HandOvers, Controllers, Standing, set};
 use crate::routes::{NameServers, Registrar, Registrations, Spreader};
 use crate::stats::Stats;
 use crate::users::UserFile;
 use crate::workers::Workers;
 
 /// How long a stopping member waits for the group's address to leave it, or for its master to drop it.
-const PILOT_LIMIT: Duration = Duration::from_secs(2);
+const CONTROLLER_LIMIT: Duration = Duration::from_secs(2);
 /// The time that every node is given to learn where that address points.
 const ADDRESS_SETTLING: Duration = Duration::from_secs(1);
 
@@ -82,7 +82,7 @@ async fn serve(
     let credentials = setup::credentials(&config)?;
     let (tls, users) = (ServerTls::load(config.tls.as_ref())?, UserFile::load(config.acl_file.as_deref())?);
     let own_address = setup::own_address(&config).await?;
-    // A taken port is found before a long recovery, but clients and pilots are refused until that is over.
+    // A taken port is found before a long recovery, but clients and controllers are refused until that is over.
     drop(Ports::bind(&config)?);
     let options = setup::store_options(&config, own_address);
     let Some(store) = repair::open_store(&config, &credentials, &tls, options, &stop).await? else { return Ok(()) };
@@ -97,7 +97,7 @@ async fn serve(
     let Store { writer, reader, flusher, keeper, identity, kept_offsets, .. } = store;
     let commits = Arc::new(Commits::load(kept_offsets, reader.clone())?);
     let (arrivals, takeover) = (Arc::new(Arrivals::default()), Arc::new(Takeover::default()));
-    let (directory, pilots) = (Arc::new(Directory::default()), Arc::new(Pilots::default()));
+    let (directory, controllers) = (Arc::new(Directory::default()), Arc::new(Controllers::default()));
     let groups = Arc::new(Groups::new(standing.clone(), directory.clone()));
     let registrations = Arc::new(Registrations::new(reader.clone()));
     let (stats, counts) = (Arc::new(Stats::default()), Arc::new(Counts::new(config.metrics_series_limit)));
@@ -120,7 +120,7 @@ async fn serve(
         run: member.run,
         identity,
         replica: replica.clone(),
-        pilots: pilots.clone(),
+        controllers: controllers.clone(),
         takeover: takeover.clone(),
         static_master: registrations.watch_master(),
     };
@@ -137,7 +137,7 @@ async fn serve(
         own_address,
         log,
         standing,
-        pilots,
+        controllers,
         directed: Arc::default(),
         hand_overs,
         clients: directory,
@@ -183,11 +183,11 @@ async fn serve(
 }
 
 fn background_tasks(services: &Services, name_servers: NameServers, ready: watch::Sender<bool>) -> JoinSet<()> {
-    let Services { config, credentials, log, standing, pilots, groups, commits, registrations, .. } = services;
+    let Services { config, credentials, log, standing, controllers, groups, commits, registrations, .. } = services;
     let mut tasks = JoinSet::new();
     tasks.spawn(role::watch_disk(config.store_path_root_dir.clone(), log.clone(), standing.clone()));
     if config.managed.is_some() {
-        tasks.spawn(role::remember_assignments(config.store_path_root_dir.clone(), pilots.clone(), standing.clone()));
+        tasks.spawn(role::remember_assignments(config.store_path_root_dir.clone(), controllers.clone(), standing.clone()));
     }
     tasks.spawn(services.tls.clone().reload_forever());
     tasks.spawn(services.users.clone().reload_forever(standing.clone()));
@@ -196,14 +196,14 @@ fn background_tasks(services: &Services, name_servers: NameServers, ready: watch
         credentials: credentials.clone(),
         log: log.clone(),
         standing: standing.clone(),
-        pilots: pilots.clone(),
+        controllers: controllers.clone(),
         directed: services.directed.clone(),
         registrations: registrations.clone(),
     };
     tasks.spawn(registrar.run(name_servers.watch()));
-    let (names, assignment) = (config.namesrv_addr.clone(), pilots.watch_assignment());
+    let (names, assignment) = (config.namesrv_addr.clone(), controllers.watch_assignment());
     tasks.spawn(async move { name_servers.track(&names, assignment).await });
-    let (directed, settings, assignment) = (services.directed.clone(), config.clone(), pilots.watch_assignment());
+    let (directed, settings, assignment) = (services.directed.clone(), config.clone(), controllers.watch_assignment());
     let store = log.reader.clone();
     tasks.spawn(async move { directed.obey(&settings, &store, assignment).await });
     let agendas = Agendas {
@@ -234,14 +234,14 @@ fn background_tasks(services: &Services, name_servers: NameServers, ready: watch
 /// At `stop`: hands over, relays until the group's address has moved, leaves the in-sync set, and sends the clients
 /// away.
 async fn leave_at(stop: CancellationToken, services: &Services, clients: &Clients) {
-    let Services { pilots, me, .. } = services;
+    let Services { controllers, me, .. } = services;
     stop.cancelled().await;
-    let was_waited_for = pilots.is_waited_for(*me);
+    let was_waited_for = controllers.is_waited_for(*me);
     if let Ok(master) = services.hand_overs.retire().await {
-        tracing::info!(master = pilots.member_name(master), "handed over, and stopping");
-        pilots.wait_until(PILOT_LIMIT, || pilots.address_has_left(*me)).await;
+        tracing::info!(master = controllers.member_name(master), "handed over, and stopping");
+        controllers.wait_until(CONTROLLER_LIMIT, || controllers.address_has_left(*me)).await;
         sleep(ADDRESS_SETTLING).await;
-    } else if was_waited_for && pilots.wait_until(PILOT_LIMIT, || !pilots.is_waited_for(*me)).await {
+    } else if was_waited_for && controllers.wait_until(CONTROLLER_LIMIT, || !controllers.is_waited_for(*me)).await {
         tracing::info!("the group no longer waits for this slave, which is stopping");
     }
     clients.close().await;

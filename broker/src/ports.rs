@@ -107,7 +107,7 @@ impl Clients {
     }
 }
 
-/// The connections of pilots and slaves.
+/// The connections of controllers and slaves.
 #[derive(Clone)]
 pub struct Peers {
     pub services: Arc<Services>,
@@ -136,10 +136,10 @@ impl Peers {
     async fn serve(&self, socket: TcpStream) -> Result<()> {
         // Here the last message before a close matters, and an orderly close is noticed as fast as a reset.
         socket2::SockRef::from(&socket).set_linger(None)?;
-        let Services { config, credentials, tls, pilots, standing, .. } = &*self.services;
+        let Services { config, credentials, tls, controllers, standing, .. } = &*self.services;
         let (link, peer) = Link::accept_with(socket, credentials, tls).await?;
         match peer.purpose {
-            Purpose::Control if config.managed.is_some() => Ok(pilots.converse(link, standing).await?),
+            Purpose::Control if config.managed.is_some() => Ok(controllers.converse(link, standing).await?),
             Purpose::Management if config.managed.is_some() => management::serve(link, &self.services).await,
             Purpose::Repair => {
                 let options = crate::setup::store_options(config, self.services.own_address);

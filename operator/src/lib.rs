@@ -1,6 +1,6 @@
 //! The Kubernetes operator: it turns each `RocketCluster` into pods and Services, and runs its groups' elections.
 //!
-//! Every replica watches the same objects and runs a pilot for every group, so a failover never waits for a
+//! Every replica watches the same objects and runs a controller for every group, so a failover never waits for a
 //! replica to take over. Only the holder of the Lease writes manifests and status.
 
 mod catalog;

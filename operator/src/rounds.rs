@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_millis(200);
 pub type Key = (String, String);
 
 /// It is made afresh whenever this replica comes to lead.
-pub trait Controller: Send + 'static {
+pub trait Reconciler: Send + 'static {
     const NAME: &str;
     const KINDS: &[Kind];
 
@@ -43,7 +43,7 @@ pub fn declared(cache: &Cache, kind: Kind, (namespace, cluster): &Key) -> Vec<Ar
 
 pub struct Tasks<C>(HashMap<Key, (Arc<Notify>, AbortOnDropHandle<()>)>, PhantomData<C>);
 
-impl<C: Controller> Tasks<C> {
+impl<C: Reconciler> Tasks<C> {
     pub fn new() -> Self {
         Self(HashMap::new(), PhantomData)
     }
@@ -72,13 +72,13 @@ fn named(cache: &Cache, kinds: &[Kind]) -> impl Iterator<Item = Key> {
     clusters.chain(declared.filter_map(|it| Some((it.namespace()?, cluster_of(&it)?.to_owned()))))
 }
 
-fn start<C: Controller>(context: Arc<Context>, key: Key) -> (Arc<Notify>, AbortOnDropHandle<()>) {
+fn start<C: Reconciler>(context: Arc<Context>, key: Key) -> (Arc<Notify>, AbortOnDropHandle<()>) {
     let span = info_span!("cluster", namespace = key.0, name = key.1, controller = C::NAME);
     let changed = Arc::new(Notify::new());
     (changed.clone(), AbortOnDropHandle::new(tokio::spawn(run::<C>(context, key, changed).instrument(span))))
 }
 
-async fn run<C: Controller>(context: Arc<Context>, key: Key, changed: Arc<Notify>) {
+async fn run<C: Reconciler>(context: Arc<Context>, key: Key, changed: Arc<Notify>) {
     context.cache.filled(&key.0).await;
     let mut leading = context.leading.clone();
     while leading.wait_for(|leads| *leads).await.is_ok() {

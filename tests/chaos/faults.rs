@@ -20,8 +20,8 @@ enum Fault {
     FreezeAnyMember,
     TerminateMaster,
     Switchover,
-    /// `gantry up` itself: the pilot and the group's address.
-    FreezePilot,
+    /// `gantry up` itself: the controller and the group's address.
+    FreezeController,
     KillEverything,
 }
 
@@ -37,7 +37,7 @@ const DECK: [Fault; 12] = [
     Fault::TerminateMaster,
     Fault::Switchover,
     Fault::Switchover,
-    Fault::FreezePilot,
+    Fault::FreezeController,
     Fault::KillEverything,
 ];
 
@@ -76,7 +76,7 @@ impl Faults {
             Fault::TerminateMaster => drop(cluster.signal(&master, Signal::TERM).await),
             // It may well be declined, or be overtaken by the next fault.
             Fault::Switchover => drop(timeout(frozen_for, cluster.run(&["switchover", GROUP])).await),
-            Fault::FreezePilot => {
+            Fault::FreezeController => {
                 cluster.process().signal(Signal::STOP);
                 sleep(frozen_for).await;
                 cluster.process().signal(Signal::CONT);

@@ -1,4 +1,4 @@
-//! Older copies of a volume, survivors that hold everything, set-aside tails, and restarts without a pilot.
+//! Older copies of a volume, survivors that hold everything, set-aside tails, and restarts without a controller.
 
 use std::fs;
 use std::process::Command;
@@ -71,7 +71,7 @@ async fn an_older_copy_that_starts_first_after_a_restart_of_everything_waits_for
 }
 
 #[tokio::test]
-async fn an_older_copy_is_known_as_such_to_a_pilot_that_kept_running() {
+async fn an_older_copy_is_known_as_such_to_a_controller_that_kept_running() {
     let (mut cluster, client) = cluster("{broker: {replicas: 2}, failover: {detectAfterSeconds: 120}}").await;
     snapshot(&cluster, SECOND).await;
     client.send_numbered(TOPIC, 0..100).await;
@@ -105,7 +105,7 @@ async fn confirmed_messages_that_the_master_lacks_are_cut_only_by_order_and_then
     cluster.wait_until_whole().await;
     client.send_numbered(TOPIC, 10..30).await;
     assert_members_hold(&cluster, &[THIRD], &numbered(0..30)).await;
-    // A clean stop saves the confirm offset. With the pilot frozen, the record learns nothing of it.
+    // A clean stop saves the confirm offset. With the controller frozen, the record learns nothing of it.
     cluster.process().signal(Signal::STOP);
     let third = cluster.signal(THIRD, Signal::TERM).await;
     until("the third to stop", || !is_running(third)).await;
@@ -148,7 +148,7 @@ async fn with_two_of_two_the_slave_replaces_a_lost_master_without_an_order_even_
 }
 
 #[tokio::test]
-async fn without_a_pilot_sends_resume_when_a_slave_has_restarted() {
+async fn without_a_controller_sends_resume_when_a_slave_has_restarted() {
     let restart_a_slave = async |spec: &str| {
         let (mut cluster, client) = cluster(spec).await;
         client.send_numbered(TOPIC, 0..10).await;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gantry_harness::{Calls, Ports, Server, connect, eventually, settles};
-use gantry_pilot::{Directives, Home, HomeError, MemberAddress, MemberId, Notice, Pilot, Plan, Record, Swap};
+use gantry_controller::{Directives, Home, HomeError, MemberAddress, MemberId, Notice, Controller, Plan, Record, Swap};
 use gantry_protocol::body::{Consumer, GroupConfig, Heartbeat, Subscription, TopicConfig, perm};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{EndTransaction, Offset, Pull, QueryOffset, SendBack, SendMessage, Sent};
@@ -65,15 +65,15 @@ impl Managed {
             members: vec![MemberAddress { id: MemberId(0), name: MEMBER.into(), peer, group_port }],
             group_address: ports.address(0),
             name_servers: Vec::new(),
-            policy: gantry_pilot::Policy::Promote,
+            policy: gantry_controller::Policy::Promote,
             detect_after: Duration::from_secs(120),
-            replication: gantry_pilot::Replication::Async,
+            replication: gantry_controller::Replication::Async,
             min_in_sync: 1,
             switchover: None,
             promotion: None,
             directives: Directives::default(),
         });
-        Pilot::spawn(Memory::default(), plan.subscribe(), CancellationToken::new());
+        Controller::spawn(Memory::default(), plan.subscribe(), CancellationToken::new());
         broker.start().await;
         let managed = Self { name_server, broker, plan, ports };
         managed.edit(Edit::PutTopic { config: TopicConfig::new(TOPIC, 4), readers: BTreeSet::new() }).await.unwrap();

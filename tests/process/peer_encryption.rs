@@ -42,7 +42,7 @@ async fn replication_and_registration_are_encrypted_whatever_the_settings() {
 }
 
 #[tokio::test]
-async fn the_calls_of_pilots_operators_and_relaying_slaves_are_encrypted() {
+async fn the_calls_of_controllers_operators_and_relaying_slaves_are_encrypted() {
     let (cluster, _client) = cluster(PATIENT).await;
     let secret = Secret::read(&cluster.data().join("secret")).unwrap();
     let credentials = Credentials { cluster: "demo".into(), secret };
@@ -55,8 +55,8 @@ async fn the_calls_of_pilots_operators_and_relaying_slaves_are_encrypted() {
     assert_eq!(relay.read_queue(TOPIC, 0).await.unwrap(), [BODY]);
     let mut manager = Manager::connect(peer_port.address, &credentials).await.unwrap();
     assert!(manager.inventory(Selection::All).await.unwrap().topics.contains_key(TOPIC));
-    let mut pilot = Link::connect(peer_port.address, &credentials, Purpose::Control).await.unwrap();
-    let report = pilot.receiver.receive_frame().await.unwrap();
+    let mut controller = Link::connect(peer_port.address, &credentials, Purpose::Control).await.unwrap();
+    let report = controller.receiver.receive_frame().await.unwrap();
 
     assert!(!group_port.saw(BODY) && !peer_port.saw(TOPIC));
     assert!(!peer_port.saw(std::str::from_utf8(&report.body[..20]).unwrap()));

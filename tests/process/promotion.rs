@@ -107,7 +107,7 @@ async fn a_cut_off_sync_master_acknowledges_nothing_to_a_producer_that_still_rea
     let direct = cluster.client(FIRST).await;
     direct.send_numbered(TOPIC, 0..3).await;
 
-    // To the master, a frozen slave and a frozen pilot are a cut network.
+    // To the master, a frozen slave and a frozen controller are a cut network.
     cluster.process().signal(Signal::STOP);
     cluster.signal(SECOND, Signal::STOP).await;
 
@@ -118,7 +118,7 @@ async fn a_cut_off_sync_master_acknowledges_nothing_to_a_producer_that_still_rea
 }
 
 #[tokio::test]
-async fn traffic_goes_on_without_the_pilot() {
+async fn traffic_goes_on_without_the_controller() {
     let (mut cluster, _) = cluster("{failover: {detectAfterSeconds: 2}}").await;
     let direct = cluster.client(FIRST).await;
     cluster.process().signal(Signal::STOP);

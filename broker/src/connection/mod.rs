@@ -259,7 +259,7 @@ impl Connection {
             _ if need == Need::Write && self.holds_a_write() => self.hold(request),
             Route::Here => self.answer(request).await,
             Route::Hold => self.hold(request),
-            // The relaying member has the wrong master. It asks its own pilot rather than start a chain of relays.
+            // The relaying member has the wrong master. It asks its own controller rather than start a chain of relays.
             Route::Relay(_) if self.caller.is_moving() => {
                 self.reply(&request, &request.frame.reply_to().with_code(response::GO_AWAY));
             }
@@ -291,7 +291,7 @@ impl Connection {
     }
 
     async fn relay_to(&mut self, master: MemberId, mut request: Request) {
-        let Some(address) = self.services.pilots.member(master).and_then(|member| member.group_port) else {
+        let Some(address) = self.services.controllers.member(master).and_then(|member| member.group_port) else {
             return self.hold(request);
         };
         // With requests held, the master was unreachable a moment ago: one attempt for each review is enough.
@@ -397,7 +397,7 @@ impl Connection {
             return;
         }
         self.last_review = now;
-        let misplaced = self.must_move() && self.services.pilots.address_has_left(self.services.me);
+        let misplaced = self.must_move() && self.services.controllers.address_has_left(self.services.me);
         self.misplaced_since = misplaced.then(|| self.misplaced_since.unwrap_or(now));
         if self.departure.is_none() && self.misplaced_since.is_some_and(|since| now >= since + ADDRESS_SETTLING) {
             self.depart(true).await;

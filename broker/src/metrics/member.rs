@@ -75,7 +75,7 @@ pub fn write_role(stance: Option<Stance>, page: &mut Page) {
 }
 
 pub fn write(services: &Services, connections: usize, page: &mut Page) {
-    let Services { config, log, standing, pilots, .. } = services;
+    let Services { config, log, standing, controllers, .. } = services;
     let (reader, end) = (&log.reader, log.reader.end());
     page.put(EPOCH, &[], reader.catalog().epochs().last_epoch());
     page.put(LOG_END, &[], end);
@@ -97,7 +97,7 @@ pub fn write(services: &Services, connections: usize, page: &mut Page) {
     }
     page.put(CONNECTIONS, &[], connections);
     if config.managed.is_some() {
-        page.put(OPERATORS, &[], pilots.connections());
+        page.put(OPERATORS, &[], controllers.connections());
     }
     if let Some(expiry) = services.tls.expires_at() {
         page.put(CERTIFICATE_EXPIRY, &[], expiry);
@@ -106,13 +106,13 @@ pub fn write(services: &Services, connections: usize, page: &mut Page) {
 }
 
 fn write_slaves(services: &Services, end: u64, page: &mut Page) {
-    let Services { config, log, standing, pilots, .. } = services;
+    let Services { config, log, standing, controllers, .. } = services;
     let (strength, slaves): (_, Vec<_>) = standing.with(|member, _| (member.strength(), member.slaves().collect()));
     let Some((in_sync, minimum)) = strength else { return };
     page.put(IN_SYNC, &[], in_sync);
     page.put(MIN_IN_SYNC, &[], minimum);
     for SlaveProgress { member, held, behind_for, .. } in slaves {
-        let name = pilots.member(member).map_or_else(|| static_name(config, member.0.into()), |member| member.name);
+        let name = controllers.member(member).map_or_else(|| static_name(config, member.0.into()), |member| member.name);
         let held = held.max(log.reader.start());
         let age = if held < end { age_at(&log.reader, held).unwrap_or(behind_for) } else { Duration::ZERO };
         page.put(LAG_BYTES, &[("replica", &name)], end.saturating_sub(held));

@@ -1,4 +1,4 @@
-//! `peers.json`: where a broker with a static role last met its peers. No pilot will tell it when it needs them.
+//! `peers.json`: where a broker with a static role last met its peers. No controller will tell it when it needs them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ const MAX_PEERS: usize = 64;
 const MAX_ADDRESS_BYTES: usize = 300;
 
 pub struct Addresses {
-    /// This broker's own peer address. `None` under a pilot, where nothing is remembered.
+    /// This broker's own peer address. `None` under a controller, where nothing is remembered.
     pub own: Option<String>,
     path: PathBuf,
     /// By broker id.

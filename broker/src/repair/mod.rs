@@ -1,6 +1,6 @@
 //! Damage in the log: the member stands down, and opens its store again only once a peer has lent it the lost bytes.
 //!
-//! Meanwhile it listens on its peer port alone. There it learns from a pilot where its peers are, and lends to those
+//! Meanwhile it listens on its peer port alone. There it learns from a controller where its peers are, and lends to those
 //! that are damaged elsewhere. It sends no report, so to its group it is simply away.
 
 mod addresses;
@@ -32,7 +32,7 @@ use crate::ports::{self, Ports};
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-const PILOT_PATIENCE: Duration = Duration::from_secs(3);
+const CONTROLLER_PATIENCE: Duration = Duration::from_secs(3);
 const MAX_CALLERS: usize = 32;
 
 /// Cancels `leave` once a read has met damage.
@@ -78,7 +78,7 @@ struct Repair<'a> {
     tls: &'a ServerTls,
     options: &'a Options,
     damage: Error,
-    /// For each other member of the group, its peer address if it has one now. `None` until a pilot has spoken.
+    /// For each other member of the group, its peer address if it has one now. `None` until a controller has spoken.
     peers: watch::Sender<Option<Vec<Option<String>>>>,
 }
 
@@ -100,7 +100,7 @@ impl Repair<'_> {
             ensure!(!peers.is_empty(), "{}. This broker has no peer to repair it from. {}", self.damage, self.advice());
             match self.round(&peers).await? {
                 Round::Repaired => return Ok(()),
-                // Under a pilot, an election may yet change the answer.
+                // Under a controller, an election may yet change the answer.
                 Round::Refused if self.config.managed.is_none() => {
                     return Err(anyhow!("{}. No peer has those bytes. {}", self.damage, self.advice()));
                 }
@@ -173,8 +173,8 @@ impl Repair<'_> {
         match (caller.purpose, &self.config.managed) {
             (Purpose::Repair, _) => lend(link, self.config, self.options.clone(), || None).await,
             (Purpose::Control, Some(managed)) => {
-                let Assignment { members, .. } = timeout(PILOT_PATIENCE, link.receive()).await??;
-                // Pods reuse addresses, so this may be another group's pilot.
+                let Assignment { members, .. } = timeout(CONTROLLER_PATIENCE, link.receive()).await??;
+                // Pods reuse addresses, so this may be another group's controller.
                 members.iter().find(|member| member.name == managed.name).context("it does not list this member")?;
                 let others = members.iter().filter(|member| member.name != managed.name);
                 self.peers.send_replace(Some(others.map(|member| member.peer.map(|at| at.to_string())).collect()));

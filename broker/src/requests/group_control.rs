@@ -12,7 +12,7 @@ pub fn status(call: &Call<'_>) -> Answer {
     if call.services.config.managed.is_none() {
         return Err(Refusal::new(response::NOT_SUPPORTED, Declined::StaticRoles.to_string()).into());
     }
-    let assignment = call.services.pilots.assignment().filter(|assignment| assignment.view.known);
+    let assignment = call.services.controllers.assignment().filter(|assignment| assignment.view.known);
     let assignment = assignment.ok_or_else(|| unavailable_because("this member has not heard from the operator"))?;
     Ok(call.success().with_json(&assignment.view))
 }
@@ -20,8 +20,8 @@ pub fn status(call: &Call<'_>) -> Answer {
 pub async fn switchover(call: &Call<'_>) -> Answer {
     let Switchover { to } = call.frame.header()?;
     let declined = |why: Declined| Refusal::new(response::SYSTEM_ERROR, why.to_string());
-    let pilots = &call.services.pilots;
-    let target = match (to, pilots.assignment()) {
+    let controllers = &call.services.controllers;
+    let target = match (to, controllers.assignment()) {
         (Some(name), Some(assignment)) => {
             let member = assignment.members.iter().find(|member| member.name == name);
             Some(member.ok_or_else(|| declined(Declined::TargetUnknown))?.id)
@@ -32,5 +32,5 @@ pub async fn switchover(call: &Call<'_>) -> Answer {
         return Err(Refusal::new(response::SYSTEM_ERROR, "that member is the master already").into());
     }
     let master = call.services.hand_overs.order(target).await.map_err(declined)?;
-    Ok(call.success().with_header(&Switchover { to: Some(pilots.member_name(master)) }))
+    Ok(call.success().with_header(&Switchover { to: Some(controllers.member_name(master)) }))
 }

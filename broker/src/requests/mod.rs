@@ -37,7 +37,7 @@ use crate::consumers::{Arrivals, Commits, Groups, StaleBroadcasts, Takeover};
 use crate::log::{Log, refusal_of};
 use crate::management::Directed;
 use crate::metrics::{Cause, Counts};
-use crate::role::{HandOvers, Pilots, Standing};
+use crate::role::{HandOvers, Controllers, Standing};
 use crate::routes::{Registrations, Spreader};
 use crate::stats::Stats;
 use crate::users::UserFile;
@@ -53,7 +53,7 @@ pub struct Services {
     pub own_address: std::net::SocketAddr,
     pub log: Log,
     pub standing: Arc<Standing>,
-    pub pilots: Arc<Pilots>,
+    pub controllers: Arc<Controllers>,
     pub directed: Arc<Directed>,
     pub hand_overs: HandOvers,
     pub clients: Arc<Directory>,
@@ -75,7 +75,7 @@ pub struct Services {
 impl Services {
     /// The address in the ids of the messages stored now. The group's outlives any master.
     fn store_host(&self) -> std::net::SocketAddr {
-        self.pilots.group_address().unwrap_or(self.own_address)
+        self.controllers.group_address().unwrap_or(self.own_address)
     }
 }
 

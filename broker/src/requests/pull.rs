@@ -239,7 +239,7 @@ impl Verdict {
 
 /// The broker id to pull from next. A consumer far behind reads from disk, which a slave can do in the master's place.
 fn next_broker(call: &Call<'_>, group: &str, messages: &Messages) -> u64 {
-    let Services { config, log, pilots, .. } = call.services;
+    let Services { config, log, controllers, .. } = call.services;
     let lags =
         |first: Record| log.reader.end().saturating_sub(first.log_offset) > config.delivery.gantry_slave_read_lag_bytes;
     if !config.delivery.slave_read_enable
@@ -249,7 +249,7 @@ fn next_broker(call: &Call<'_>, group: &str, messages: &Messages) -> u64 {
         return MASTER_ID;
     }
     match config.managed {
-        Some(_) => pilots.in_sync_slave().map_or(MASTER_ID, |slave| u64::from(slave.0) + 1),
+        Some(_) => controllers.in_sync_slave().map_or(MASTER_ID, |slave| u64::from(slave.0) + 1),
         None => log.reader.catalog().group(group).map_or(1, |group| group.which_broker_when_consume_slowly),
     }
 }

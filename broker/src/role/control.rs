@@ -1,4 +1,4 @@
-//! The connections over which pilots send this member its assignments and hear its reports.
+//! The connections over which controllers send this member its assignments and hear its reports.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,17 +11,17 @@ use tokio::time::timeout;
 
 use super::{Standing, set};
 
-/// A pilot speaks several times a second. This only clears away the connections of those that are gone.
+/// A controller speaks several times a second. This only clears away the connections of those that are gone.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
-/// What the pilots last said, and what they were last told.
+/// What the controllers last said, and what they were last told.
 #[derive(Default)]
-pub struct Pilots {
+pub struct Controllers {
     assignment: watch::Sender<Option<Arc<Assignment>>>,
     report: watch::Sender<Option<Report>>,
 }
 
-impl Pilots {
+impl Controllers {
     pub fn assignment(&self) -> Option<Arc<Assignment>> {
         self.assignment.borrow().clone()
     }
@@ -55,7 +55,7 @@ impl Pilots {
         })
     }
 
-    /// Returns once `condition` holds of what the pilots say. False if `limit` passes first.
+    /// Returns once `condition` holds of what the controllers say. False if `limit` passes first.
     pub async fn wait_until(&self, limit: Duration, condition: impl Fn() -> bool) -> bool {
         let mut assignment = self.watch_assignment();
         timeout(limit, async { while !condition() && assignment.changed().await.is_ok() {} }).await.is_ok()
@@ -70,7 +70,7 @@ impl Pilots {
         self.assignment().and_then(|assignment| assignment.address_points_at).is_some_and(|member| member != me)
     }
 
-    /// How many pilots are connected.
+    /// How many controllers are connected.
     pub fn connections(&self) -> usize {
         self.report.receiver_count()
     }
@@ -117,7 +117,7 @@ impl Pilots {
         });
     }
 
-    /// Takes up an earlier run's assignment, unless a pilot has spoken or the rules have no use for it.
+    /// Takes up an earlier run's assignment, unless a controller has spoken or the rules have no use for it.
     pub(super) fn recall(&self, assignment: Assignment, standing: &Standing) {
         standing.with(|member, now| {
             if self.assignment().is_some() {
@@ -131,7 +131,7 @@ impl Pilots {
         });
     }
 
-    /// Of two pilots, one may have only just started. What it does not know yet must not hide what the other does.
+    /// Of two controllers, one may have only just started. What it does not know yet must not hide what the other does.
     fn is_improved_by(&self, assignment: &Assignment) -> bool {
         let stamp = |assignment: &Assignment| assignment.record.as_ref().map(|record| record.stamp());
         assignment.view.known || self.assignment().is_none_or(|last| stamp(&last) < stamp(assignment))

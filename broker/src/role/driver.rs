@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::MissedTickBehavior;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Pilots;
+use super::Controllers;
 use crate::consumers::{Takeover, rouse};
 use crate::log::{Appender, blocking};
 use crate::replication::{Replica, Source, follow};
@@ -60,7 +60,7 @@ pub struct Driver {
     pub run: RunId,
     pub identity: Identity,
     pub replica: Replica,
-    pub pilots: Arc<Pilots>,
+    pub controllers: Arc<Controllers>,
     pub takeover: Arc<Takeover>,
     /// Where the name servers say that a static slave's master is.
     pub static_master: watch::Receiver<Option<String>>,
@@ -99,7 +99,7 @@ impl Driver {
                 }
             };
             match action {
-                Action::Report(report) => self.pilots.tell(report),
+                Action::Report(report) => self.controllers.tell(report),
                 Action::HandOverEnded(outcome) => {
                     if let Err(why) = outcome {
                         tracing::warn!(%why, "the hand-over did not happen");
@@ -140,10 +140,10 @@ impl Driver {
     fn follow(&self, term: Option<Term>) -> AbortOnDropHandle<()> {
         let locate: Box<dyn Fn() -> Option<String> + Send + Sync> = match term {
             Some(Term { epoch, master }) => {
-                let (name, pilots) = (self.pilots.member_name(master.member), self.pilots.clone());
+                let (name, controllers) = (self.controllers.member_name(master.member), self.controllers.clone());
                 let cause = self.election_of(epoch).map(|change| change.cause.to_string());
                 tracing::info!(epoch, master = name, cause, "this member is now a slave");
-                Box::new(move || Some(pilots.member(master.member)?.peer?.to_string()))
+                Box::new(move || Some(controllers.member(master.member)?.peer?.to_string()))
             }
             None => {
                 let (fixed, listed) = (self.config.ha_master_address.clone(), self.static_master.clone());
@@ -172,6 +172,6 @@ impl Driver {
     }
 
     fn election_of(&self, epoch: u64) -> Option<MasterChange> {
-        self.pilots.assignment()?.record.as_ref()?.last_change.clone().filter(|change| change.epoch == epoch)
+        self.controllers.assignment()?.record.as_ref()?.last_change.clone().filter(|change| change.epoch == epoch)
     }
 }

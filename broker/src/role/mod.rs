@@ -6,7 +6,7 @@ mod driver;
 mod recall;
 mod standing;
 
-pub use control::Pilots;
+pub use control::Controllers;
 pub use disk::watch_disk;
 pub use driver::{Driver, HandOvers};
 pub use recall::remember_assignments;

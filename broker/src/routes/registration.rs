@@ -23,7 +23,7 @@ use super::dial::dial;
 use crate::catalog;
 use crate::log::Log;
 use crate::management::{Directed, mark_route};
-use crate::role::{Pilots, Standing, set};
+use crate::role::{Controllers, Standing, set};
 
 const RETRY: Duration = Duration::from_millis(500);
 /// How long a change of topics waits to be seen in the routes. Clients give such a request 3 s.
@@ -70,7 +70,7 @@ pub struct Registrar {
     pub credentials: Credentials,
     pub log: Log,
     pub standing: Arc<Standing>,
-    pub pilots: Arc<Pilots>,
+    pub controllers: Arc<Controllers>,
     pub directed: Arc<Directed>,
     pub registrations: Arc<Registrations>,
 }
@@ -117,7 +117,7 @@ impl Registrar {
         failures: &mut u32,
     ) -> Result<std::convert::Infallible, ClientError> {
         let client = dial(address, &self.config, &self.credentials, Purpose::Registration).await?;
-        let (mut stance, mut assignment) = (self.standing.watch_stance(), self.pilots.watch_assignment());
+        let (mut stance, mut assignment) = (self.standing.watch_stance(), self.controllers.watch_assignment());
         let (mut topics, mut directives) = (self.log.watch_topics(), self.directed.watch());
         let mut obeyed = directives.borrow().clone();
         let mut registered: Option<(Situation, Instant)> = None;
@@ -158,7 +158,7 @@ impl Registrar {
         let mut table = catalog::topic_table(config, &self.log.reader.catalog());
         now.restrict(config, &mut table);
         // Straight from the assignment, so that the group's address is never claimed without what goes with it.
-        let directives = self.pilots.assignment().map(|assigned| assigned.directives.clone()).unwrap_or_default();
+        let directives = self.controllers.assignment().map(|assigned| assigned.directives.clone()).unwrap_or_default();
         mark_route(&directives, &mut table);
         let listeners: Vec<_> = directives.listeners.iter().map(|(name, at)| format!("{name}={at}")).collect();
         let registration = Registration { topic_config_serialize_wrapper: table, ..Registration::default() };

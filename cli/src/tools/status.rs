@@ -166,7 +166,7 @@ mod tests {
     }
 
     #[test]
-    fn a_member_that_has_not_heard_from_its_pilot_is_not_taken_for_a_static_master() {
+    fn a_member_that_has_not_heard_from_its_controller_is_not_taken_for_a_static_master() {
         let status = status_of(&[group_answering(0, Frame::request(response::SERVICE_NOT_AVAILABLE))]);
         assert!(!status.is("Ready") && status.groups[0].master.is_none());
     }

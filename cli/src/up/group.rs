@@ -1,4 +1,4 @@
-//! One broker group on this machine: its members, its address and its pilot.
+//! One broker group on this machine: its members, its address and its controller.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use futures::future::join_all;
 use gantry_metrics::Offer;
 use gantry_operator::resource::{RocketCluster, properties_text};
-use gantry_pilot::{Directives, GroupView, MemberAddress, MemberId, Pilot, Plan};
+use gantry_controller::{Directives, GroupView, MemberAddress, MemberId, Controller, Plan};
 use gantry_protocol::peer::Credentials;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -83,8 +83,8 @@ async fn listen(port: u16) -> Result<TcpListener> {
 
 pub struct Group {
     pub name: String,
-    pilot: Pilot,
-    stop_pilot: CancellationToken,
+    controller: Controller,
+    stop_controller: CancellationToken,
     members: Vec<Member>,
     /// The forwarders and the listener for `gantry promote`, which end when this is dropped.
     _listeners: JoinSet<()>,
@@ -120,23 +120,23 @@ impl Group {
         for listener in client_listeners {
             listeners.spawn(forwarder::run(listener, target.subscribe()));
         }
-        let stop_pilot = CancellationToken::new();
+        let stop_controller = CancellationToken::new();
         let home = LocalHome::new(&name, dir.record_file(&name), target);
-        let pilot = Pilot::spawn(home, plan.subscribe(), stop_pilot.clone());
-        listeners.spawn(promote::take_orders(address.guard, plan, pilot.view()));
-        let metrics = pilot.offer_metrics(&[("cluster", cluster.name()), ("group", &name)]);
-        Self { name, pilot, stop_pilot, members, _listeners: listeners, _metrics: metrics }
+        let controller = Controller::spawn(home, plan.subscribe(), stop_controller.clone());
+        listeners.spawn(promote::take_orders(address.guard, plan, controller.view()));
+        let metrics = controller.offer_metrics(&[("cluster", cluster.name()), ("group", &name)]);
+        Self { name, controller, stop_controller, members, _listeners: listeners, _metrics: metrics }
     }
 
     pub fn view(&self) -> watch::Receiver<GroupView> {
-        self.pilot.view()
+        self.controller.view()
     }
 
-    /// The pilot goes first and the master last, so that nobody is elected or dropped on the way.
+    /// The controller goes first and the master last, so that nobody is elected or dropped on the way.
     pub async fn stop(self) {
         let master = self.view().borrow().master.clone();
-        self.stop_pilot.cancel();
-        self.pilot.stopped().await;
+        self.stop_controller.cancel();
+        self.controller.stopped().await;
         let (master, slaves): (Vec<_>, _) =
             self.members.into_iter().partition(|one| Some(&one.seat.name) == master.as_ref());
         for members in [slaves, master] {

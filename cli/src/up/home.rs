@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use gantry_pilot::{Home, HomeError, MemberAddress, Notice, Record, Swap};
+use gantry_controller::{Home, HomeError, MemberAddress, Notice, Record, Swap};
 use tokio::sync::{Mutex, watch};
 
 use super::data_dir::{read_json, write_json};
@@ -22,7 +22,7 @@ impl LocalHome {
         Self { group: group.to_owned(), record_file: Arc::new(Mutex::new(record_file)), target }
     }
 
-    /// The lock travels with the work, so a swap that the pilot gave up on still ends before the next begins.
+    /// The lock travels with the work, so a swap that the controller gave up on still ends before the next begins.
     async fn with_file<T: Send + 'static>(
         &self,
         work: impl FnOnce(&PathBuf) -> Result<T> + Send + 'static,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use gantry_pilot::{GroupView, Order, OrderKind, Plan};
+use gantry_controller::{GroupView, Order, OrderKind, Plan};
 use gantry_protocol::peer::{Link, Purpose};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -70,7 +70,7 @@ pub async fn run(args: PromoteArgs) -> Result<()> {
     })
 }
 
-/// Passes orders to the pilot, one at a time.
+/// Passes orders to the controller, one at a time.
 pub(super) async fn take_orders(listener: TcpListener, plan: watch::Sender<Plan>, view: watch::Receiver<GroupView>) {
     loop {
         if let Err(error) = async { take_order(listener.accept().await?.0, &plan, view.clone()).await }.await {

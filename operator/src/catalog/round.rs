@@ -23,7 +23,7 @@ use crate::cluster::objects::Objects;
 use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace};
 use crate::manifests::{group, labels};
 use crate::resource::{DeletionPolicy, RocketCluster};
-use crate::rounds::{Controller, Key};
+use crate::rounds::{Reconciler, Key};
 
 /// On a resource whose deletion must first delete something on the brokers.
 const FINALIZER: &str = "gantry.rs/delete-from-brokers";
@@ -39,7 +39,7 @@ pub struct Catalog {
     ages: Ages,
 }
 
-impl Controller for Catalog {
+impl Reconciler for Catalog {
     const NAME: &str = "catalog";
     const KINDS: &[Kind] = &declaration::KINDS;
 

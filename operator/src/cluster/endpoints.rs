@@ -1,8 +1,8 @@
-//! Corrects the groups' EndpointSlices between elections, in which the pilots write them.
+//! Corrects the groups' EndpointSlices between elections, in which the controllers write them.
 
 use std::net::{IpAddr, SocketAddr};
 
-use gantry_pilot::MemberId;
+use gantry_controller::MemberId;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::json;
@@ -14,7 +14,7 @@ use super::objects::{Objects, pod_ip};
 use crate::kubernetes::{ApiError, Events, Kind, Namespace, drift};
 use crate::manifests::{Group, group, labels};
 
-/// Pilots look at a deleted or edited EndpointSlice only every few seconds, and meanwhile no client can connect.
+/// Controllers look at a deleted or edited EndpointSlice only every few seconds, and meanwhile no client can connect.
 pub async fn restore(api: &Namespace, events: &Events, objects: Objects<'_>, seen: &Observation) {
     let cluster = objects.cluster;
     for (group @ Group { name, .. }, view) in seen.groups().filter(|(_, view)| view.takes_sends) {
@@ -29,7 +29,7 @@ pub async fn restore(api: &Namespace, events: &Events, objects: Objects<'_>, see
         let (api, events) = (api.clone(), events.clone());
         let home = KubernetesHome { api, events, cluster: cluster.clone(), group: name.clone() };
         if let Err(error) = home.point_if(&master, address, |master| master == Some(id)).await {
-            warn!(group = name, %error, "the group's pilots will restore its address");
+            warn!(group = name, %error, "the group's controllers will restore its address");
         }
     }
 }
@@ -42,7 +42,7 @@ pub async fn withdraw_stale(api: &Namespace, objects: Objects<'_>, layout: &[Gro
         if objects.labelled(Kind::Pod, labels::GROUP, &group.name).iter().any(|pod| pod_ip(pod) == Some(ip)) {
             continue;
         }
-        // Another replica's pilot may know of a pod that this cache lacks. Its next write fails the swap.
+        // Another replica's controller may know of a pod that this cache lacks. Its next write fails the swap.
         let Some(mut slice) = api.get(Kind::EndpointSlice, &name).await? else { continue };
         let mut is_stale = target(&slice) == Some(ip);
         for member in group.member_names(objects.cluster) {

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use gantry_pilot::{Home, HomeError, MemberAddress, MemberId, Notice, Record, Swap};
+use gantry_controller::{Home, HomeError, MemberAddress, MemberId, Notice, Record, Swap};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 
@@ -44,7 +44,7 @@ impl KubernetesHome {
         allowed: impl Fn(Option<MemberId>) -> bool,
     ) -> Result<bool, HomeError> {
         let slice = group::endpoint_slice(&self.cluster, &self.group, address);
-        // The other replica's pilot often makes the same change at the same moment, and then a second look finds it.
+        // The other replica's controller often makes the same change at the same moment, and then a second look finds it.
         let mut lost_once = false;
         loop {
             let live = self.api.get(Kind::EndpointSlice, &slice.name_any()).await?;

@@ -1,7 +1,7 @@
 //! The work on one RocketCluster, in three tasks.
 //!
 //! [`steering`] runs on every replica. It only reads the cache, so nothing can hold up the plans that it gives to
-//! the groups' pilots. [`reconcile`] follows it on the leader, and does the writing. [`listeners`] repeats each move
+//! the groups' controllers. [`reconcile`] follows it on the leader, and does the writing. [`listeners`] repeats each move
 //! of a group's address on the Services for outside clients.
 
 mod access;
@@ -29,7 +29,7 @@ mod steering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gantry_pilot::GroupView;
+use gantry_controller::GroupView;
 use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
 use tokio::sync::watch;
@@ -41,7 +41,7 @@ use crate::kubernetes::{Events, Namespace};
 use crate::manifests::Group;
 use crate::resource::RocketCluster;
 
-/// One cluster's tasks and pilots, which end when this is dropped.
+/// One cluster's tasks and controllers, which end when this is dropped.
 pub struct Worker {
     resource: watch::Sender<Arc<DynamicObject>>,
     _stop: DropGuard,
@@ -58,12 +58,12 @@ struct Observation {
     layout: Vec<Group>,
     /// The last intact secret, which running pods hold even when their Secret is gone.
     secret: Option<String>,
-    /// Of the groups that have a pilot.
+    /// Of the groups that have a controller.
     views: BTreeMap<String, GroupView>,
 }
 
 impl Observation {
-    /// The groups that have a pilot.
+    /// The groups that have a controller.
     fn groups(&self) -> impl Iterator<Item = (&Group, &GroupView)> {
         self.layout.iter().filter_map(|group| Some((group, self.views.get(&group.name)?)))
     }

@@ -1,11 +1,11 @@
 //! The annotations that order a switchover or a forced promotion.
 //!
-//! A person writes a group or a member. The leader appends `@` and an id, by which all pilots obey the order once
+//! A person writes a group or a member. The leader appends `@` and an id, by which all controllers obey the order once
 //! between them, and removes the annotation when the order has ended.
 
 use std::collections::BTreeMap;
 
-use gantry_pilot::{GroupView, MemberId, Order, OrderKind};
+use gantry_controller::{GroupView, MemberId, Order, OrderKind};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -90,7 +90,7 @@ fn resolve(cluster: &RocketCluster, group: &Group, target: &str) -> Option<Optio
 
 #[cfg(test)]
 mod tests {
-    use gantry_pilot::OrderOutcome;
+    use gantry_controller::OrderOutcome;
 
     use super::*;
 

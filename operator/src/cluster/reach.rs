@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use gantry_pilot::GroupView;
+use gantry_controller::GroupView;
 use gantry_protocol::peer::Credentials;
 use kube::ResourceExt;
 use tokio::net::TcpStream;

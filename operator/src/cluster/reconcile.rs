@@ -129,7 +129,7 @@ impl Reconciler {
         let mut is_done = has_no_stale_ip && has_owners && failure.is_none();
         is_done &= attempt.check(orders::advance(&self.api, &self.events, seen).await).is_some();
         is_done &= attempt.check(claim_notes::write(&self.api, objects).await).is_some();
-        // A pilot that has just started would report a healthy group as having no master.
+        // A controller that has just started would report a healthy group as having no master.
         if !views.values().all(|view| view.known) {
             return if is_done { Outcome::AtRest } else { Outcome::Failed };
         }

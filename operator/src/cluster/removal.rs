@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::future::join_all;
-use gantry_pilot::GroupView;
+use gantry_controller::GroupView;
 use gantry_protocol::peer::{Manager, Remains};
 use kube::ResourceExt;
 use serde_json::json;

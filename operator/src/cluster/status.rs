@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::SystemTime;
 
-use gantry_pilot::{GroupView, Stuck};
+use gantry_controller::{GroupView, Stuck};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::access::Access;
@@ -125,7 +125,7 @@ pub fn build(cluster: &RocketCluster, found: &Findings<'_>, now: SystemTime) -> 
 const ROUTINE_REASONS: [&str; 6] =
     ["Paused", "WaitingForDeletion", "WaitingForUsers", "RollingOut", "Draining", "Resizing"];
 
-/// The conditions whose change deserves an event, each with whether it is bad news. Pilots announce the rest.
+/// The conditions whose change deserves an event, each with whether it is bad news. Controllers announce the rest.
 pub fn news<'a>(previous: Option<&ClusterStatus>, status: &'a ClusterStatus) -> Vec<(&'a Condition, bool)> {
     let is_news = |condition: &'a Condition| {
         let old = previous.and_then(|previous| previous.condition(&condition.type_));

@@ -1,4 +1,4 @@
-//! Runs a pilot for each group, and keeps its plan true to the resource, the pods and the Services.
+//! Runs a controller for each group, and keeps its plan true to the resource, the pods and the Services.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::{self, FutureExt};
 use gantry_metrics::Offer;
-use gantry_pilot::{Directives, GroupView, MemberAddress, MemberId, OrderKind, Pilot, Plan};
+use gantry_controller::{Directives, GroupView, MemberAddress, MemberId, OrderKind, Controller, Plan};
 use kube::api::DynamicObject;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -20,7 +20,7 @@ use crate::kubernetes::{Cache, Events, Kind, Namespace};
 use crate::manifests::{Group, group, name_server, secret};
 use crate::resource::RocketCluster;
 
-/// The two ends by which a running pilot is held.
+/// The two ends by which a running controller is held.
 struct Controls {
     plan: watch::Sender<Plan>,
     view: watch::Receiver<GroupView>,
@@ -37,7 +37,7 @@ pub async fn run(
 ) {
     let namespace = resources.borrow().metadata.namespace.clone().unwrap_or_default();
     cache.filled(&namespace).await;
-    let mut pilots = BTreeMap::<String, Controls>::new();
+    let mut controllers = BTreeMap::<String, Controls>::new();
     let mut secret = None;
     let mut readable = None;
     loop {
@@ -52,29 +52,29 @@ pub async fn run(
             let live_secret = objects.get(Kind::Secret, &secret::name(cluster));
             secret = live_secret.and_then(|live| secret::read(cluster, &live)).or(secret);
             let layout = layout::of(objects);
-            pilots.retain(|name, _| layout.iter().any(|group| group.name == *name));
+            controllers.retain(|name, _| layout.iter().any(|group| group.name == *name));
             for group in &layout {
                 // A deleted Service comes back with its address, and meanwhile members' addresses may still change.
-                let last_address = pilots.get(&group.name).map(|controls| controls.plan.borrow().group_address);
+                let last_address = controllers.get(&group.name).map(|controls| controls.plan.borrow().group_address);
                 let Some(plan) = plan(objects, group, secret.as_deref(), last_address) else { continue };
-                if let Some(controls) = pilots.get(&group.name) {
+                if let Some(controls) = controllers.get(&group.name) {
                     controls.plan.send_replace(plan);
                     continue;
                 }
                 let (api, events, cluster) = (api.clone(), events.clone(), cluster.clone());
                 let (plan, plans) = watch::channel(plan);
-                let pilot = Pilot::spawn(
+                let controller = Controller::spawn(
                     KubernetesHome { api, events, cluster, group: group.name.clone() },
                     plans,
                     stop.clone(),
                 );
                 let labels = [("namespace", &*namespace), ("cluster", objects.cluster.name()), ("group", &group.name)];
-                pilots.insert(
+                controllers.insert(
                     group.name.clone(),
-                    Controls { plan, view: pilot.view(), _metrics: pilot.offer_metrics(&labels) },
+                    Controls { plan, view: controller.view(), _metrics: controller.offer_metrics(&labels) },
                 );
             }
-            let views = pilots.iter_mut().map(|(group, each)| (group.clone(), each.view.borrow_and_update().clone()));
+            let views = controllers.iter_mut().map(|(group, each)| (group.clone(), each.view.borrow_and_update().clone()));
             let observation = Observation {
                 cluster: cluster.clone(),
                 bad_config: bad_config.as_ref().map(ToString::to_string),
@@ -86,14 +86,14 @@ pub async fn run(
             publish.send_replace(Some(Arc::new(observation)));
         }
 
-        let views = pilots.values_mut().map(|controls| controls.view.changed().boxed());
+        let views = controllers.values_mut().map(|controls| controls.view.changed().boxed());
         let (changed, ..) = future::select_all(views.chain([resources.changed().boxed()])).await;
         if changed.is_err() {
             if stop.is_cancelled() || resources.has_changed().is_err() {
                 return;
             }
-            // A pilot failed. The next round starts another.
-            pilots.retain(|_, controls| controls.view.has_changed().is_ok());
+            // A controller failed. The next round starts another.
+            controllers.retain(|_, controls| controls.view.has_changed().is_ok());
         }
     }
 }

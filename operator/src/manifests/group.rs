@@ -38,7 +38,7 @@ pub(super) fn manifests(cluster: &RocketCluster, group: &Group, runtime: &Runtim
     let (name, selector) = (name(cluster, group), labels::group_selector(cluster, group));
     let (config_name, config) = (config_name(cluster, group), broker_conf(cluster, group));
     let port = |name: &str, port: u16| json!({"name": name, "port": port, "targetPort": GROUP_PORT});
-    // With no selector, Kubernetes leaves the endpoints to the group's pilots.
+    // With no selector, Kubernetes leaves the endpoints to the group's controllers.
     let service = json!({"type": "ClusterIP", "ports": [port("broker", CLIENT_PORT), port("vip", VIP_PORT)]});
 
     let mut template =

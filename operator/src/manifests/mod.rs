@@ -80,7 +80,7 @@ pub fn revision(cluster: &RocketCluster, image: &str) -> String {
 
 /// Everything that the operator applies after the Secret, each object after those that it needs.
 ///
-/// A group's record and EndpointSlice are not among them: those are its pilots' to write.
+/// A group's record and EndpointSlice are not among them: those are its controllers' to write.
 pub fn all(cluster: &RocketCluster, runtime: &Runtime<'_>) -> Vec<Manifest> {
     let mut manifests = network_policy::manifests(cluster, runtime.operator_namespace);
     manifests.extend(name_server::manifests(cluster, runtime));

@@ -21,7 +21,7 @@ use crate::cluster::objects::Objects;
 use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace};
 use crate::manifests::{secret, users};
 use crate::resource::{RocketCluster, UserStatus};
-use crate::rounds::{self, Controller, Key};
+use crate::rounds::{self, Reconciler, Key};
 
 /// Watches report all else that matters.
 const AT_REST: Duration = Duration::from_secs(300);
@@ -40,7 +40,7 @@ pub struct Users {
     known: Option<KnownKeys>,
 }
 
-impl Controller for Users {
+impl Reconciler for Users {
     const NAME: &str = "users";
     const KINDS: &[Kind] = &[Kind::RocketUser];
 

@@ -61,7 +61,7 @@ pub async fn write_nothing(namespace: &Namespace) {
     // Kubernetes is still reporting on the new operator's own pods.
     tokio::time::sleep(Duration::from_secs(3)).await;
     let all_before = writes(&everything);
-    // Longer than every period of the operator and its pilots.
+    // Longer than every period of the operator and its controllers.
     tokio::time::sleep(Duration::from_secs(12)).await;
     assert_eq!((writes(&OURS), writes(&everything), events()), (before, all_before, old_events));
 }

@@ -20,7 +20,7 @@ fn of_a_master(services: &Services) -> Value {
     let describe = |&SlaveProgress { member, held, is_in_sync, .. }: &SlaveProgress| {
         let transfer = services.transfers.with(End::Slave(member)).unwrap_or_default();
         json!({
-            "addr": transfer.address.clone().unwrap_or_else(|| services.pilots.member_name(member)),
+            "addr": transfer.address.clone().unwrap_or_else(|| services.controllers.member_name(member)),
             "slaveAckOffset": held,
             "diff": end.saturating_sub(held),
             "inSync": is_in_sync,

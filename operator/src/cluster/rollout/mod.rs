@@ -8,7 +8,7 @@ mod rules;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use gantry_pilot::GroupView;
+use gantry_controller::GroupView;
 use tokio::time::Instant;
 
 use super::objects::Objects;

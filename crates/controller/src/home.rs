@@ -1,0 +1,36 @@
+//! Where a group lives: on Kubernetes, or on one machine.
+
+use gantry_failover::{MemberAddress, Notice, Record};
+
+/// Any failure of a [`Home`]. The controller shows its text and tries again.
+pub type HomeError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The definite answers to a compare-and-swap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Swap {
+    Done,
+    /// The stored record was not the expected one, and nothing was written.
+    Conflict,
+}
+
+/// Keeps a group's record and its address.
+///
+/// The controller has at most one `load` or `swap`, one `point` and one `announce` in flight, and drops any call that
+/// takes more than a few seconds.
+pub trait Home: Send + Sync + 'static {
+    /// Reads the record as it is now, never from a cache. Called every few seconds.
+    fn load(&self) -> impl Future<Output = Result<Option<Record>, HomeError>> + Send;
+
+    /// Durably stores `new` if the stored record equals `expected`, where `None` stands for no record.
+    ///
+    /// After an error the controller assumes nothing: the write may have happened, or may still happen.
+    fn swap(&self, expected: Option<&Record>, new: &Record) -> impl Future<Output = Result<Swap, HomeError>> + Send;
+
+    /// Points the group's address at this member's group port, which is always known.
+    ///
+    /// Repeated every few seconds to undo anybody else's change, so it must write only if something differs.
+    fn point(&self, member: &MemberAddress) -> impl Future<Output = Result<(), HomeError>> + Send;
+
+    /// Tells people what happened. A notice is not offered twice.
+    fn announce(&self, notice: &Notice) -> impl Future<Output = ()> + Send;
+}

@@ -1,0 +1,89 @@
+//! Runs one broker group's elections, wherever its members live.
+//!
+//! A [`Controller`] keeps a connection to each member of its [`Plan`], feeds their reports to an
+//! [`Elector`](gantry_failover::Elector), and carries out its decisions in a [`Home`]. Any number of controllers may run
+//! for one group at once, because the record changes only by compare-and-swap.
+
+mod driver;
+mod home;
+mod link;
+mod metrics;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use gantry_failover::{
+    Cause, Declined, Directives, GroupView, MasterChange, MemberAddress, MemberId, Notice, Order, OrderKind,
+    OrderOutcome, Policy, Record, Replication, Stuck,
+};
+use gantry_metrics::{Labels, Offer};
+use gantry_protocol::peer::Credentials;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+pub use home::{Home, HomeError, Swap};
+use metrics::Figures;
+
+/// What a group should look like. Any of it may change while the controller runs.
+#[derive(Clone)]
+pub struct Plan {
+    pub credentials: Credentials,
+    /// Every member that the group should have, with or without an address.
+    pub members: Vec<MemberAddress>,
+    pub group_address: SocketAddr,
+    pub name_servers: Vec<SocketAddr>,
+    pub policy: Policy,
+    pub detect_after: Duration,
+    pub replication: Replication,
+    pub min_in_sync: usize,
+    /// Obeyed once, however long it stays here. [`GroupView::outcome`] says how it ended.
+    pub switchover: Option<Order>,
+    /// A forced promotion. Obeyed once for as long as the record lives, so take it away once it has an outcome.
+    pub promotion: Option<Order>,
+    /// Passed on to the members.
+    pub directives: Directives,
+}
+
+/// A running controller. It ends when `stop` is cancelled or the plan's sender is dropped.
+pub struct Controller {
+    view: watch::Receiver<GroupView>,
+    figures: Arc<Mutex<Figures>>,
+    task: JoinHandle<()>,
+}
+
+impl Controller {
+    pub fn spawn(home: impl Home, plan: watch::Receiver<Plan>, stop: CancellationToken) -> Self {
+        let (publish, view) = watch::channel(GroupView::default());
+        let figures = Arc::<Mutex<Figures>>::default();
+        let task = tokio::spawn(driver::run(home, plan, publish, figures.clone(), stop).in_current_span());
+        Self { view, figures, task }
+    }
+
+    /// Offers the `gantry_group_*` metrics, with `labels` to name the group. The offer may outlive this handle.
+    pub fn offer_metrics(&self, labels: Labels) -> Offer {
+        let (view, figures) = (self.view(), self.figures.clone());
+        let labels: Vec<_> = labels.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+        gantry_metrics::offer(move |page| {
+            let labels: Vec<_> = labels.iter().map(|(name, value)| (*name, value.as_str())).collect();
+            let view = view.borrow().clone();
+            let figures = figures.lock().clone();
+            page.with(&labels, |page| figures.write(&view, page));
+        })
+    }
+
+    /// The group as this controller sees it. The receiver wakes only for a real change.
+    pub fn view(&self) -> watch::Receiver<GroupView> {
+        self.view.clone()
+    }
+
+    /// Waits until the controller has ended.
+    pub async fn stopped(self) {
+        if let Err(error) = self.task.await {
+            tracing::error!(%error, "a controller failed");
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Everything that a decision rests on, and the decisions that concern the record as a whole.
+
+use std::time::Duration;
+
+use super::Charter;
+use super::draft::Draft;
+use super::roster::{Presence, Roster};
+use crate::safeguard::Safeguard;
+use crate::{
+    Cause, Declined, LogPosition, MemberId, Notice, Order, OrderKind, Record, Replica, Replication, Report, Role,
+    RunId, Stamp, Stuck,
+};
+
+/// Rule 6: more elections than a lost record can have held unseen.
+const EPOCH_GAP: u64 = 1000;
+
+/// Members that are away may have seen whole records that the others have not, each an [`EPOCH_GAP`] further on.
+const BLIND_EPOCH_GAP: u64 = 1000 * EPOCH_GAP;
+
+pub(super) struct Situation<'a> {
+    pub(super) controller: RunId,
+    pub(super) charter: &'a Charter,
+    pub(super) roster: &'a Roster,
+    pub(super) record: Option<&'a Record>,
+    /// How far this controller has seen the last master confirm, if it was there to see.
+    pub(super) watched: Option<LogPosition>,
+    /// When this controller first saw the record's epoch.
+    pub(super) epoch_seen_at: Duration,
+    /// When this controller first saw the charter's promotion order.
+    pub(super) promotion_seen_at: Duration,
+    pub(super) now: Duration,
+}
+
+pub(super) enum Verdict {
+    Write(Box<Draft>),
+    Stuck(Stuck),
+    /// All is well, or will move on by itself.
+    Wait,
+}
+
+impl Situation<'_> {
+    /// The next change to a record that is known to be current.
+    pub(super) fn decide(&self) -> Verdict {
+        let Some(record) = self.record else { return self.create() };
+        if self.live().any(|report| report.stamp > record.stamp()) {
+            return self.overtaken(record);
+        }
+        let verdict = match (record.master, record.election) {
+            (Some(master), _) => self.supervise(record, master),
+            (None, Some(election)) => self.conclude(record, election),
+            (None, None) => self.create(),
+        };
+        match verdict {
+            Verdict::Write(_) => verdict,
+            _ => {
+                let answer = self.answer_orders(record, matches!(verdict, Verdict::Stuck(_)));
+                answer.or_else(|| self.announce_tail(record)).map_or(verdict, Draft::write)
+            }
+        }
+    }
+
+    /// Rule 6, first half: a new record names nobody in sync, and is ahead of anything an earlier one has said.
+    fn create(&self) -> Verdict {
+        if self.members().any(|member| self.is_unknown(member)) {
+            return Verdict::Wait;
+        }
+        let away = self.names(self.members().filter(|member| self.report(*member).is_none()));
+        let highest = self.live().map(|report| report.stamp.epoch.max(report.log.last_epoch)).max();
+        let Some(highest) = highest.filter(|_| away.is_empty() || self.promotion().is_some()) else {
+            return Verdict::Stuck(Stuck::WaitingForMembers { away });
+        };
+        let highest = highest.max(self.record.map_or(0, |record| record.epoch));
+        let gap = if Safeguard::EpochGap.holds() { EPOCH_GAP } else { 1 };
+        let (epoch, cause) = match highest {
+            _ if !away.is_empty() => (highest.saturating_add(BLIND_EPOCH_GAP), Cause::RecordLost),
+            0 => (1, Cause::FirstStart),
+            _ => (highest.saturating_add(gap), Cause::RecordLost),
+        };
+        Draft::anew(self, epoch, cause).write()
+    }
+
+    /// A member has seen a later record than the stored one. Either the record was restored from a backup, and is as
+    /// good as lost, or the member's volume comes from another cluster, and must not win an election.
+    fn overtaken(&self, record: &Record) -> Verdict {
+        let ahead = || self.live().filter(|report| report.stamp > record.stamp());
+        let stranger = ahead().find(|report| report.log.last_epoch > record.epoch);
+        let has_role = |report: Report| matches!(report.role, Role::Master { .. } | Role::Slave { .. });
+        let evidently_lost = record.in_sync.is_empty() || ahead().any(has_role);
+        let Some(stranger) = stranger.filter(|_| !evidently_lost && self.promotion().is_none()) else {
+            return self.create();
+        };
+        let stuck = || Verdict::Stuck(Stuck::RecordBehindMember { member: self.name(stranger.member) });
+        self.change_in_sync(record).map_or_else(stuck, Draft::write)
+    }
+
+    /// Accepts a switchover order, and declines the orders that cannot be carried out.
+    fn answer_orders(&self, record: &Record, stuck: bool) -> Option<Draft> {
+        let is_stranger = |order: &Order| order.to.is_some_and(|to| self.members().all(|member| member != to));
+        let draft = || Draft::after(self, record);
+        if let Some(order) = self.promotion() {
+            let declined = if is_stranger(order) {
+                Some(Declined::TargetUnknown)
+            } else if order.without_loss && (stuck || self.master_is_heard(record)) {
+                Some(Declined::MayLoseMessages)
+            } else if self.master_is_heard(record) {
+                Some(Declined::HasMaster)
+            } else {
+                // Long enough for a controller with a better view to carry it out.
+                (self.now >= self.promotion_seen_at + 3 * self.charter.detect_after).then_some(Declined::TargetAway)
+            };
+            if let Some(why) = declined {
+                return Some(draft().end_order(OrderKind::Promotion, order, Err(why)));
+            }
+        }
+        let order = self.unanswered(OrderKind::Switchover, &self.charter.switchover)?;
+        let result = match record.master {
+            _ if record.switchover.is_some() => return None,
+            _ if is_stranger(order) => Err(Declined::TargetUnknown),
+            _ if stuck && !self.master_is_heard(record) => Err(Declined::NoMaster),
+            None => return None,
+            Some(master) if order.to == Some(master.member) => Ok(self.name(master.member)),
+            Some(_) => return Some(draft().order_switchover(order)),
+        };
+        Some(draft().end_order(OrderKind::Switchover, order, result))
+    }
+
+    /// Goes through the record, so that all controllers announce a tail once between them. It delays no change of master.
+    fn announce_tail(&self, record: &Record) -> Option<Draft> {
+        let tail = |report: &Report| (report.member, report.set_aside.newest_ms);
+        let is_news = |report: &Report| report.set_aside.tails > 0 && !record.announced_tails.contains(&tail(report));
+        let report = self.live().find(|report| report.stamp == record.stamp() && is_news(report))?;
+        if record.master.is_none() || record.switchover.is_some() {
+            return None;
+        }
+        let mut draft = Draft::after(self, record);
+        draft.record.announced_tails.retain(|(member, _)| *member != report.member);
+        draft.record.announced_tails.push(tail(&report));
+        draft.notices.push(Notice::TailSetAside { member: self.name(report.member), held: report.set_aside });
+        Some(draft)
+    }
+
+    /// Rule 11: what a log must reach, by all that the record, this controller and the members know to be confirmed.
+    pub(super) fn required(&self, record: &Record) -> LogPosition {
+        if !Safeguard::RequireConfirmed.holds() {
+            return LogPosition::default();
+        }
+        let counts = |position: &LogPosition| (record.kept_from()..=record.epoch).contains(&position.last_epoch);
+        let reported = self.live().map(|report| report.confirmed).filter(counts);
+        reported.chain(self.watched).fold(record.required, LogPosition::max)
+    }
+
+    /// The promotion order, until it has an outcome.
+    pub(super) fn promotion(&self) -> Option<&Order> {
+        self.unanswered(OrderKind::Promotion, &self.charter.promotion)
+    }
+
+    fn unanswered<'a>(&self, kind: OrderKind, order: &'a Option<Order>) -> Option<&'a Order> {
+        let outcomes = self.record.map_or(&[][..], |record| &record.orders);
+        order.as_ref().filter(|order| !outcomes.iter().any(|ended| ended.kind == kind && ended.id == order.id))
+    }
+
+    pub(super) fn is_sync(&self) -> bool {
+        self.charter.replication == Replication::Sync
+    }
+
+    pub(super) fn members(&self) -> impl Iterator<Item = MemberId> {
+        self.charter.members.iter().map(|member| member.id)
+    }
+
+    pub(super) fn presence(&self, member: MemberId) -> Presence {
+        self.roster.presence(member, self.charter.detect_after, self.now)
+    }
+
+    pub(super) fn is_unknown(&self, member: MemberId) -> bool {
+        matches!(self.presence(member), Presence::Unknown)
+    }
+
+    pub(super) fn report(&self, member: MemberId) -> Option<Report> {
+        match self.presence(member) {
+            Presence::Live(report) => Some(report),
+            _ => None,
+        }
+    }
+
+    pub(super) fn live(&self) -> impl Iterator<Item = Report> {
+        self.members().filter_map(|member| self.report(member))
+    }
+
+    pub(super) fn highest_stamp(&self) -> Stamp {
+        self.live().map(|report| report.stamp).max().unwrap_or_default()
+    }
+
+    pub(super) fn name(&self, id: MemberId) -> String {
+        let member = self.charter.members.iter().find(|member| member.id == id);
+        member.map_or_else(|| format!("member {}", id.0), |member| member.name.clone())
+    }
+
+    pub(super) fn names(&self, members: impl Iterator<Item = MemberId>) -> Vec<String> {
+        members.map(|member| self.name(member)).collect()
+    }
+}
+
+impl Report {
+    pub(super) fn replica(&self) -> Replica {
+        Replica { member: self.member, store: self.store }
+    }
+
+    /// Rule 4: the record vouches for a store, not for whatever its member holds now.
+    pub(super) fn is_in_sync(&self, record: &Record) -> bool {
+        record.in_sync.iter().any(|replica| self.is(*replica))
+    }
+
+    /// In sync, or eligible by rule 13.
+    pub(super) fn is_candidate(&self, record: &Record) -> bool {
+        record.candidates().any(|replica| self.is(replica))
+    }
+
+    fn is(&self, replica: Replica) -> bool {
+        replica.member == self.member && (replica.store == self.store || !Safeguard::InSyncNamesStores.holds())
+    }
+}
+
+impl Order {
+    pub(super) fn allows(&self, report: &Report) -> bool {
+        self.to.is_none_or(|to| to == report.member)
+    }
+}
