@@ -81,7 +81,7 @@ impl Directory {
             Entry { client, producer_groups: BTreeSet::new() }
         });
         entry.client.user = user.cloned();
-        entry.client.heard_at = gantry_protocol::now_millis();
+        entry.client.heard_at = gantry_model::now_millis();
         if let Some(id) = id.filter(|id| *id != entry.client.id && id.len() <= MAX_NAME_BYTES) {
             by_id.remove(&std::mem::replace(&mut entry.client.id, id.into()), caller.id);
             by_id.add(id, caller.id);

@@ -48,7 +48,7 @@ use crate::ports::{Clients, Peers, Ports};
 use crate::repair::Addresses;
 use crate::replication::Replica;
 use crate::requests::Services;
-use crate::role::{Driver, HandOvers, Controllers, Standing, set};
+use crate::role::{Controllers, Driver, HandOvers, Standing, set};
 use crate::routes::{NameServers, Registrar, Registrations, Spreader};
 use crate::stats::Stats;
 use crate::users::UserFile;
@@ -187,7 +187,11 @@ fn background_tasks(services: &Services, name_servers: NameServers, ready: watch
     let mut tasks = JoinSet::new();
     tasks.spawn(role::watch_disk(config.store_path_root_dir.clone(), log.clone(), standing.clone()));
     if config.managed.is_some() {
-        tasks.spawn(role::remember_assignments(config.store_path_root_dir.clone(), controllers.clone(), standing.clone()));
+        tasks.spawn(role::remember_assignments(
+            config.store_path_root_dir.clone(),
+            controllers.clone(),
+            standing.clone(),
+        ));
     }
     tasks.spawn(services.tls.clone().reload_forever());
     tasks.spawn(services.users.clone().reload_forever(standing.clone()));

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
+use gantry_model::record::{Draft, Record, properties, sys_flag};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
-use gantry_protocol::record::{Draft, Record, properties, sys_flag};
 use gantry_store::Agenda;
 
 /// Properties that describe one record rather than its message, and so are never carried over.
@@ -112,7 +112,7 @@ impl<'a> Rewrite<'a> {
 
 #[cfg(test)]
 mod tests {
-    use gantry_protocol::record::{Placement, seal};
+    use gantry_model::record::{Placement, seal};
 
     use super::*;
 

@@ -15,9 +15,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use tracing::level_filters::LevelFilter;
-
 use logging::LogFormat;
+use tracing::level_filters::LevelFilter;
 
 /// The system's allocator takes a sixth of a busy broker's time.
 #[global_allocator]

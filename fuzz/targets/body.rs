@@ -3,7 +3,8 @@
 
 use std::fmt::Debug;
 
-use gantry_protocol::{body, fastjson};
+use gantry_model::fastjson;
+use gantry_protocol::body;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

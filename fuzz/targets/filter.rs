@@ -1,7 +1,7 @@
 //! SQL92 selectors and tag expressions. The first line is the expression, and the rest a message's properties.
 #![no_main]
 
-use gantry_protocol::record::{Draft, properties, tag_code};
+use gantry_model::record::{Draft, properties, tag_code};
 use gantry_sql::Selector;
 use gantry_store::Messages;
 

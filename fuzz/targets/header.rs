@@ -4,8 +4,9 @@
 use std::fmt::Debug;
 
 use bytes::{BufMut, BytesMut};
+use gantry_model::names;
 use gantry_protocol::header::{self, Header, SendMessage};
-use gantry_protocol::{Frame, FrameCodec, names};
+use gantry_protocol::{Frame, FrameCodec};
 use tokio_util::codec::Decoder;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -1,7 +1,7 @@
 //! Records, batch bodies, properties and offset ids. A sealed record notices a change to any of its bytes.
 #![no_main]
 
-use gantry_protocol::record::{self, Draft, MessageId, Placement, Record, batch_entries, properties, records};
+use gantry_model::record::{self, Draft, MessageId, Placement, Record, batch_entries, properties, records};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     records(input).flatten().for_each(|record| check(&record));

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use gantry_protocol::body::TopicConfig;
-use gantry_protocol::record::{Draft, records};
+use gantry_model::record::{Draft, records};
+use gantry_model::settings::TopicConfig;
 use gantry_store::inspect::{self, Loss};
 use gantry_store::{Change, Commit, Options, QueueRead, Store};
 use tempfile::TempDir;

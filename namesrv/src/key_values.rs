@@ -5,8 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use gantry_model::fastjson;
+use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
-use gantry_protocol::{Refusal, fastjson};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use bytes::Buf;
 use flate2::read::ZlibDecoder;
-use gantry_protocol::body::{self, MASTER_ID, TopicConfig, TopicTable};
+use gantry_model::fastjson;
+use gantry_model::record::masked_crc;
+use gantry_model::settings::{TopicConfig, TopicTable};
+use gantry_protocol::body::{self, MASTER_ID};
 use gantry_protocol::header::RegisterBroker;
-use gantry_protocol::record::masked_crc;
-use gantry_protocol::{Frame, Refusal, fastjson};
+use gantry_protocol::{Frame, Refusal};
 
 use crate::routes::{Kind, Queues, Rank, Registration};
 

@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use gantry_config::NameServerConfig;
-use gantry_protocol::body::{DataVersion, TopicList, TopicRoute};
+use gantry_model::settings::DataVersion;
+use gantry_protocol::body::{TopicList, TopicRoute};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{BrokerIdentity, DeleteRoute, RouteQuery};
 use gantry_protocol::peer::{Peer, Purpose, Secret};

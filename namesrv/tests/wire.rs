@@ -4,7 +4,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use gantry_config::NameServerConfig;
-use gantry_protocol::body::{Registration, TopicConfig};
+use gantry_model::settings::TopicConfig;
+use gantry_protocol::body::Registration;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::RegisterBroker;
 use gantry_protocol::peer::{Credentials, Purpose, Secret};

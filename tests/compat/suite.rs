@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{bail, ensure};
 use gantry_harness::stock::Access;
 use gantry_harness::{Calls, connect_with, eventually};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::request::RESET_OFFSETS;
 use gantry_protocol::{ClientError, Dialer, Frame};
 

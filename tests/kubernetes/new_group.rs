@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gantry_harness::stock::{Consume, Driver, Mode, Produce};
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use gantry_protocol::Frame;
-use gantry_protocol::body::{GroupConfig, TopicConfig};
 use gantry_protocol::code::request;
 use serde_json::json;
 

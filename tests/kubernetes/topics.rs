@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::ensure;
 use gantry_harness::stock::{Consume, Produce, Start};
 use gantry_harness::{Calls, settles};
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use gantry_protocol::Frame;
-use gantry_protocol::body::{GroupConfig, TopicConfig};
 use gantry_protocol::code::request;
 use serde_json::json;
 

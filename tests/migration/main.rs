@@ -151,7 +151,7 @@ fn waiting(store: &Path, agenda: Agenda) -> Vec<String> {
     let reader = gantry_store::open(Options::new(store)).unwrap().reader;
     let body = |entry: gantry_store::PendingEntry| {
         let bytes = reader.read_message(entry.log_offset, u64::MAX).unwrap().unwrap();
-        let record = gantry_protocol::record::Record::parse(&bytes).unwrap();
+        let record = gantry_model::record::Record::parse(&bytes).unwrap();
         if record.body.ends_with(b"in an hour") {
             assert!((3_590_000..3_660_000).contains(&(entry.due - record.born_timestamp)), "{entry:?} {record:?}");
         }

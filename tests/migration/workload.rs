@@ -3,12 +3,14 @@
 use std::net::SocketAddr;
 
 use gantry_harness::{ApacheVersion, Calls, PATIENCE, numbered, settles};
-use gantry_protocol::body::{GroupConfig, GroupTable, Heartbeat, Producer, TopicConfig, TopicTable};
+use gantry_model::names;
+use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_PREPARED, TRANSACTION_ROLLBACK};
+use gantry_model::record::{MessageId, Record, properties};
+use gantry_model::settings::{GroupConfig, GroupTable, TopicConfig, TopicTable};
+use gantry_protocol::body::{Heartbeat, Producer};
 use gantry_protocol::code::request;
 use gantry_protocol::header::{CheckTransaction, EndTransaction, Pull, SendBack, SendMessage, Sent};
-use gantry_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_PREPARED, TRANSACTION_ROLLBACK};
-use gantry_protocol::record::{MessageId, Record, properties};
-use gantry_protocol::{Client, Frame, names};
+use gantry_protocol::{Client, Frame};
 
 pub const TOPIC: &str = "Orders";
 pub const GROUP: &str = "billing";

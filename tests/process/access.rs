@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gantry_harness::{Calls, Scratch, Server, eventually, until};
-use gantry_protocol::body::{Consumer, GroupConfig, Heartbeat, Subscription, TopicConfig};
+use gantry_model::consumer::{Consumer, Subscription};
+use gantry_model::names;
+use gantry_model::record::{BatchEntry, MessageId, Record, properties, sys_flag};
+use gantry_model::settings::{GroupConfig, TopicConfig};
+use gantry_protocol::body::Heartbeat;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Pull, SendMessage, Sent};
 use gantry_protocol::peer::Gatekeeper;
-use gantry_protocol::record::{BatchEntry, MessageId, Record, properties, sys_flag};
-use gantry_protocol::{AccessKey, Client, Dialer, Frame, names};
+use gantry_protocol::{AccessKey, Client, Dialer, Frame};
 use serde_json::json;
 use tokio::sync::mpsc;
 

@@ -1,7 +1,8 @@
 //! Administrators' requests that could lose something, and what each leaves alone.
 
 use gantry_harness::{Calls, Server, bodies, settles};
-use gantry_protocol::body::{TopicConfig, TopicConfigs, perm};
+use gantry_model::settings::{TopicConfig, perm};
+use gantry_protocol::body::TopicConfigs;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::Pull;
 use gantry_protocol::{AccessKey, Client, Frame};

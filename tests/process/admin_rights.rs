@@ -1,10 +1,10 @@
 //! What keeps the log from those whom a broker's users and rights shut out: an administrator's own rules, and the secret.
 
 use gantry_harness::{Calls, Scratch, Server};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::record::MessageId;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::SendMessage;
-use gantry_protocol::record::MessageId;
 use gantry_protocol::{AccessKey, Dialer, Frame};
 
 use crate::{GANTRY, GROUP, TOPIC, assert_refused};

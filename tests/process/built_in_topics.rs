@@ -1,9 +1,10 @@
 //! The topics and consumer groups that Apache's tools expect a broker to have from its start.
 
 use gantry_harness::{Calls, Cluster, Server, connect, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::names;
+use gantry_model::settings::TopicConfig;
+use gantry_protocol::Client;
 use gantry_protocol::code::response;
-use gantry_protocol::{Client, names};
 
 use crate::{BROKER_A, GANTRY, TOPIC, assert_refused, lone_broker};
 

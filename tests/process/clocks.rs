@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use gantry_harness::{Calls, PATIENCE, Server, WrongClock, settles, until};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::now_millis;
+use gantry_model::record::sys_flag::TRANSACTION_COMMIT;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::request;
 use gantry_protocol::header::{FindByKey, SendMessage};
-use gantry_protocol::record::sys_flag::TRANSACTION_COMMIT;
-use gantry_protocol::{Client, Frame, now_millis};
+use gantry_protocol::{Client, Frame};
 
 use crate::waiting::{end, send_half, send_with};
 use crate::{GANTRY, TOPIC};

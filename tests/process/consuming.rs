@@ -4,11 +4,13 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use gantry_harness::{Calls, PATIENCE, bodies, numbered, settles};
-use gantry_protocol::body::{ClientConfig, Subscription};
+use gantry_model::consumer::Subscription;
+use gantry_model::record::properties;
+use gantry_model::{fastjson, now_millis};
+use gantry_protocol::body::ClientConfig;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{ConsumerGroup, Offset, OffsetAtTime, Pull, QueryOffset, SendMessage, UnregisterClient};
-use gantry_protocol::record::properties;
-use gantry_protocol::{Client, Frame, fastjson, now_millis};
+use gantry_protocol::{Client, Frame};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};

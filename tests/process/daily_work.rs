@@ -1,9 +1,9 @@
 //! `gantry topic`, `group`, `message` and `completions`, as a user runs them.
 
 use gantry_harness::{Calls, Cluster, Outcome, bodies, eventually, settles};
+use gantry_model::record::properties;
 use gantry_protocol::code::request;
 use gantry_protocol::header::{Pull, SendBack};
-use gantry_protocol::record::properties;
 use gantry_protocol::{Client, Frame};
 use serde_json::{Value, json};
 

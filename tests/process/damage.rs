@@ -5,8 +5,8 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use gantry_harness::{Calls, PATIENCE, Server, Signal, numbered, settles, until};
+use gantry_model::record::MessageId;
 use gantry_protocol::Client;
-use gantry_protocol::record::MessageId;
 use serde_json::Value;
 
 use crate::{BROKER_A, FIRST, GANTRY, GROUP, PATIENT, SECOND, TOPIC, assert_members_hold, cluster, lone_broker};

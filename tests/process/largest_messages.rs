@@ -1,12 +1,13 @@
 //! The largest message that a broker takes must also pass every later step.
 
 use gantry_harness::{Calls, Server, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::names;
+use gantry_model::record::sys_flag::TRANSACTION_COMMIT;
+use gantry_model::record::{Record, properties};
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Pull, SendBack, SendMessage, Sent};
-use gantry_protocol::record::sys_flag::TRANSACTION_COMMIT;
-use gantry_protocol::record::{Record, properties};
-use gantry_protocol::{Client, ClientError, Frame, names};
+use gantry_protocol::{Client, ClientError, Frame};
 
 use crate::consuming::FOR_EVER;
 use crate::waiting::end;

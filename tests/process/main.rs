@@ -47,7 +47,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use gantry_harness::{Calls, Cluster, Gantry, Server, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::{Client, ClientError};
 
 const GANTRY: Gantry = Gantry(env!("CARGO_BIN_EXE_gantry"));

@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use gantry_controller::{Controller, Directives, Home, HomeError, MemberAddress, MemberId, Notice, Plan, Record, Swap};
 use gantry_harness::{Calls, Ports, Server, connect, eventually, settles};
-use gantry_controller::{Directives, Home, HomeError, MemberAddress, MemberId, Notice, Controller, Plan, Record, Swap};
-use gantry_protocol::body::{Consumer, GroupConfig, Heartbeat, Subscription, TopicConfig, perm};
+use gantry_model::consumer::{Consumer, Subscription};
+use gantry_model::names;
+use gantry_model::record::{MessageId, properties, sys_flag};
+use gantry_model::settings::{GroupConfig, TopicConfig, perm};
+use gantry_protocol::body::Heartbeat;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{EndTransaction, Offset, Pull, QueryOffset, SendBack, SendMessage, Sent};
 use gantry_protocol::peer::{Credentials, Edit, Manager, Secret, Selection};
-use gantry_protocol::record::{MessageId, properties, sys_flag};
-use gantry_protocol::{Client, ClientError, Frame, names};
+use gantry_protocol::{Client, ClientError, Frame};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

@@ -9,13 +9,15 @@ use anyhow::ensure;
 use gantry_harness::{
     Calls, Certificates, Cluster, Ports, Process, Scratch, Server, Signal, eventually, http_get, settles, until,
 };
-use gantry_protocol::body::{Heartbeat, Producer, TopicConfig, perm};
+use gantry_model::names;
+use gantry_model::record::BatchEntry;
+use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
+use gantry_model::settings::{TopicConfig, perm};
+use gantry_protocol::body::{Heartbeat, Producer};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Pull, SendBack, SendMessage};
-use gantry_protocol::record::BatchEntry;
-use gantry_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
 use gantry_protocol::tls::{ClientTls, Trust};
-use gantry_protocol::{AccessKey, Dialer, Frame, names};
+use gantry_protocol::{AccessKey, Dialer, Frame};
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -394,7 +396,7 @@ async fn refusals_of_access_and_the_certificates_end_are_shown_with_auth_and_tls
         dialer.connect(cluster.address(BROKER_A)).await.unwrap().send_text(TOPIC, 0, "").await.unwrap_err();
     }
     // Only the stored message shows that this one is not allowed.
-    let log_offset = gantry_protocol::record::MessageId::parse(&sent.message_id).unwrap().log_offset;
+    let log_offset = gantry_model::record::MessageId::parse(&sent.message_id).unwrap().log_offset;
     let back = SendBack { log_offset, group: GROUP.into(), delay_level: 0, max_reconsume_times: None };
     let guest = guest.connect(cluster.address(BROKER_A)).await.unwrap();
     guest.ask(Frame::request(request::SEND_BACK).with_header(&back)).await.unwrap_err();

@@ -1,7 +1,7 @@
 //! Messages that retention deletes before a group has consumed them: the warning beforehand, and the count.
 
 use gantry_harness::{Calls, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::settings::TopicConfig;
 
 use crate::metrics::Page;
 use crate::{GROUP, TOPIC, lone_broker};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use gantry_harness::{Calls, Ports, Scratch, Server, Signal, settles, until};
-use gantry_protocol::body::{Registration, TopicConfig};
+use gantry_model::settings::TopicConfig;
+use gantry_protocol::body::Registration;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{RegisterBroker, Topic};
 use gantry_protocol::{Client, ClientError, Encoding, Frame};

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use futures::{SinkExt, StreamExt};
 use gantry_harness::{Calls, Certificates, Server, Tap, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::peer::{Credentials, Link, Manager, Purpose, Secret, Selection};
 use gantry_protocol::tls::{ClientTls, Trust};
 use gantry_protocol::{Client, Dialer, FrameCodec};

@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use gantry_harness::{Calls, Cluster, Signal, bodies, connect, eventually, numbered, settles};
-use gantry_protocol::body::{ConsumerList, GroupConfig, GroupTable, TopicConfig};
+use gantry_model::settings::{GroupConfig, GroupTable, TopicConfig};
+use gantry_protocol::body::ConsumerList;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{ConsumerGroup, Pull};
 use gantry_protocol::{Client, ClientError, Frame, Language};

@@ -2,10 +2,10 @@
 
 use futures::future::join_all;
 use gantry_harness::{Calls, Server, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::record::Draft;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::PutTopic;
-use gantry_protocol::record::Draft;
 use gantry_protocol::{Client, ClientError, Frame};
 use gantry_store::{Change, Commit, Options};
 

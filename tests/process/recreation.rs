@@ -1,11 +1,14 @@
 //! A topic that is deleted and created again, under consumers that stay and messages that wait.
 
 use gantry_harness::{Calls, bodies, numbered, settles};
-use gantry_protocol::body::{Consumer, Heartbeat, Subscription, TopicConfig};
+use gantry_model::consumer::{Consumer, Subscription};
+use gantry_model::record::sys_flag::TRANSACTION_COMMIT;
+use gantry_model::settings::TopicConfig;
+use gantry_model::{names, now_millis};
+use gantry_protocol::Client;
+use gantry_protocol::body::Heartbeat;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{Pull, SendMessage};
-use gantry_protocol::record::sys_flag::TRANSACTION_COMMIT;
-use gantry_protocol::{Client, names, now_millis};
 
 use crate::waiting::{end, log_offset, send_back, send_half, send_with};
 use crate::{BROKER_A, FIRST, GROUP, SECOND, TOPIC, cluster, lone_broker};

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use gantry_harness::{Calls, Cluster, Gantry, Scratch, bodies, numbered, settles};
-use gantry_protocol::body::{GroupConfig, GroupTable, TopicConfig};
+use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
+use gantry_model::record::{MessageId, properties, records};
+use gantry_model::settings::{GroupConfig, GroupTable, TopicConfig};
+use gantry_model::{names, now_millis};
 use gantry_protocol::code::request;
 use gantry_protocol::header::{EndTransaction, FindByKey, Pull, SendBack, SendMessage};
 use gantry_protocol::peer::{Credentials, Manager, Secret};
-use gantry_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
-use gantry_protocol::record::{MessageId, properties, records};
-use gantry_protocol::{Client, Frame, names, now_millis};
+use gantry_protocol::{Client, Frame};
 use serde::{Deserialize, Serialize};
 
 use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND};

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use gantry_harness::{Calls, bodies, numbered};
-use gantry_protocol::body::{Consumer, Heartbeat, NewOffsets, Subscription};
+use gantry_model::consumer::{Consumer, Subscription};
+use gantry_protocol::body::{Heartbeat, NewOffsets};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Pull, ResetOffsets};
 use gantry_protocol::{Client, ClientError};

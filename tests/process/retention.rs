@@ -1,12 +1,12 @@
 //! Retention in running brokers: what consumers, waiting messages and slaves make of it.
 
 use gantry_harness::{Calls, Server, bodies, settles};
+use gantry_model::now_millis;
+use gantry_model::record::Record;
+use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
 use gantry_protocol::Client;
 use gantry_protocol::code::response;
 use gantry_protocol::header::Pull;
-use gantry_protocol::now_millis;
-use gantry_protocol::record::Record;
-use gantry_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
 
 use crate::waiting::{end, next_record, send_half, send_with};
 use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, TOPIC, cluster, lone_broker};

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 
 use gantry_harness::{Calls, PATIENCE, connect, numbered, settles};
-use gantry_protocol::body::{TopicConfig, perm};
+use gantry_model::record::{BatchEntry, properties};
+use gantry_model::settings::{TopicConfig, perm};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Pull, SendMessage, Sent, Topic};
-use gantry_protocol::record::{BatchEntry, properties};
 use gantry_protocol::{Encoding, Frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;

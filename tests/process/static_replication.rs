@@ -3,8 +3,8 @@
 use std::pin::pin;
 
 use gantry_harness::{Calls, Scratch, Server, Signal, bodies, numbered, settles, until};
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::Client;
-use gantry_protocol::body::TopicConfig;
 use gantry_protocol::code::response;
 use gantry_protocol::header::Pull;
 use gantry_protocol::peer::{Credentials, Link, LinkError, Purpose, Secret};

@@ -5,9 +5,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use gantry_harness::{Calls, Ledger, Place, Server, numbered, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::record::{MessageId, Record, properties};
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::header::{Pull, SendMessage};
-use gantry_protocol::record::{MessageId, Record, properties};
 use tokio::task::JoinSet;
 
 use crate::{GANTRY, GROUP, TOPIC, lone_broker};

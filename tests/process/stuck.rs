@@ -1,7 +1,7 @@
 //! Groups that must not promote anybody by themselves, and what frees them.
 
 use gantry_harness::{Calls, Cluster, Outcome, Signal, bodies, connect, numbered, settles};
-use gantry_protocol::body::{TopicConfig, perm};
+use gantry_model::settings::{TopicConfig, perm};
 use gantry_protocol::code::response;
 use gantry_protocol::header::Pull;
 

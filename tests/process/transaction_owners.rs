@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use gantry_harness::{Calls, Cluster, PATIENCE, Scratch, connect_with, eventually, settles};
+use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
+use gantry_model::record::{MessageId, Record};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{FindByKey, Sent};
-use gantry_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
-use gantry_protocol::record::{MessageId, Record};
 use gantry_protocol::{AccessKey, Client, Dialer, Frame};
 use serde_json::json;
 use tokio::sync::mpsc;

@@ -1,12 +1,13 @@
 //! Messages that wait: timers, transactions and retries, each of which must happen exactly once.
 
 use gantry_harness::{Calls, Signal, bodies, settles};
+use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
+use gantry_model::record::{MessageId, Record, properties};
+use gantry_model::{names, now_millis};
 use gantry_protocol::body::{Heartbeat, Producer};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{CheckTransaction, EndTransaction, Pull, SendBack, SendMessage, Sent};
-use gantry_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
-use gantry_protocol::record::{MessageId, Record, properties};
-use gantry_protocol::{Client, ClientError, Frame, names, now_millis};
+use gantry_protocol::{Client, ClientError, Frame};
 
 use crate::consuming::FOR_EVER;
 use crate::{BROKER_A, FIRST, GROUP, PATIENT, QUIET, SECOND, TOPIC, assert_refused, cluster, lone_broker};

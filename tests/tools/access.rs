@@ -2,8 +2,8 @@
 
 use gantry_harness::Secured;
 use gantry_harness::stock::{Access, Tls};
+use gantry_model::record::properties;
 use gantry_protocol::header::SendMessage;
-use gantry_protocol::record::properties;
 
 use crate::console::Console;
 use crate::{GANTRY, unique_id};

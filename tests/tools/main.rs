@@ -10,10 +10,10 @@ mod refusals;
 use console::Console;
 use gantry_harness::stock::{Clients, Consume, Driver, Kind};
 use gantry_harness::{Cluster, Gantry};
+use gantry_model::now_millis;
+use gantry_model::record::properties;
 use gantry_protocol::body::{Heartbeat, Producer};
 use gantry_protocol::header::{SendMessage, Sent};
-use gantry_protocol::now_millis;
-use gantry_protocol::record::properties;
 
 const GANTRY: Gantry = Gantry(env!("CARGO_BIN_EXE_gantry"));
 

@@ -1,8 +1,8 @@
 //! The part of the tour that only `mqadmin` 5 makes: lists, exports, replication, queues and upkeep.
 
+use gantry_model::record::{MessageId, properties, tag_code};
 use gantry_protocol::body::{Heartbeat, Producer};
 use gantry_protocol::header::SendMessage;
-use gantry_protocol::record::{MessageId, properties, tag_code};
 use serde_json::json;
 
 use crate::Tour;

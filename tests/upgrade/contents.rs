@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 
 use anyhow::ensure;
 use gantry_harness::{Calls, connect_with, eventually, numbered};
+use gantry_model::now_millis;
+use gantry_model::record::sys_flag::TRANSACTION_COMMIT;
+use gantry_model::record::{MessageId, properties};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{EndTransaction, SendMessage, Sent};
 use gantry_protocol::peer::{Credentials, Manager, Secret};
-use gantry_protocol::record::sys_flag::TRANSACTION_COMMIT;
-use gantry_protocol::record::{MessageId, properties};
-use gantry_protocol::{AccessKey, Client, Dialer, Frame, now_millis};
+use gantry_protocol::{AccessKey, Client, Dialer, Frame};
 use serde_json::json;
 
 use crate::support::declared::TOPIC;

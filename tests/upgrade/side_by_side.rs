@@ -1,7 +1,7 @@
 //! Servers of the last release and of today, started by hand, in each other's company.
 
 use gantry_harness::{Calls, Gantry, Server, Tap, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::settings::TopicConfig;
 
 const OLD: Gantry = Gantry(concat!(env!("CARGO_MANIFEST_DIR"), "/../target/last-release/gantry"));
 const NEW: Gantry = Gantry(env!("CARGO_BIN_EXE_gantry"));

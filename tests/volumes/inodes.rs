@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use gantry_harness::{Calls, http_get};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::response;
 use gantry_protocol::header::SendMessage;
 use gantry_store::{Change, Options, Retention, Store};

@@ -8,10 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use gantry_harness::{Calls, Cluster, Gantry, Server, bodies, eventually, eventually_within, numbered, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::record::{Draft, records};
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{FindByKey, Pull, SendMessage};
-use gantry_protocol::record::{Draft, records};
 use gantry_protocol::{Client, ClientError, Frame};
 use gantry_store::{Options, QueueRead, Reader, Retention};
 

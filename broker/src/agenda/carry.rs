@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
+use gantry_model::record::Record;
 use gantry_protocol::Refusal;
-use gantry_protocol::record::Record;
 use gantry_store::{Agenda, Error, Reader};
 
 use super::clock::{Clock, History};
@@ -131,7 +131,7 @@ pub fn copy_of_half(reader: &Reader, log_offset: u64) -> Result<Option<Vec<u8>>,
 mod tests {
     use std::os::unix::fs::FileExt;
 
-    use gantry_protocol::record::Draft;
+    use gantry_model::record::Draft;
     use gantry_store::{Change, Options, Retention, Store};
     use tempfile::TempDir;
 

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use gantry_access::Right;
-use gantry_protocol::body::TopicConfig;
+use gantry_model::names;
+use gantry_model::record::{MessageId, Placement, Record, properties, seal};
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::request;
 use gantry_protocol::header::CheckTransaction;
-use gantry_protocol::record::{MessageId, Placement, Record, properties, seal};
-use gantry_protocol::{Frame, Refusal, names};
+use gantry_protocol::{Frame, Refusal};
 use gantry_store::{Agenda, Moment};
 use tokio::sync::Semaphore;
 

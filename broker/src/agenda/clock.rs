@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
+use gantry_model::record::Record;
 use gantry_protocol::Refusal;
-use gantry_protocol::record::Record;
 use gantry_store::{Agenda, Error, Moment, PendingEntry, Reader};
 use parking_lot::Mutex;
 

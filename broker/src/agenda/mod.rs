@@ -16,8 +16,9 @@ use std::time::Duration;
 
 use gantry_config::BrokerConfig;
 use gantry_failover::Service;
-use gantry_protocol::record::{MessageId, Record, properties};
-use gantry_protocol::{Refusal, names};
+use gantry_model::names;
+use gantry_model::record::{MessageId, Record, properties};
+use gantry_protocol::Refusal;
 use gantry_store::Catalog;
 
 use self::clock::Clock;

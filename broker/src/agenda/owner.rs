@@ -4,9 +4,9 @@
 //! a client sends, and from every record that it makes of the half message, so none lets it be forged or delivered.
 
 use gantry_access::{User, Users};
+use gantry_model::record::{Draft, Placement, Record, properties, seal};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
-use gantry_protocol::record::{Draft, Placement, Record, properties, seal};
 use gantry_store::Agenda;
 
 use crate::rewrite::Rewrite;

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gantry_model::record::Record;
 use gantry_protocol::Refusal;
-use gantry_protocol::record::Record;
 use gantry_store::{Agenda, Pending, Reader};
 use tokio::sync::Semaphore;
 

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use gantry_config::Delivery;
+use gantry_model::record::properties;
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
-use gantry_protocol::record::properties;
 
 pub fn after(now: i64, delay: Duration) -> i64 {
     now.saturating_add(delay.as_millis().try_into().unwrap_or(i64::MAX))

@@ -2,8 +2,8 @@
 //! topic in the catalog hides the built-in one of its name.
 
 use gantry_config::BrokerConfig;
-use gantry_protocol::body::{PLACEHOLDER, TopicConfig, perm};
-use gantry_protocol::names;
+use gantry_model::names;
+use gantry_model::settings::{PLACEHOLDER, TopicConfig, perm};
 
 const BENCHMARK_QUEUES: u32 = 1024;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use gantry_protocol::Refusal;
-use gantry_protocol::body::{GroupConfig, TopicConfig};
 use gantry_protocol::header::PutTopic;
 use gantry_store::{Catalog, Change};
 

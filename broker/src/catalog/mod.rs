@@ -10,10 +10,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gantry_config::BrokerConfig;
-use gantry_protocol::body::{DataVersion, GroupConfig, PLACEHOLDER, TopicConfig, TopicTable};
+use gantry_model::names;
+use gantry_model::settings::{DataVersion, GroupConfig, PLACEHOLDER, TopicConfig, TopicTable};
+use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::PutTopic;
-use gantry_protocol::{Refusal, names};
 use gantry_store::{Catalog, Change, Commit};
 
 pub use self::built_in::for_first_send;
@@ -48,7 +49,7 @@ pub fn topic_table(config: &BrokerConfig, catalog: &Catalog) -> TopicTable {
 
 /// Apache's name server reads a table only if its version is new, and the counter starts again with each process.
 pub fn data_version(counter: u64) -> DataVersion {
-    DataVersion { counter: counter as i64, state_version: 0, timestamp: gantry_protocol::now_millis() }
+    DataVersion { counter: counter as i64, state_version: 0, timestamp: gantry_model::now_millis() }
 }
 
 /// The group's settings, which for an unknown one are those that it would be created with.
@@ -230,7 +231,7 @@ fn check_room(what: &str, count: usize, limit: usize) -> Result<(), Refusal> {
 }
 
 fn check_size(settings: &impl serde::Serialize) -> Result<(), Refusal> {
-    if gantry_protocol::fastjson::to_vec(settings).len() > MAX_SETTINGS_BYTES {
+    if gantry_model::fastjson::to_vec(settings).len() > MAX_SETTINGS_BYTES {
         return Err(Refusal::invalid(format!("settings and attributes take at most {MAX_SETTINGS_BYTES} bytes")));
     }
     Ok(())

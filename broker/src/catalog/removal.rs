@@ -5,7 +5,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use gantry_protocol::{Refusal, names};
+use gantry_model::names;
+use gantry_protocol::Refusal;
 use gantry_store::{Bounds, Catalog, Change, Commit, Reader};
 
 use super::FIRST_OFFSETS_PER_RECORD;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gantry_failover::Service;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::Refusal;
-use gantry_protocol::body::TopicConfig;
 
 use super::{MAX_QUEUES, attributes, check_own_topic, set_topic};
 use crate::log::Log;

@@ -1,8 +1,8 @@
 //! Which messages a subscription wants.
 
+use gantry_model::record::{records, tag_code};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
-use gantry_protocol::record::{records, tag_code};
 use gantry_sql::Selector;
 use gantry_store::Messages;
 
@@ -64,7 +64,7 @@ impl Filter {
 
 #[cfg(test)]
 mod tests {
-    use gantry_protocol::record::Draft;
+    use gantry_model::record::Draft;
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use gantry_protocol::body::MessageQueue;
+use gantry_model::consumer::MessageQueue;
 use serde::{Deserialize, Serialize};
 
 /// Clients renew every 20 s. A member that has stopped renewing may still be in a long call of its listener.

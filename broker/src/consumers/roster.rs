@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gantry_model::consumer::{Consumer, MessageQueue, Subscription};
 use gantry_protocol::Refusal;
-use gantry_protocol::body::{Consumer, MessageQueue, Subscription};
 use serde::{Deserialize, Serialize};
 
 use super::Filter;

@@ -1,8 +1,8 @@
 //! The last look at where a record is going. Its topic may have changed since the record was made, and only the
 //! appender knows that it will not change again before the record is in the log.
 
+use gantry_model::record::{Record, set_queue_id};
 use gantry_protocol::Refusal;
-use gantry_protocol::record::{Record, set_queue_id};
 use gantry_store::{Agenda, Catalog};
 
 use crate::catalog::no_such_topic;

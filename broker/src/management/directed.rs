@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use gantry_config::BrokerConfig;
 use gantry_failover::{Assignment, Directives};
+use gantry_model::names;
+use gantry_model::settings::{TopicTable, perm};
 use gantry_protocol::Refusal;
-use gantry_protocol::body::{TopicTable, perm};
-use gantry_protocol::names;
 use gantry_store::Reader;
 use parking_lot::Mutex;
 use tokio::sync::watch;

@@ -1,7 +1,7 @@
 //! Lists topics and consumer groups, with what the operator must know before it changes them.
 
-use gantry_protocol::body::{GroupConfig, TopicConfig};
-use gantry_protocol::names;
+use gantry_model::names;
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use gantry_protocol::peer::{HeldTopic, Inventory, Selection};
 use gantry_store::Result;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gantry_protocol::names;
+use gantry_model::names;
 use gantry_store::{Bounds, Result};
 
 use crate::consumers::QueueKey;

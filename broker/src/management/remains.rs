@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use gantry_protocol::names;
+use gantry_model::names;
+use gantry_model::record::{Record, properties};
 use gantry_protocol::peer::{Backlog, BacklogKind, Remains};
-use gantry_protocol::record::{Record, properties};
 use gantry_store::{Agenda, Reader, Result};
 
 use super::progress::{audiences, unconsumed};

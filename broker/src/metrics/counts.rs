@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use gantry_metrics::Histogram;
-use gantry_protocol::body::TopicConfig;
+use gantry_model::names;
+use gantry_model::record::properties;
+use gantry_model::settings::TopicConfig;
+use gantry_protocol::Refusal;
 use gantry_protocol::code::request;
-use gantry_protocol::record::properties;
-use gantry_protocol::{Refusal, names};
 use gantry_store::Reader;
 use parking_lot::Mutex;
 

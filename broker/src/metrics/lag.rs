@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use gantry_metrics::{Metric, Page};
-use gantry_protocol::{names, now_millis};
+use gantry_model::{names, now_millis};
 use gantry_store::{Located, Outlook};
 
 use super::series::{OTHER, Series, keep_largest};

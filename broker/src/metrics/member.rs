@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use gantry_failover::SlaveProgress;
 use gantry_metrics::{CERTIFICATE_EXPIRY, Labels, Metric, Page};
-use gantry_protocol::now_millis;
-use gantry_protocol::record::Record;
+use gantry_model::now_millis;
+use gantry_model::record::Record;
 use gantry_store::{Agenda, Reader};
 
 use super::static_name;
@@ -112,7 +112,8 @@ fn write_slaves(services: &Services, end: u64, page: &mut Page) {
     page.put(IN_SYNC, &[], in_sync);
     page.put(MIN_IN_SYNC, &[], minimum);
     for SlaveProgress { member, held, behind_for, .. } in slaves {
-        let name = controllers.member(member).map_or_else(|| static_name(config, member.0.into()), |member| member.name);
+        let name =
+            controllers.member(member).map_or_else(|| static_name(config, member.0.into()), |member| member.name);
         let held = held.max(log.reader.start());
         let age = if held < end { age_at(&log.reader, held).unwrap_or(behind_for) } else { Duration::ZERO };
         page.put(LAG_BYTES, &[("replica", &name)], end.saturating_sub(held));

@@ -14,13 +14,12 @@ mod traffic;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use gantry_config::BrokerConfig;
-use gantry_metrics::{Offer, Page};
-use gantry_protocol::names;
-use parking_lot::Mutex;
-
 pub use causes::{Cause, Correction};
 pub use counts::{Counts, Kind, Sent};
+use gantry_config::BrokerConfig;
+use gantry_metrics::{Offer, Page};
+use gantry_model::names;
+use parking_lot::Mutex;
 
 use crate::log::blocking;
 use crate::ports::Clients;

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use gantry_access::Right;
 use gantry_failover::Service;
-use gantry_protocol::body::{ClientConfig, Consumer, ConsumerList, Heartbeat, LockedQueues, QueueLocks};
+use gantry_model::consumer::Consumer;
+use gantry_protocol::body::{ClientConfig, ConsumerList, Heartbeat, LockedQueues, QueueLocks};
 use gantry_protocol::code::response;
 use gantry_protocol::header::{ConsumerGroup, UnregisterClient};
 use gantry_protocol::{Language, Refusal};

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use gantry_protocol::body::{Consumer, MessageQueue};
+use gantry_model::consumer::{Consumer, MessageQueue};
+use gantry_model::names::RETRY_PREFIX;
 use gantry_protocol::code::{request, response};
-use gantry_protocol::names::RETRY_PREFIX;
 use gantry_protocol::{Frame, Language};
 use serde::Deserialize;
 

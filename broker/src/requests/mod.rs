@@ -37,7 +37,7 @@ use crate::consumers::{Arrivals, Commits, Groups, StaleBroadcasts, Takeover};
 use crate::log::{Log, refusal_of};
 use crate::management::Directed;
 use crate::metrics::{Cause, Counts};
-use crate::role::{HandOvers, Controllers, Standing};
+use crate::role::{Controllers, HandOvers, Standing};
 use crate::routes::{Registrations, Spreader};
 use crate::stats::Stats;
 use crate::users::UserFile;

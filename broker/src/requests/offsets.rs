@@ -1,10 +1,11 @@
 //! Requests about positions in a queue: a group's own, the two ends, and that of a time.
 
 use gantry_failover::Service;
-use gantry_protocol::body::GroupConfig;
+use gantry_model::settings::GroupConfig;
+use gantry_model::{names, now_millis};
 use gantry_protocol::code::response;
 use gantry_protocol::header::{CommitOffset, Offset, OffsetAtTime, QueryOffset, Queue, Timestamp};
-use gantry_protocol::{Language, Refusal, names, now_millis};
+use gantry_protocol::{Language, Refusal};
 use gantry_store::{Boundary, Bounds, Located};
 
 use super::{Answer, Call};

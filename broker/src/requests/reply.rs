@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use gantry_access::Right;
+use gantry_model::record::properties;
+use gantry_model::{names, now_millis};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{PushReply, SendMessage};
-use gantry_protocol::record::properties;
-use gantry_protocol::{Frame, FrameCodec, Refusal, names, now_millis};
+use gantry_protocol::{Frame, FrameCodec, Refusal};
 use tokio_util::codec::Decoder;
 
 use super::{Answer, Call, Failure, Outcome, Request, Sends};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use gantry_protocol::body::{MessageQueue, NewOffsets};
+use gantry_model::consumer::MessageQueue;
+use gantry_protocol::body::NewOffsets;
 use gantry_protocol::code::request;
 use gantry_protocol::header::ResetOffsets;
 use gantry_protocol::{Frame, Language};

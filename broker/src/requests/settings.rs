@@ -1,8 +1,10 @@
 //! Requests that show, change and delete topics and consumer groups.
 
-use gantry_protocol::body::{GroupConfig, GroupConfigs, GroupTable, TopicConfigs};
+use gantry_model::names;
+use gantry_model::settings::{GroupConfig, GroupTable};
+use gantry_protocol::Refusal;
+use gantry_protocol::body::{GroupConfigs, TopicConfigs};
 use gantry_protocol::header::{DeleteGroup, PutTopic, ShowGroup, Topic};
-use gantry_protocol::{Refusal, names};
 use gantry_store::{Catalog, Change};
 
 use super::{Answer, Call, Failure, after_deletion, before_deletion};

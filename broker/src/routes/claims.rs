@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 
 use gantry_config::BrokerConfig;
-use gantry_protocol::body::{MASTER_ID, TopicTable, perm};
+use gantry_model::settings::{TopicTable, perm};
+use gantry_protocol::body::MASTER_ID;
 use gantry_protocol::header::{BrokerIdentity, RegisterBroker};
 
 use crate::role::Stance;
@@ -78,7 +79,7 @@ pub fn own_entry(config: &BrokerConfig) -> BrokerIdentity {
 #[cfg(test)]
 mod tests {
     use gantry_config::Managed;
-    use gantry_protocol::body::TopicConfig;
+    use gantry_model::settings::TopicConfig;
 
     use super::*;
 

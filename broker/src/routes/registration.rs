@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use gantry_config::{BrokerConfig, BrokerRole};
+use gantry_model::fastjson;
+use gantry_model::record::masked_crc;
 use gantry_protocol::body::Registration;
 use gantry_protocol::code::request;
 use gantry_protocol::header::{RegisterBroker, Registered};
 use gantry_protocol::peer::{Credentials, Purpose};
-use gantry_protocol::record::masked_crc;
-use gantry_protocol::{Client, ClientError, Frame, fastjson};
+use gantry_protocol::{Client, ClientError, Frame};
 use gantry_store::Reader;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};

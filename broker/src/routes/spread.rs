@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use gantry_config::BrokerConfig;
-use gantry_protocol::body::{TopicConfig, TopicRoute};
+use gantry_model::names;
+use gantry_model::settings::TopicConfig;
+use gantry_protocol::body::TopicRoute;
 use gantry_protocol::code::request;
 use gantry_protocol::header::PutTopic;
 use gantry_protocol::peer::{Credentials, Purpose};
-use gantry_protocol::{Client, ClientError, Frame, names};
+use gantry_protocol::{Client, ClientError, Frame};
 use gantry_store::Reader;
 use tokio::sync::{mpsc, watch};
 

@@ -11,9 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gantry_store::{Agenda, Arrival, Reader};
-use parking_lot::{Mutex, MutexGuard};
-
 pub use latency::{Distribution, Latencies};
+use parking_lot::{Mutex, MutexGuard};
 pub use progress::Bookmark;
 pub use window::{Stretch, Tally, Window};
 
@@ -120,7 +119,7 @@ impl Timers {
 }
 
 pub fn now() -> u64 {
-    gantry_protocol::now_millis() as u64
+    gantry_model::now_millis() as u64
 }
 
 impl Default for Stats {

@@ -1,8 +1,9 @@
 //! The broker groups that a command asks one by one.
 
 use anyhow::{Context, Result, anyhow, bail};
+use gantry_model::names;
 use gantry_protocol::body::BrokerData;
-use gantry_protocol::{Client, ClientError, names};
+use gantry_protocol::{Client, ClientError};
 
 use super::cluster::{Cluster, no_such_topic};
 
@@ -25,7 +26,7 @@ impl<'a> Broker<'a> {
 
     /// Those that have the topic, which must exist.
     pub async fn of(cluster: &'a Cluster, topic: &str) -> Result<Vec<Self>> {
-        names::check_topic(topic).map_err(|refusal| anyhow!(refusal.remark))?;
+        names::check_topic(topic)?;
         let brokers = Self::holding(cluster, topic).await?;
         if brokers.is_empty() { Err(no_such_topic(topic)) } else { Ok(brokers) }
     }

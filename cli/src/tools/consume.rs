@@ -7,11 +7,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use gantry_protocol::body::{TopicRoute, perm};
+use gantry_model::names;
+use gantry_model::record::{Record, properties};
+use gantry_model::settings::perm;
+use gantry_protocol::body::TopicRoute;
 use gantry_protocol::code::response;
 use gantry_protocol::header::Pull;
-use gantry_protocol::record::{Record, properties};
-use gantry_protocol::{Client, ClientError, Pulled, names};
+use gantry_protocol::{Client, ClientError, Pulled};
 use tokio::time::{Instant, interval_at, sleep};
 
 use super::cluster::{Cluster, ClusterArgs, no_such_topic};
@@ -71,9 +73,7 @@ struct Reader<'a> {
 }
 
 pub async fn run(args: ConsumeArgs) -> Result<()> {
-    names::check_topic(&args.topic)
-        .and_then(|()| args.group.as_deref().map_or(Ok(()), names::check_group))
-        .map_err(|refusal| anyhow!(refusal.remark))?;
+    names::check_topic(&args.topic).and_then(|()| args.group.as_deref().map_or(Ok(()), names::check_group))?;
     let reader = Reader { args: &args, cluster: Cluster::new(&args.cluster)? };
     let route = match reader.cluster.route(&args.topic).await? {
         Some(route) => route,

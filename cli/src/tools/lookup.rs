@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use clap::{ArgGroup, Args};
-use gantry_protocol::body::MessageQueue;
+use gantry_model::consumer::MessageQueue;
+use gantry_model::names::TOOLS_GROUP;
+use gantry_model::record::{MessageId, Record, properties, records};
 use gantry_protocol::header::{FindByKey, Pull};
-use gantry_protocol::names::TOOLS_GROUP;
-use gantry_protocol::record::{MessageId, Record, properties, records};
 use serde::Serialize;
 
 use super::access::if_allowed;

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::ZlibDecoder;
-use gantry_protocol::record::{Record, properties, sys_flag};
+use gantry_model::record::{Record, properties, sys_flag};
 use serde::Serialize;
 
 use crate::output::printable;

@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use gantry_protocol::body::{TopicRoute, perm};
+use gantry_model::names::AUTO_CREATE_TEMPLATE;
+use gantry_model::record::{Record, properties, sys_flag};
+use gantry_model::settings::perm;
+use gantry_protocol::body::TopicRoute;
 use gantry_protocol::code::response;
 use gantry_protocol::header::SendMessage;
-use gantry_protocol::names::AUTO_CREATE_TEMPLATE;
-use gantry_protocol::record::{Record, properties, sys_flag};
 use serde::Serialize;
 
 use super::cluster::{Cluster, patiently};

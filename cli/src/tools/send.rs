@@ -5,9 +5,10 @@ use std::io::IsTerminal;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use clap::Args;
+use gantry_model::names;
+use gantry_model::record::properties;
+use gantry_protocol::MAX_FRAME_BYTES;
 use gantry_protocol::header::SendMessage;
-use gantry_protocol::record::properties;
-use gantry_protocol::{MAX_FRAME_BYTES, names};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::cluster::{Cluster, ClusterArgs};
@@ -44,7 +45,7 @@ pub struct SendArgs {
 }
 
 pub async fn run(args: SendArgs) -> Result<()> {
-    names::check_topic(&args.topic).map_err(|refusal| anyhow::anyhow!(refusal.remark))?;
+    names::check_topic(&args.topic)?;
     let shared_properties = args.shared_properties()?;
     let SendArgs { topic, bodies, count, cluster, output, .. } = args;
     let cluster = Cluster::new(&cluster)?;

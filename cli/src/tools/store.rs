@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 use gantry_store::diverged::{self, Tail};
 use serde_json::json;
 

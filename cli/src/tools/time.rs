@@ -1,6 +1,6 @@
 //! Times as people type and read them. Inside they are milliseconds since 1970.
 
-use gantry_protocol::now_millis;
+use gantry_model::now_millis;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
 /// An instant with its zone, or how long ago it was.

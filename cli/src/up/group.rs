@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
+use gantry_controller::{Controller, Directives, GroupView, MemberAddress, MemberId, Plan};
 use gantry_metrics::Offer;
 use gantry_operator::resource::{RocketCluster, properties_text};
-use gantry_controller::{Directives, GroupView, MemberAddress, MemberId, Controller, Plan};
 use gantry_protocol::peer::Credentials;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};

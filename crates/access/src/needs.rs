@@ -2,14 +2,15 @@
 //!
 //! Requests are read here with the types that their handlers use, so the two cannot take one for different things.
 
+use gantry_model::names;
+use gantry_model::record::{batch_entries, properties};
 use gantry_protocol::body::{ClientConfig, QueueLocks};
 use gantry_protocol::code::request::*;
 use gantry_protocol::header::{
     CommitOffset, ConsumerGroup, FindByKey, GroupProgress, Pull, QueryOffset, ResetOffsets, SendBack, SendMessage,
     ShowGroup, Topic, UnregisterClient,
 };
-use gantry_protocol::record::{batch_entries, properties};
-use gantry_protocol::{Frame, Refusal, names};
+use gantry_protocol::{Frame, Refusal};
 
 use crate::Right::{self, Admin, Inspect, Join, Publish, Subscribe};
 

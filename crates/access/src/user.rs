@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+use gantry_model::names;
 use gantry_protocol::code::response;
-use gantry_protocol::{AccessKey, Frame, Refusal, names};
+use gantry_protocol::{AccessKey, Frame, Refusal};
 
 use crate::needs::is_administrative;
 use crate::rules::{Grant, Rule, Rules};

@@ -1,18 +1,14 @@
-//! RocketMQ's wire protocol: frames, typed requests, the message record and a small client.
+//! RocketMQ's wire protocol: frames, typed requests and a small client.
 //!
 //! Bytes become a [`Frame`]; its fields become one of the [`header`] types and its body one of the [`body`] types.
-//! Messages travel and rest as [`record`]s. [`peer`] adds what Gantry's own servers say to each other.
+//! [`peer`] adds what Gantry's own servers say to each other.
 
 pub mod body;
 mod client;
 pub mod code;
-pub mod fastjson;
 mod frame;
 pub mod header;
-mod lenient;
-pub mod names;
 pub mod peer;
-pub mod record;
 mod refusal;
 pub mod serving;
 mod signature;
@@ -28,8 +24,3 @@ pub use stream::Stream;
 
 /// The protocol version that Gantry reports: the ordinal of RocketMQ 5.3.3.
 pub const VERSION: i32 = 479;
-
-/// Milliseconds since the Unix epoch, which is how the protocol states every time.
-pub fn now_millis() -> i64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
-}

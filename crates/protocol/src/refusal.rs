@@ -1,5 +1,7 @@
 //! An answer that says no, and why.
 
+use gantry_model::names::InvalidName;
+
 use crate::code::response;
 
 /// A response code other than success, with the remark that explains it.
@@ -22,5 +24,11 @@ impl Refusal {
     /// Names the feature that the request belongs to, and what to use instead.
     pub fn not_supported(request_code: i32) -> Self {
         Self::new(response::NOT_SUPPORTED, crate::unsupported::explain(request_code))
+    }
+}
+
+impl From<InvalidName> for Refusal {
+    fn from(name: InvalidName) -> Self {
+        Self::invalid(name.to_string())
     }
 }

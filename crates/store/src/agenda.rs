@@ -3,7 +3,7 @@
 //! Each agenda is queue 0 of a system topic. An entry is *pending* from its record until a later one settles it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 

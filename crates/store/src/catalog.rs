@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gantry_failover::{EpochStart, Epochs};
-use gantry_protocol::body::{GroupConfig, TopicConfig};
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use serde::{Deserialize, Serialize};
 
 use crate::deletions::Deletions;

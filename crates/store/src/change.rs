@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gantry_failover::RunId;
-use gantry_protocol::body::{GroupConfig, TopicConfig};
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use serde::{Deserialize, Serialize};
 
 use crate::Agenda;

@@ -1,6 +1,6 @@
 //! The wall clock, read together with a clock that nobody can set, so that a jump can be told from time passing.
 
-use gantry_protocol::now_millis;
+use gantry_model::now_millis;
 
 use crate::sys;
 

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gantry_protocol::names;
+use gantry_model::names;
 use serde::{Deserialize, Serialize};
 
 /// Of the topics that have not come back, only this many are remembered, since every checkpoint holds them.

@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use gantry_protocol::now_millis;
+use gantry_model::now_millis;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Context;

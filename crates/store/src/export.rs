@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use gantry_protocol::body::{DataVersion, GroupTable, TopicTable};
-use gantry_protocol::{fastjson, now_millis};
+use gantry_model::settings::{DataVersion, GroupTable, TopicTable};
+use gantry_model::{fastjson, now_millis};
 use parking_lot::RwLock;
 use serde::Serialize;
 

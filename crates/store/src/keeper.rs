@@ -168,8 +168,8 @@ mod tests {
     use std::fs;
     use std::path::Path;
 
-    use gantry_protocol::body::TopicConfig;
-    use gantry_protocol::record::Draft;
+    use gantry_model::record::Draft;
+    use gantry_model::settings::TopicConfig;
 
     use super::*;
     use crate::{Change, Options, Store};

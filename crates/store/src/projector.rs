@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 use parking_lot::RwLock;
 
 use crate::agenda::{Agendas, Effect};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use gantry_protocol::body::{BrokerData, DataVersion, MASTER_ID, QueueData, perm};
+use gantry_model::settings::{DataVersion, perm};
+use gantry_protocol::body::{BrokerData, MASTER_ID, QueueData};
 
 use super::{Caller, Kind, Queues, Rank, Registration};
 

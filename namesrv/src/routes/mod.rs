@@ -8,11 +8,11 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use gantry_model::settings::{DataVersion, TopicConfig};
 use gantry_protocol::Refusal;
-use gantry_protocol::body::{BrokerData, ClusterInfo, DataVersion, MASTER_ID, TopicConfig, TopicRoute};
+use gantry_protocol::body::{BrokerData, ClusterInfo, MASTER_ID, TopicRoute};
 use gantry_protocol::code::response;
 use gantry_protocol::header::Registered;
-
 use group::{Group, Member};
 
 const MAX_GROUPS: usize = 4096;

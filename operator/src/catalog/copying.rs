@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gantry_protocol::body::{GroupConfig, TopicConfig};
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use gantry_protocol::peer::Edit;
 
 use super::plan::{Group, Survey};

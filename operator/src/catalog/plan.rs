@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use gantry_protocol::body::{GroupConfig, TopicConfig, perm};
+use gantry_model::settings::{GroupConfig, TopicConfig, perm};
 use gantry_protocol::peer::{Edit, HeldTopic, Inventory};
 
 use super::declaration::{Declaration, Wish};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use gantry_protocol::body::TopicConfig;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::peer::HeldTopic;
 
 /// Producers fetch their routes every 30 s.

@@ -23,7 +23,7 @@ use crate::cluster::objects::Objects;
 use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace};
 use crate::manifests::{group, labels};
 use crate::resource::{DeletionPolicy, RocketCluster};
-use crate::rounds::{Reconciler, Key};
+use crate::rounds::{Key, Reconciler};
 
 /// On a resource whose deletion must first delete something on the brokers.
 const FINALIZER: &str = "gantry.rs/delete-from-brokers";

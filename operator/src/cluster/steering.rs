@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{self, FutureExt};
+use gantry_controller::{Controller, Directives, GroupView, MemberAddress, MemberId, OrderKind, Plan};
 use gantry_metrics::Offer;
-use gantry_controller::{Directives, GroupView, MemberAddress, MemberId, OrderKind, Controller, Plan};
 use kube::api::DynamicObject;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -74,7 +74,8 @@ pub async fn run(
                     Controls { plan, view: controller.view(), _metrics: controller.offer_metrics(&labels) },
                 );
             }
-            let views = controllers.iter_mut().map(|(group, each)| (group.clone(), each.view.borrow_and_update().clone()));
+            let views =
+                controllers.iter_mut().map(|(group, each)| (group.clone(), each.view.borrow_and_update().clone()));
             let observation = Observation {
                 cluster: cluster.clone(),
                 bad_config: bad_config.as_ref().map(ToString::to_string),

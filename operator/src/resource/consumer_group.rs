@@ -1,7 +1,7 @@
 //! The `RocketConsumerGroup` resource. The comments on the fields are what `kubectl explain` prints.
 
-use gantry_protocol::body::GroupConfig;
-use gantry_protocol::names::MAX_GROUP_BYTES;
+use gantry_model::names::MAX_GROUP_BYTES;
+use gantry_model::settings::GroupConfig;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

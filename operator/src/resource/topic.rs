@@ -1,7 +1,7 @@
 //! The `RocketTopic` resource. The comments on the fields are what `kubectl explain` prints.
 
-use gantry_protocol::body::perm;
-use gantry_protocol::names::{self, MAX_TOPIC_BYTES};
+use gantry_model::names::{self, MAX_TOPIC_BYTES};
+use gantry_model::settings::perm;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

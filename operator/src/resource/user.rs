@@ -1,6 +1,6 @@
 //! The `RocketUser` resource. The comments on the fields are what `kubectl explain` prints.
 
-use gantry_protocol::names::{MAX_GROUP_BYTES, MAX_TOPIC_BYTES};
+use gantry_model::names::{MAX_GROUP_BYTES, MAX_TOPIC_BYTES};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;

@@ -21,7 +21,7 @@ use crate::cluster::objects::Objects;
 use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace};
 use crate::manifests::{secret, users};
 use crate::resource::{RocketCluster, UserStatus};
-use crate::rounds::{self, Reconciler, Key};
+use crate::rounds::{self, Key, Reconciler};
 
 /// Watches report all else that matters.
 const AT_REST: Duration = Duration::from_secs(300);

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use gantry_harness::{Gantry, Server, settles};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::now_millis;
+use gantry_model::record::properties;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::header::{Pull, SendMessage};
-use gantry_protocol::now_millis;
-use gantry_protocol::record::properties;
 use gantry_store::Agenda;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;

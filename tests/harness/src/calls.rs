@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use gantry_protocol::body::{Consumer, Heartbeat, LockedQueues, MessageQueue, QueueLocks, Subscription};
+use gantry_model::consumer::{Consumer, MessageQueue, Subscription};
+use gantry_protocol::body::{Heartbeat, LockedQueues, QueueLocks};
 use gantry_protocol::code::request;
 use gantry_protocol::header::{Pull, SendMessage, Sent};
 use gantry_protocol::{Client, ClientError, Dialer, Frame, Pulled};
@@ -22,7 +23,7 @@ pub async fn connect_with(dialer: &Dialer, address: impl Display) -> Client {
 
 /// The bodies in a pull's answer, whose checksums must hold.
 pub fn bodies(pulled: &Pulled) -> Vec<String> {
-    let body = |record: gantry_protocol::record::Record<'_>| {
+    let body = |record: gantry_model::record::Record<'_>| {
         record.verify_body().expect("a pulled record is damaged");
         String::from_utf8_lossy(record.body).into_owned()
     };

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::tls::{ClientTls, Trust};
 use gantry_protocol::{AccessKey, Client, Dialer};
 use rustix::fs::{CWD, RenameFlags, renameat_with};

@@ -1,8 +1,8 @@
 //! Ready means that a client can send now, however far the nodes lag behind the API server.
 
 use gantry_harness::Calls;
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::Client;
-use gantry_protocol::body::TopicConfig;
 use serde_json::json;
 
 use crate::support::{Cluster, Namespace, lab, open_pair};

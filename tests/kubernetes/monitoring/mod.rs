@@ -8,17 +8,17 @@ use std::collections::BTreeSet;
 use anyhow::ensure;
 use gantry_harness::stock::{Consume, Produce, Start};
 use gantry_harness::{Calls, Certificates, eventually, http_get};
+use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
+use gantry_model::record::{MessageId, properties};
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::Frame;
-use gantry_protocol::body::TopicConfig;
 use gantry_protocol::code::request;
 use gantry_protocol::header::{EndTransaction, SendBack, SendMessage, Sent};
-use gantry_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
-use gantry_protocol::record::{MessageId, properties};
+use prometheus::Prometheus;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::support::{Cluster, Load, Namespace, helm, kubectl, lab, master, operators, run, text};
-use prometheus::Prometheus;
 
 const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/gantry/files");
 const CONSUMED: usize = 200;

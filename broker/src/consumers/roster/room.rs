@@ -3,8 +3,8 @@
 //! Sizes are estimates that exceed a thing's JSON. Growth is counted as it is asked for, and [`Roster::recount`] gives
 //! back what has gone.
 
+use gantry_model::consumer::{Consumer, MessageQueue, Subscription};
 use gantry_protocol::Refusal;
-use gantry_protocol::body::{Consumer, MessageQueue, Subscription};
 use gantry_protocol::code::response;
 
 use super::{ConnectionId, Group, GroupState, Roster};

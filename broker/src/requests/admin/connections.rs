@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
-use gantry_protocol::body::{Connection, Connections, ConsumerStatus, Subscription, SubscriptionWithTags};
+use gantry_model::consumer::Subscription;
+use gantry_model::record::MessageId;
+use gantry_protocol::body::{Connection, Connections, ConsumerStatus, SubscriptionWithTags};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{ClientOffsets, ConsumerGroup, ProducerGroup, ToConsumer};
-use gantry_protocol::record::MessageId;
 use gantry_protocol::{Frame, Language, Refusal};
 use serde_json::json;
 

@@ -1,9 +1,9 @@
 //! Finds stored messages by key, or by the id that their producer gave them.
 
+use gantry_model::record::{properties, records};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{FindByKey, Indexed};
-use gantry_protocol::record::{properties, records};
 use gantry_store::{Agenda, KeyMatches, KeyQuery, Reader};
 
 use crate::agenda::owner;

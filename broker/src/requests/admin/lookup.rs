@@ -1,10 +1,10 @@
 //! Finds a stored message by its place in the log, which is what an offset id names.
 
 use gantry_access::Right;
+use gantry_model::record::Record;
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::ViewMessage;
-use gantry_protocol::record::Record;
 
 use crate::agenda::owner;
 use crate::requests::{Answer, Call, Failure};

@@ -12,8 +12,8 @@ mod reset;
 mod runtime;
 mod users;
 
+use gantry_model::consumer::MessageQueue;
 use gantry_protocol::Refusal;
-use gantry_protocol::body::MessageQueue;
 use gantry_protocol::code::request;
 
 use super::{Answer, Call};

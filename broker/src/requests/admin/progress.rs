@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use gantry_model::settings::TopicConfig;
 use gantry_protocol::Refusal;
-use gantry_protocol::body::{AllConsumeStats, ConsumeStats, GroupList, QueueStats, TopicConfig, TopicList, TopicStats};
+use gantry_protocol::body::{AllConsumeStats, ConsumeStats, GroupList, QueueStats, TopicList, TopicStats};
 use gantry_protocol::code::response;
 use gantry_protocol::header::{AllProgress, GroupProgress, ShowGroup, Topic};
 use gantry_store::Bounds;

@@ -1,9 +1,9 @@
 //! A queue's entries, and the times of its first, last and next message.
 
+use gantry_model::consumer::Subscription;
+use gantry_model::now_millis;
 use gantry_protocol::Refusal;
-use gantry_protocol::body::Subscription;
 use gantry_protocol::header::{GroupOnTopic, ListQueue};
-use gantry_protocol::now_millis;
 use gantry_store::{Bounds, Listed};
 use serde_json::json;
 

@@ -40,7 +40,7 @@ pub async fn clone_offsets(call: &Call<'_>) -> Answer {
     let mut names = progress::topics_of(call, &from);
     names.retain(|name| wanted.as_ref().is_none_or(|wanted| wanted.is_empty() || wanted == name));
     // One group's retries are nothing to another.
-    names.remove(&gantry_protocol::names::retry_topic(&from));
+    names.remove(&gantry_model::names::retry_topic(&from));
     let mut cloned = 0;
     for name in names {
         let Ok(topic) = catalog::topic(&services.config, &services.log.reader.catalog(), &name) else { continue };

@@ -1,9 +1,10 @@
 //! What the broker says about itself: its figures, its settings and its own topics.
 
+use gantry_model::record::Record;
+use gantry_model::{fastjson, names};
 use gantry_protocol::body::{RuntimeInfo, TopicList};
 use gantry_protocol::code::response;
-use gantry_protocol::record::Record;
-use gantry_protocol::{Refusal, VERSION, fastjson, names};
+use gantry_protocol::{Refusal, VERSION};
 use gantry_store::{Agenda, Reader};
 
 use crate::catalog;

@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use gantry_config::BrokerConfig;
+use gantry_model::record::{Draft, Record, RecordError, batch_entries, properties, sys_flag};
+use gantry_model::{names, now_millis};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{DEFAULT_REGION, SendMessage};
-use gantry_protocol::record::{Draft, Record, RecordError, batch_entries, properties, sys_flag};
-use gantry_protocol::{names, now_millis};
 use gantry_store::Agenda;
 
 use super::room::{self, Path};
@@ -218,7 +218,7 @@ fn unsupported(what: &str) -> Refusal {
 
 #[cfg(test)]
 mod tests {
-    use gantry_protocol::record::{BatchEntry, records};
+    use gantry_model::record::{BatchEntry, records};
 
     use super::*;
 

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::BytesMut;
+use encode::{Buffers, Encoded, Origin};
 use gantry_config::BrokerConfig;
-use gantry_protocol::body::{TopicConfig, perm};
+use gantry_model::names;
+use gantry_model::record::{MessageId, properties};
+use gantry_model::settings::{TopicConfig, perm};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Acknowledgement, DEFAULT_REGION, SendMessage};
-use gantry_protocol::record::{MessageId, properties};
-use gantry_protocol::{Frame, Refusal, ReplyTo, names};
+use gantry_protocol::{Frame, Refusal, ReplyTo};
 use gantry_store::Appended;
 
 use super::{Failure, Outcome, Request, Services, conclude};
@@ -22,7 +24,6 @@ use crate::connection::{Caller, unavailable_because};
 use crate::log::Stored;
 use crate::metrics::{Counts, Sent};
 use crate::role::Progress;
-use encode::{Buffers, Encoded, Origin};
 
 /// A send's header and receipt.
 const BOOKKEEPING_BYTES: usize = 512;

@@ -1,8 +1,9 @@
 //! Sees to it that a message which is accepted has room for all that it may be given later, as a retry, a dead letter
 //! or an entry of an agenda. The limits leave those additions out, so a consumer can always send it back by itself.
 
-use gantry_protocol::record::properties;
-use gantry_protocol::{Refusal, names};
+use gantry_model::names;
+use gantry_model::record::properties;
+use gantry_protocol::Refusal;
 
 use super::encode::illegal;
 
@@ -62,7 +63,7 @@ fn added_for_a_retry(stored: &str) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use gantry_protocol::record::{Draft, Record};
+    use gantry_model::record::{Draft, Record};
     use gantry_store::Agenda;
 
     use super::*;

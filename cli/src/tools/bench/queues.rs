@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures::{StreamExt, TryStreamExt, stream};
-use gantry_protocol::body::TopicConfig;
+use gantry_model::names;
+use gantry_model::settings::TopicConfig;
+use gantry_protocol::Client;
 use gantry_protocol::header::Pull;
-use gantry_protocol::{Client, names};
 
 use super::Load;
 use crate::tools::cluster::{Cluster, master_of, no_such_topic};
@@ -51,7 +52,7 @@ pub async fn find(cluster: &Cluster, load: &Load, if_missing: IfMissing) -> Resu
         masters.push((group, Master { client: connect(cluster, &address).await?, address, queues: Vec::new() }));
     }
     for topic in topics(load) {
-        names::check_topic(&topic).map_err(|refusal| anyhow!(refusal.remark))?;
+        names::check_topic(&topic)?;
         let route = cluster.route(&topic).await?;
         for (group, master) in &mut masters {
             let count = match &route {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
+use gantry_model::record::{BatchEntry, Record, properties};
 use gantry_protocol::header::SendMessage;
-use gantry_protocol::record::{BatchEntry, Record, properties};
 use gantry_protocol::{AccessKey, Encoding, Frame, FrameCodec};
 use memchr::memmem;
 use tokio_util::codec::Decoder;
@@ -153,7 +153,7 @@ fn hex(value: u64) -> [u8; 16] {
 
 #[cfg(test)]
 mod tests {
-    use gantry_protocol::record::{Draft, batch_entries};
+    use gantry_model::record::{Draft, batch_entries};
 
     use super::*;
 

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BytesMut};
+use gantry_model::now_millis;
 use gantry_protocol::code::response;
-use gantry_protocol::{ClientError, FrameCodec, Refusal, Stream, now_millis};
+use gantry_protocol::{ClientError, FrameCodec, Refusal, Stream};
 use memchr::memmem::FinderRev;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;

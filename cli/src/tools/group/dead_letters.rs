@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use gantry_model::names::{self, TOOLS_GROUP};
+use gantry_model::record::{Record, properties};
 use gantry_protocol::header::Pull;
-use gantry_protocol::names::{self, TOOLS_GROUP};
-use gantry_protocol::record::{Record, properties};
 use gantry_protocol::{Client, Pulled};
 use serde_json::json;
 

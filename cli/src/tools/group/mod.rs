@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use futures::{StreamExt, TryStreamExt, stream};
-use gantry_protocol::names;
+use gantry_model::names;
 use serde::Serialize;
 use serde_json::json;
 

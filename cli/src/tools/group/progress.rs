@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use gantry_model::names::RETRY_PREFIX;
 use gantry_protocol::body::ConsumeStats;
-use gantry_protocol::names::RETRY_PREFIX;
 use serde::Serialize;
 
 use super::Group;

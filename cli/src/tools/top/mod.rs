@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use screen::Screen;
+use survey::{Snapshot, Surveyor};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -16,8 +18,6 @@ use tokio::time::{Instant, sleep_until};
 use super::access::is_denial;
 use super::cluster::{Cluster, ClusterArgs};
 use crate::output::{Output, error_line};
-use screen::Screen;
-use survey::{Snapshot, Surveyor};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 

@@ -8,9 +8,10 @@ use anyhow::Result;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use gantry_failover::GroupView;
+use gantry_model::{names, now_millis};
 use gantry_protocol::body::{BrokerData, MASTER_ID, RuntimeInfo};
 use gantry_protocol::code::request;
-use gantry_protocol::{Client, ClientError, Frame, names, now_millis};
+use gantry_protocol::{Client, ClientError, Frame};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 

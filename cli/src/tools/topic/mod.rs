@@ -8,10 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, Subcommand};
 use futures::{StreamExt, TryStreamExt, stream};
-use gantry_protocol::body::{ClusterInfo, QueueData, TopicConfig, TopicList, perm};
+use gantry_model::names;
+use gantry_model::settings::{TopicConfig, perm};
+use gantry_protocol::body::{ClusterInfo, QueueData, TopicList};
 use gantry_protocol::code::request;
 use gantry_protocol::header::{DeleteRoute, PutTopic};
-use gantry_protocol::{Client, Frame, names};
+use gantry_protocol::{Client, Frame};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -104,7 +106,7 @@ async fn look_up(cluster: &Cluster, name: String) -> Result<Topic> {
 
 /// Changes no existing topic, so that running it again after a failure is safe.
 async fn create(cluster: &Cluster, name: String, queues: Option<u32>) -> Result<Topic> {
-    names::check_topic(&name).map_err(|refusal| anyhow!(refusal.remark))?;
+    names::check_topic(&name)?;
     let groups = cluster.info().await?.broker_addr_table;
     let mut existing = look_up(cluster, name.clone()).await?.groups;
     existing.retain(|share| !share.is_placeholder());

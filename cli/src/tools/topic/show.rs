@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use gantry_protocol::body::{MessageQueue, QueueProgress};
-use gantry_protocol::names::TOOLS_GROUP;
+use gantry_model::consumer::MessageQueue;
+use gantry_model::names::TOOLS_GROUP;
+use gantry_protocol::body::QueueProgress;
 use serde::Serialize;
 
 use crate::output::table;

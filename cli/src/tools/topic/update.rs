@@ -3,8 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use clap::builder::RangedI64ValueParser;
 use clap::{ArgGroup, Args, ValueEnum};
+use gantry_model::settings::{TopicConfig, perm};
 use gantry_protocol::Frame;
-use gantry_protocol::body::{QueueData, TopicConfig, perm};
+use gantry_protocol::body::QueueData;
 use gantry_protocol::code::request;
 use gantry_protocol::header::PutTopic;
 

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gantry_failover::{Assignment, Change, LogPosition, NameHash, Replica, Report, Request, Role, RunId, StoreId};
 use gantry_controller::{Home, HomeError, MemberAddress, MemberId, Notice, Record, Swap};
+use gantry_failover::{Assignment, Change, LogPosition, NameHash, Replica, Report, Request, Role, RunId, StoreId};
 use gantry_protocol::peer::{Credentials, Link, LinkError, Secret};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fakes::{FakeMember, Members, MemoryHome, credentials};
 use gantry_controller::{
-    Cause, GroupView, MemberAddress, MemberId, Notice, Order, OrderKind, Controller, Plan, Policy, Replication, Stuck,
+    Cause, Controller, GroupView, MemberAddress, MemberId, Notice, Order, OrderKind, Plan, Policy, Replication, Stuck,
 };
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};

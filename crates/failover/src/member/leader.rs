@@ -46,7 +46,8 @@ impl Leader {
         let Some(epoch_end) = self.epoch_end else { return };
         let managed = setup.mode == Mode::Managed;
         // Without a controller a proposal would stay open, and the slave's next failure would stop the group.
-        let recruiting = if managed { self.hears_controller(setup, now) } else { setup.replication == Replication::Sync };
+        let recruiting =
+            if managed { self.hears_controller(setup, now) } else { setup.replication == Replication::Sync };
         self.slaves.track(offsets.appended, disk, now);
         self.slaves.review(recruiting, setup, now);
 

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::disk::Entry;
-use super::network::Host::{Broker, Home, Controller};
+use super::network::Host::{Broker, Controller, Home};
 use super::world::Fault::*;
-use super::world::{Config, CONTROLLERS, World};
+use super::world::{CONTROLLERS, Config, World};
 use crate::{
     Cause, Declined, EpochStart, MemberId, Notice, OrderKind, Policy, Refusal, Replication, RunId, Service, Stamp,
     Stuck,

@@ -7,7 +7,7 @@ use super::checker::Checker;
 use super::disk::{Disk, Entry};
 use super::network::{Host, Message, Network};
 use super::replication::{Feed, Upstream};
-use super::world::{Config, Ledger, CONTROLLERS, name};
+use super::world::{CONTROLLERS, Config, Ledger, name};
 use crate::{
     Action, EpochStart, Event, Member, MemberId, Mode, NameHash, Replication, RunId, Service, SetAside, Setup, Stamp,
     TICK,
@@ -150,7 +150,9 @@ impl Broker {
                     self.epoch = term.epoch;
                     self.follow(term, machine);
                 }
-                Action::Report(report) => CONTROLLERS.into_iter().for_each(|to| machine.send(to, Message::Report(report))),
+                Action::Report(report) => {
+                    CONTROLLERS.into_iter().for_each(|to| machine.send(to, Message::Report(report)))
+                }
                 Action::HandOverEnded(outcome) => {
                     machine.ledger.hand_overs.push(outcome);
                     self.exited |= self.stopping;

@@ -10,7 +10,7 @@ use super::network::Host::Broker;
 use super::random::{draw_config, number_from_environment};
 use super::scenarios::needs;
 use super::world::Fault::*;
-use super::world::{Config, CONTROLLERS, World};
+use super::world::{CONTROLLERS, Config, World};
 use crate::safeguard::Safeguard;
 use crate::{Declined, MemberId, OrderKind, Policy, Replication, Stuck};
 

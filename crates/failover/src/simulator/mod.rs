@@ -7,10 +7,10 @@
 mod behaviour;
 mod broker;
 mod checker;
+mod controller;
 mod copies;
 mod disk;
 mod network;
-mod controller;
 mod random;
 mod replication;
 mod scenarios;

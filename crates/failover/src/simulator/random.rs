@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::checker::Violation;
 use super::network::{Host, Weather};
-use super::world::{Config, Fault, CONTROLLERS, World};
+use super::world::{CONTROLLERS, Config, Fault, World};
 use crate::{MemberId, OrderKind, Policy, Replication, Stuck};
 
 const SECOND: Duration = Duration::from_secs(1);

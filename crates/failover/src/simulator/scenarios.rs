@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::checker::Violation;
 use super::network::Host::{Broker, Controller};
 use super::world::Fault::{self, *};
-use super::world::{Config, CONTROLLERS, World};
+use super::world::{CONTROLLERS, Config, World};
 use crate::safeguard::Safeguard;
 
 impl World {
@@ -94,7 +94,10 @@ fn rule_3_an_old_message_is_not_confirmed_before_the_new_epoch_record() {
 #[test]
 fn rule_4_a_master_that_returns_empty_does_not_resume_its_term() {
     needs(Safeguard::RestartNeedsElection, Violation::OffsetReused, Config::DEFAULT, |world| {
-        world.suffer(CONTROLLERS.map(|controller| Cut(Broker(1), controller))).suffer([Wipe(0), Start(Broker(0))]).wait(2000);
+        world
+            .suffer(CONTROLLERS.map(|controller| Cut(Broker(1), controller)))
+            .suffer([Wipe(0), Start(Broker(0))])
+            .wait(2000);
     });
 }
 

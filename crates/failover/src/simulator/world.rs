@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::broker::{Broker, Machine};
 use super::checker::Checker;
+use super::controller::Controller;
 use super::disk::Disk;
 use super::network::{Envelope, Host, Message, Network, Weather};
-use super::controller::Controller;
 use super::replication::Packet;
 use crate::{
     Charter, Declined, GroupView, Input, Member, MemberAddress, MemberId, Notice, Order, OrderKind, Policy, Record,

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gantry_model::consumer::{MessageQueue, Subscription};
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use super::{MessageQueue, Subscription};
 
 /// A map whose keys are written as objects, which takes fastjson's dialect.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,8 +20,9 @@ impl<T: Serialize> Serialize for ByQueue<T> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for ByQueue<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let entries = BTreeMap::<String, T>::deserialize(input)?.into_iter();
-        let entries = entries
-            .map(|(key, value)| Ok((crate::fastjson::from_slice(key.as_bytes()).map_err(D::Error::custom)?, value)));
+        let entries = entries.map(|(key, value)| {
+            Ok((gantry_model::fastjson::from_slice(key.as_bytes()).map_err(D::Error::custom)?, value))
+        });
         entries.collect::<Result<_, _>>().map(Self)
     }
 }
@@ -156,8 +157,9 @@ pub struct RuntimeInfo {
 
 #[cfg(test)]
 mod tests {
+    use gantry_model::fastjson;
+
     use super::*;
-    use crate::fastjson;
 
     #[test]
     fn queues_are_keys_in_the_compact_form_that_go_cuts_apart() {
@@ -167,4 +169,18 @@ mod tests {
         assert_eq!(offsets.offset_table.0, [(queue, 42)].into());
         assert_eq!(fastjson::to_vec(&offsets), text);
     }
+}
+
+/// The body of request 18.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicConfigs {
+    pub topic_config_list: Vec<TopicConfig>,
+}
+
+/// The body of request 225.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupConfigs {
+    pub group_config_list: Vec<GroupConfig>,
 }

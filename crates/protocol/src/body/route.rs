@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gantry_model::settings::TopicTable;
 use serde::{Deserialize, Serialize};
-
-use super::TopicTable;
 
 /// The broker id of a group's master.
 pub const MASTER_ID: u64 = 0;
@@ -57,7 +56,7 @@ pub struct QueueData {
 
 impl QueueData {
     pub fn is_placeholder(&self) -> bool {
-        self.topic_sys_flag & super::PLACEHOLDER != 0
+        self.topic_sys_flag & gantry_model::settings::PLACEHOLDER != 0
     }
 }
 

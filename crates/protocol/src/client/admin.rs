@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use gantry_model::settings::{GroupTable, TopicConfig};
 use serde::de::DeserializeOwned;
 
 use super::{Client, ClientError};
 use crate::Frame;
-use crate::body::{ByQueue, Connections, ConsumeStats, GroupList, GroupTable, NewOffsets, TopicConfig, TopicStats};
+use crate::body::{ByQueue, Connections, ConsumeStats, GroupList, NewOffsets, TopicStats};
 use crate::code::{request, response};
 use crate::header::{
     ConsumerGroup, DeleteGroup, FindByKey, GroupProgress, Header, Offset, OffsetAtTime, ResetOffsets, Topic,

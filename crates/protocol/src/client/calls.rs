@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use gantry_model::record::{Record, RecordError, records};
+use gantry_model::settings::TopicConfig;
 
 use super::{Client, ClientError};
-use crate::body::{ClusterInfo, ConsumerList, Heartbeat, TopicConfig, TopicRoute};
+use crate::body::{ClusterInfo, ConsumerList, Heartbeat, TopicRoute};
 use crate::code::{request, response};
 use crate::header::{
     CommitOffset, ConsumerGroup, Offset, Pull, PullPosition, PutTopic, QueryOffset, Queue, SendMessage, Sent, Topic,
 };
-use crate::record::{Record, RecordError, records};
 use crate::{Frame, Refusal};
 
 /// The answer to a pull.

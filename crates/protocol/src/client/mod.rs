@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+pub use calls::Pulled;
+pub use dialer::Dialer;
 use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::net::ToSocketAddrs;
@@ -16,9 +18,6 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, FramedWrite};
 use tokio_util::task::AbortOnDropHandle;
-
-pub use calls::Pulled;
-pub use dialer::Dialer;
 
 use crate::{AccessKey, Frame, FrameCodec, Refusal, Stream};
 

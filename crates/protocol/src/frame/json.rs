@@ -31,7 +31,7 @@ pub(super) fn decode(header: &[u8], body: Bytes) -> serde_json::Result<Frame> {
 }
 
 pub(super) fn decode_any(header: &str) -> serde_json::Result<Frame> {
-    let header: Incoming = crate::lenient::from_json(header.as_bytes())?;
+    let header: Incoming = gantry_model::lenient::from_json(header.as_bytes())?;
     Ok(Frame {
         encoding: Encoding::Json,
         code: header.code,

@@ -7,17 +7,17 @@ mod fields;
 mod json;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
 pub use codec::{FrameCodec, FrameError, MAX_FRAME_BYTES};
 pub use fields::Fields;
+use gantry_model::{fastjson, lenient};
 pub(crate) use json::put_string;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::code::response;
 use crate::header::Header;
 use crate::serving::Seldom;
-use crate::{Refusal, VERSION, fastjson, lenient};
+use crate::{Refusal, VERSION};
 
 const REPLY_FLAG: i32 = 1;
 const ONE_WAY_FLAG: i32 = 2;
@@ -41,13 +41,8 @@ impl Language {
     pub const GO: Self = Self(9);
     pub const RUST: Self = Self(12);
 
-    pub(crate) const NAMES: [&str; 14] = [
-        "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP", "OMS", "RUST",
-        "NODE_JS",
-    ];
-
     pub fn name(self) -> &'static str {
-        Self::NAMES.get(usize::from(self.0)).unwrap_or(&"OTHER")
+        lenient::LANGUAGES.get(usize::from(self.0)).unwrap_or(&"OTHER")
     }
 
     #[inline]
@@ -57,7 +52,10 @@ impl Language {
             "OTHER" => Self::OTHER,
             _ => {
                 let name = lenient::enum_name("language", name);
-                Self::NAMES.iter().position(|known| *known == name).map_or(Self::OTHER, |index| Self(index as u8))
+                lenient::LANGUAGES
+                    .iter()
+                    .position(|known| *known == name)
+                    .map_or(Self::OTHER, |index| Self(index as u8))
             }
         }
     }

@@ -154,11 +154,11 @@ header! {
     }
 }
 
-impl From<&crate::body::TopicConfig> for PutTopic {
-    fn from(config: &crate::body::TopicConfig) -> Self {
+impl From<&gantry_model::settings::TopicConfig> for PutTopic {
+    fn from(config: &gantry_model::settings::TopicConfig) -> Self {
         Self {
             topic: config.topic_name.clone(),
-            default_topic: Some(crate::names::AUTO_CREATE_TEMPLATE.into()),
+            default_topic: Some(gantry_model::names::AUTO_CREATE_TEMPLATE.into()),
             read_queues: config.read_queue_nums,
             write_queues: config.write_queue_nums,
             perm: config.perm,

@@ -32,11 +32,12 @@ mod send;
 
 pub use admin::*;
 pub use broker::*;
+use gantry_model::lenient;
 pub use name_server::*;
 pub use redelivery::*;
 pub use send::*;
 
-use crate::{Fields, Refusal, lenient};
+use crate::{Fields, Refusal};
 
 pub trait Header: Sized {
     /// Reads the header, naming the first field that is missing or malformed. Unknown fields are ignored.

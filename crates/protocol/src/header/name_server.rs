@@ -18,7 +18,7 @@ header! {
         /// Where slaves connect.
         replication_address: String = "haServerAddr",
         compressed: Option<bool> = "compressed",
-        /// [`crate::record::masked_crc`] of the body; absent or 0 skips the check.
+        /// [`gantry_model::record::masked_crc`] of the body; absent or 0 skips the check.
         body_crc: Option<u32> = "bodyCrc32",
         timeout_millis: Option<u64> = "heartbeatTimeoutMillis",
         /// Present exactly when the broker is Gantry's, whose body always holds all its topics.

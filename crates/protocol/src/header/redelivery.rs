@@ -17,7 +17,7 @@ header! {
         producer_group: String = "producerGroup",
         queue_offset: u64 = "tranStateTableOffset",
         log_offset: u64 = "commitLogOffset",
-        /// The commit or rollback bits of [`crate::record::sys_flag`], or 0 for not yet known.
+        /// The commit or rollback bits of [`gantry_model::record::sys_flag`], or 0 for not yet known.
         verdict: i32 = "commitOrRollback",
     }
 }

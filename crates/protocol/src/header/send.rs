@@ -1,11 +1,12 @@
 //! The send request, which is borrowed rather than copied because every message has one, and its reply.
 
 use bytes::BytesMut;
+use gantry_model::{lenient, names};
 
 use super::{Field, required};
 use crate::code::{request, response};
 use crate::frame::put_string;
-use crate::{Encoding, Fields, Frame, Refusal, ReplyTo, lenient, names};
+use crate::{Encoding, Fields, Frame, Refusal, ReplyTo};
 
 /// The only region, under the name that Apache's broker gives it.
 pub const DEFAULT_REGION: &str = "DefaultRegion";
@@ -56,7 +57,7 @@ impl<'a> SendMessage<'a> {
             default_queue_count: 4,
             queue_id,
             sys_flag: 0,
-            born_timestamp: crate::now_millis(),
+            born_timestamp: gantry_model::now_millis(),
             flag: 0,
             properties,
             reconsume_times: 0,

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::{Credentials, Link, LinkError, Purpose, Remains};
-use crate::body::{GroupConfig, TopicConfig};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 

@@ -12,13 +12,14 @@ mod seats;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use gantry_model::now_millis;
 pub use intake::{Incoming, Intake, MAX_REQUEST_HEADER_BYTES};
 pub use pace::{LOOK_EVERY, write_paced};
 pub use pool::{FREE_BYTES, Pool, Share};
 pub use seats::{Seat, Seats, listen};
 
 use crate::code::response;
-use crate::{Frame, Refusal, now_millis};
+use crate::{Frame, Refusal};
 
 /// Holds the largest frame, and the quarter of its size that it must leave to others.
 const POOL_BYTES: usize = 24 << 20;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicUsize};
 use std::time::Duration;
 
-use crate::now_millis;
+use gantry_model::now_millis;
 
 /// A share up to this size is not counted, so small requests and replies never wait for anybody's large ones.
 pub const FREE_BYTES: usize = 4 << 10;

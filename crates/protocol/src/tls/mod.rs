@@ -9,12 +9,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use client::{ClientTls, Trust};
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-
-pub use client::{ClientTls, Trust};
 pub use server::{Accepted, ClientAuth, Mode, ServerTls, Settings};
 
 /// The first byte of every TLS connection, and of no frame that a server takes.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use gantry_failover::RunId;
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;

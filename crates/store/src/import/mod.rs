@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use gantry_failover::RunId;
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 
 use self::inherited::Inherited;
 pub(crate) use self::survey::{Plan, survey};

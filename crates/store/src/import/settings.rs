@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use gantry_protocol::body::{GroupTable, TopicTable};
-use gantry_protocol::fastjson;
+use gantry_model::fastjson;
+use gantry_model::settings::{GroupTable, TopicTable};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 

@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use gantry_protocol::body::{GroupConfig, TopicConfig};
-use gantry_protocol::names;
-use gantry_protocol::record::{Record, RecordError, properties};
+use gantry_model::names;
+use gantry_model::record::{Record, RecordError, properties};
+use gantry_model::settings::{GroupConfig, TopicConfig};
 use serde::{Deserialize, Serialize};
 
 use super::inherited::Inherited;

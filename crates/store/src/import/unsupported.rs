@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use gantry_protocol::body::{GroupTable, TopicTable};
-use gantry_protocol::record::{Record, sys_flag};
+use gantry_model::record::{Record, sys_flag};
+use gantry_model::settings::{GroupTable, TopicTable};
 use serde::Deserialize;
 
 use super::{refuse, settings};
@@ -84,7 +84,7 @@ pub(super) fn check_groups(root: &Path, groups: &GroupTable) -> Result<()> {
 /// An earlier release imported such a store, and dropped the table.
 pub(super) fn warn_of_dropped_bans(kept_config: &Path) {
     let path = kept_config.join("subscriptionGroup.json");
-    let groups = std::fs::read(&path).ok().and_then(|text| gantry_protocol::fastjson::from_slice(&text).ok());
+    let groups = std::fs::read(&path).ok().and_then(|text| gantry_model::fastjson::from_slice(&text).ok());
     if let Some((group, topic)) = groups.as_ref().and_then(first_ban) {
         let path = path.display();
         tracing::warn!(%path, group, topic, "the forbiddenTable was not imported, so this group can read this topic");

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use gantry_protocol::record::{Draft, Record, RecordError, properties, sys_flag};
+use gantry_model::record::{Draft, Record, RecordError, properties, sys_flag};
 use serde::{Deserialize, Serialize};
 
 use crate::{Agenda, Change};

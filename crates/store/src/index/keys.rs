@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use gantry_protocol::record::{Record, java_hash, properties};
+use gantry_model::record::{Record, java_hash, properties};
 
 use crate::Result;
 use crate::error::Context;
@@ -82,7 +82,7 @@ impl<'a> Walk<'a> {
 
 #[cfg(test)]
 mod tests {
-    use gantry_protocol::record::tag_code;
+    use gantry_model::record::tag_code;
 
     use super::*;
 

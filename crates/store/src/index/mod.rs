@@ -10,8 +10,8 @@ mod manifest;
 use std::ops::{ControlFlow, Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
-use gantry_protocol::now_millis;
-use gantry_protocol::record::Record;
+use gantry_model::now_millis;
+use gantry_model::record::Record;
 use serde::{Deserialize, Serialize};
 
 use self::file::{Entry, Header, IndexFile};

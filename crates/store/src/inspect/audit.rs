@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use gantry_protocol::record::{CHECKSUM_BYTES, MIN_RECORD_BYTES, Record};
+use gantry_model::record::{CHECKSUM_BYTES, MIN_RECORD_BYTES, Record};
 
 use super::listings::Listings;
 use super::{Closed, Damage, Lost, Report, resync};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 
 use super::listings::Listings;
 use super::{Closed, resync};

@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use gantry_failover::RunId;
-use gantry_protocol::now_millis;
-use gantry_protocol::record::{CHECKSUM_BYTES, Draft, MIN_RECORD_BYTES, Placement, seal, sys_flag};
+use gantry_model::now_millis;
+use gantry_model::record::{CHECKSUM_BYTES, Draft, MIN_RECORD_BYTES, Placement, seal, sys_flag};
 use serde::Serialize;
 
 use super::audit::{Audit, Hole, Missing, audit};

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use gantry_protocol::MAX_FRAME_BYTES;
-use gantry_protocol::record::{LONG_TOPIC_MAGIC, MAGIC, MIN_RECORD_BYTES};
+use gantry_model::record::{LONG_TOPIC_MAGIC, MAGIC, MAX_RECORD_BYTES, MIN_RECORD_BYTES};
 
 use super::listings::Listings;
 use crate::log::item::{self, Content, PREFIX_SIZE};
@@ -55,7 +54,7 @@ fn is_true(layout: &Layout, listings: &mut Listings, candidate: u64, limit: u64)
     while let Step::Item(item) = scanner.step()? {
         match item.content {
             Content::EndOfFile => return is_blank(layout, item.offset + PREFIX_SIZE as u64, item.end),
-            _ if item.end >= limit || item.end - candidate > MAX_FRAME_BYTES as u64 => return Ok(true),
+            _ if item.end >= limit || item.end - candidate > MAX_RECORD_BYTES as u64 => return Ok(true),
             Content::Message(record) if record.is_queued() && !record.topic.contains(['/', '.', '\0']) => {
                 let listed = listings.entry(record.topic, record.queue_id, record.queue_offset);
                 if listed.ok().flatten().is_some_and(|entry| entry.offset == item.offset) {

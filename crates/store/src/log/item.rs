@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use bytes::Buf;
-use gantry_protocol::record::{
+use gantry_model::record::{
     Draft, END_OF_FILE_MAGIC, LONG_TOPIC_MAGIC, MAGIC, MIN_RECORD_BYTES, Record, RecordError, sys_flag,
 };
 

@@ -10,7 +10,7 @@ mod spool;
 use std::fs::File;
 use std::path::Path;
 
-use gantry_protocol::record::{CHECKSUM_BYTES, MIN_RECORD_BYTES};
+use gantry_model::record::{CHECKSUM_BYTES, MIN_RECORD_BYTES};
 
 use self::damage::Spot;
 pub use self::damage::is_damaged;

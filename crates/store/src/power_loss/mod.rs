@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use gantry_failover::Stamp;
-use gantry_protocol::body::TopicConfig;
-use gantry_protocol::record::Draft;
+use gantry_model::record::Draft;
+use gantry_model::settings::TopicConfig;
 use tempfile::TempDir;
 
 use self::device::{Deafness, Device, Remains};

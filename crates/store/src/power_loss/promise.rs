@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use gantry_failover::StoreId;
-use gantry_protocol::record::{Record, records};
+use gantry_model::record::{Record, records};
 
 use crate::{KeyQuery, QueueRead, Store, diverged};
 

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Buf, BufMut};
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 use parking_lot::Mutex;
 
 use crate::Agenda;

@@ -2,7 +2,7 @@
 
 use std::ops::{ControlFlow, RangeInclusive};
 
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 use parking_lot::MutexGuard;
 
 use super::Reader;

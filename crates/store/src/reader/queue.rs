@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 use memmap2::Mmap;
 
 use super::Reader;

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gantry_protocol::record::Record;
+use gantry_model::record::Record;
 
 use super::age::age;
 use super::missed::Counts;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gantry_protocol::names;
+use gantry_model::names;
 
 use crate::image::QueueImages;
 use crate::shared::Shared;

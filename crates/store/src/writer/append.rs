@@ -3,8 +3,8 @@
 use std::io::IoSlice;
 use std::sync::Arc;
 
-use gantry_protocol::record::{CHECKSUM_BYTES, Placement, Record, seal};
-use gantry_protocol::{names, now_millis};
+use gantry_model::record::{CHECKSUM_BYTES, Placement, Record, seal};
+use gantry_model::{names, now_millis};
 
 use super::system::EPOCH_ROOM;
 use super::{Appended, Arrival, Touched, Turn};
@@ -186,7 +186,7 @@ fn check(record: &Record) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
-    use gantry_protocol::record::{Draft, properties};
+    use gantry_model::record::{Draft, properties};
 
     use super::*;
     use crate::DiskUsage;

@@ -2,8 +2,8 @@
 
 use std::io::IoSlice;
 
-use gantry_protocol::now_millis;
-use gantry_protocol::record::{Placement, seal};
+use gantry_model::now_millis;
+use gantry_model::record::{Placement, seal};
 
 use super::Turn;
 use crate::import::inherited;

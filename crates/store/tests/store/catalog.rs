@@ -1,6 +1,6 @@
 //! Topics, groups and offsets.
 
-use gantry_protocol::body::GroupConfig;
+use gantry_model::settings::GroupConfig;
 use gantry_store::{Bounds, Change, Commit, KeptOffset};
 
 use crate::fixture::*;

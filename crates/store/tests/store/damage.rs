@@ -278,10 +278,10 @@ fn a_record_forged_in_a_body_does_not_come_to_light_when_the_record_around_it_is
     let mut store = disk.open();
     let start = store.send("T", 0, "first").end;
     let mut forged = message("T", 0, "forged");
-    let place = gantry_protocol::record::Placement { queue_offset: 1, log_offset: start + 188, store_timestamp: 1 };
-    gantry_protocol::record::seal(&mut forged, place);
+    let place = gantry_model::record::Placement { queue_offset: 1, log_offset: start + 188, store_timestamp: 1 };
+    gantry_model::record::seal(&mut forged, place);
     store
-        .append(encode(&gantry_protocol::record::Draft::new("T", 0, &[&[0; 100], &forged[..]].concat(), host())))
+        .append(encode(&gantry_model::record::Draft::new("T", 0, &[&[0; 100], &forged[..]].concat(), host())))
         .unwrap();
     store.send("T", 0, "last");
     store.close();

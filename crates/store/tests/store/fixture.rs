@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use gantry_failover::RunId;
-use gantry_protocol::body::TopicConfig;
-use gantry_protocol::record::{Draft, records};
+use gantry_model::record::{Draft, records};
+use gantry_model::settings::TopicConfig;
 use gantry_store::{Appended, Change, Commit, Error, Options, QueueRead, Reader, Store};
 use tempfile::TempDir;
 

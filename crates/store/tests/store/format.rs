@@ -3,8 +3,8 @@
 use std::fs;
 
 use gantry_failover::RunId;
-use gantry_protocol::body::GroupConfig;
-use gantry_protocol::record::{Draft, Record, records};
+use gantry_model::record::{Draft, Record, records};
+use gantry_model::settings::GroupConfig;
 use gantry_store::Change;
 use serde_json::{Value, json};
 

@@ -4,7 +4,7 @@
 use std::fs;
 use std::time::Duration;
 
-use gantry_protocol::record::{Draft, END_OF_FILE_MAGIC};
+use gantry_model::record::{Draft, END_OF_FILE_MAGIC};
 use gantry_store::{Agenda, Error, Retention, Store};
 
 use crate::fixture::*;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use gantry_protocol::record::{Draft, properties, tag_code};
+use gantry_model::record::{Draft, properties, tag_code};
 use gantry_store::{Appended, Change, Error, IndexShape, KeyQuery, Retention, Store};
 
 use crate::fixture::*;

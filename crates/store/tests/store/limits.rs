@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gantry_protocol::record::Draft;
+use gantry_model::record::Draft;
 use gantry_store::Error;
 
 use crate::fixture::*;

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use gantry_protocol::now_millis;
-use gantry_protocol::record::{Draft, Placement, seal, sys_flag, tag_code};
+use gantry_model::now_millis;
+use gantry_model::record::{Draft, Placement, seal, sys_flag, tag_code};
 use gantry_store::{Boundary, Bounds, Error, QueueRead, Store};
 
 use crate::fixture::*;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gantry_protocol::record::{Draft, Placement, seal};
+use gantry_model::record::{Draft, Placement, seal};
 use gantry_store::{Change, Error, diverged};
 
 use crate::fixture::*;

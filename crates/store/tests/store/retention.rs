@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use gantry_protocol::record::Draft;
+use gantry_model::record::Draft;
 use gantry_store::{Agenda, Bounds, Change, Missed, Retention, Store, diverged};
 
 use crate::fixture::*;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::null_as_default;
+use crate::null_as_default;
 
 /// The bits of a topic's or broker's `perm`.
 pub mod perm {
@@ -119,20 +119,6 @@ impl Default for GroupConfig {
     fn default() -> Self {
         Self::new("")
     }
-}
-
-/// The body of request 18.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TopicConfigs {
-    pub topic_config_list: Vec<TopicConfig>,
-}
-
-/// The body of request 225.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct GroupConfigs {
-    pub group_config_list: Vec<GroupConfig>,
 }
 
 /// Tells one state of a table from another.

@@ -1,7 +1,5 @@
 //! The names that RocketMQ reserves, and the rule that all others follow.
 
-use crate::Refusal;
-
 /// The topic whose route a producer borrows for a topic that does not exist yet.
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 /// The consumer group as which tools read messages. It need not be created.
@@ -64,20 +62,25 @@ pub fn is_reserved_topic(topic: &str) -> bool {
     topic.starts_with(SYSTEM_PREFIX) || RESERVED_TOPICS.contains(&topic)
 }
 
-pub fn check_topic(topic: &str) -> Result<(), Refusal> {
+/// Says which rule a name breaks.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidName(String);
+
+pub fn check_topic(topic: &str) -> Result<(), InvalidName> {
     check("topic", topic, MAX_TOPIC_BYTES)
 }
 
-pub fn check_group(group: &str) -> Result<(), Refusal> {
+pub fn check_group(group: &str) -> Result<(), InvalidName> {
     check("group", group, MAX_GROUP_BYTES)
 }
 
-fn check(kind: &str, name: &str, max_bytes: usize) -> Result<(), Refusal> {
+fn check(kind: &str, name: &str, max_bytes: usize) -> Result<(), InvalidName> {
     if name.is_empty() || name.len() > max_bytes {
-        return Err(Refusal::invalid(format!("a {kind} name has 1 to {max_bytes} bytes, not {}", name.len())));
+        return Err(InvalidName(format!("a {kind} name has 1 to {max_bytes} bytes, not {}", name.len())));
     }
     if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"%-_|".contains(&byte)) {
-        return Err(Refusal::invalid(format!("{kind} name {name:?} may hold only letters, digits and % - _ |")));
+        return Err(InvalidName(format!("{kind} name {name:?} may hold only letters, digits and % - _ |")));
     }
     Ok(())
 }

@@ -22,6 +22,8 @@ pub const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
 pub const END_OF_FILE_MAGIC: u32 = 0xCBD4_3194;
 /// A record's size with IPv4 hosts and no body, topic or properties.
 pub const MIN_RECORD_BYTES: usize = 91;
+/// No record is larger, since each must fit a frame.
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
 /// The size of the closing property that holds the whole record's checksum.
 pub const CHECKSUM_BYTES: usize = properties::CHECKSUM.len() + 12;
 

@@ -1,0 +1,20 @@
+//! What every part of Gantry has in common: the message record, names, settings and offsets. It does no I/O.
+
+pub mod consumer;
+pub mod fastjson;
+pub mod lenient;
+pub mod names;
+pub mod record;
+pub mod settings;
+
+use serde::{Deserialize, Deserializer};
+
+/// Milliseconds since the Unix epoch, which is how RocketMQ states every time.
+pub fn now_millis() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+}
+
+/// Go writes an empty list or map as `null`.
+pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(input)?.unwrap_or_default())
+}
