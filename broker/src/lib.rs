@@ -94,14 +94,14 @@ async fn serve(
     }
     let ports = Ports::bind(&config)?;
 
-    let Store { writer, reader, flusher, keeper, identity, kept_offsets, .. } = store;
+    let Store { writer, reader, flusher, maintenance, identity, kept_offsets, .. } = store;
     let commits = Arc::new(Commits::load(kept_offsets, reader.clone())?);
     let (arrivals, takeover) = (Arc::new(Arrivals::default()), Arc::new(Takeover::default()));
     let (directory, controllers) = (Arc::new(Directory::default()), Arc::new(Controllers::default()));
     let groups = Arc::new(Groups::new(standing.clone(), directory.clone()));
     let registrations = Arc::new(Registrations::new(reader.clone()));
     let (stats, counts) = (Arc::new(Stats::default()), Arc::new(Counts::new(config.metrics_series_limit)));
-    let parts = (writer, reader, flusher, keeper);
+    let parts = (writer, reader, flusher, maintenance);
     let (log, threads) =
         log::start(&config, parts, standing.clone(), arrivals.clone(), commits.clone(), stats.clone(), counts.clone())?;
     let replica = Replica {

@@ -5,16 +5,16 @@ use std::borrow::Cow;
 use gantry_model::record::{Draft, Record, properties, sys_flag};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
-use gantry_store::Agenda;
+use gantry_store::PendingQueue;
 
 /// Properties that describe one record rather than its message, and so are never carried over.
 pub const OF_ONE_RECORD: [&str; 6] = [
     properties::CHECKSUM,
     properties::REAL_TOPIC,
     properties::REAL_QUEUE,
-    Agenda::DUE,
-    Agenda::SETTLES,
-    Agenda::ORIGIN,
+    PendingQueue::DUE,
+    PendingQueue::RESOLVES,
+    PendingQueue::ORIGIN,
 ];
 
 pub struct Rewrite<'a> {
@@ -29,13 +29,13 @@ pub struct Rewrite<'a> {
 
 /// The topic that a stored message was sent to, even while it waits on an agenda.
 pub fn real_topic<'a>(record: &Record<'a>) -> &'a str {
-    Agenda::of_topic(record.topic).and(record.property(properties::REAL_TOPIC)).unwrap_or(record.topic)
+    PendingQueue::of_topic(record.topic).and(record.property(properties::REAL_TOPIC)).unwrap_or(record.topic)
 }
 
 impl<'a> Rewrite<'a> {
     /// A copy of the message, addressed as its producer addressed it.
     pub fn of(source: &'a Record<'a>) -> Self {
-        let real_queue = Agenda::of_topic(source.topic).and(source.property(properties::REAL_QUEUE));
+        let real_queue = PendingQueue::of_topic(source.topic).and(source.property(properties::REAL_QUEUE));
         let kept = properties::iter(source.properties).filter(|(key, _)| !OF_ONE_RECORD.contains(key));
         Self {
             source,
@@ -76,16 +76,19 @@ impl<'a> Rewrite<'a> {
     }
 
     /// Puts the message on an agenda, which remembers where it was going.
-    pub fn deferred(self, agenda: Agenda, due: i64) -> Self {
+    pub fn deferred(self, agenda: PendingQueue, due: i64) -> Self {
         let (topic, queue_id) = (self.topic.clone(), self.queue_id);
         let addressed = self.with(properties::REAL_TOPIC, topic).with(properties::REAL_QUEUE, queue_id);
-        addressed.with(Agenda::DUE, due).to(agenda.topic(), 0)
+        addressed.with(PendingQueue::DUE, due).to(agenda.topic(), 0)
     }
 
     /// Names the source, so that the one record both delivers it and takes it off its agenda.
-    pub fn settling(self, agenda: Agenda) -> Self {
+    pub fn settling(self, agenda: PendingQueue) -> Self {
         let source = self.source;
-        Self { prepared_offset: source.log_offset, ..self.with(Agenda::SETTLES, agenda.settles(source.queue_offset)) }
+        Self {
+            prepared_offset: source.log_offset,
+            ..self.with(PendingQueue::RESOLVES, agenda.resolves(source.queue_offset))
+        }
     }
 
     /// The record, ready for the appender.
@@ -123,15 +126,15 @@ mod tests {
         Draft { properties: "TAGS\u{1}A\u{2}", ..draft }.encode(&mut sent).unwrap();
         let sent = Record::parse(&sent).unwrap();
 
-        let mut waiting = Rewrite::of(&sent).deferred(Agenda::Timers, 99).encode().unwrap();
+        let mut waiting = Rewrite::of(&sent).deferred(PendingQueue::Timers, 99).encode().unwrap();
         seal(&mut waiting, Placement { queue_offset: 7, log_offset: 700, store_timestamp: 0 });
         let waiting = Record::parse(&waiting).unwrap();
-        assert_eq!((waiting.topic, waiting.property(Agenda::DUE)), (Agenda::Timers.topic(), Some("99")));
+        assert_eq!((waiting.topic, waiting.property(PendingQueue::DUE)), (PendingQueue::Timers.topic(), Some("99")));
 
-        let delivered = Rewrite::of(&waiting).settling(Agenda::Timers).encode().unwrap();
+        let delivered = Rewrite::of(&waiting).settling(PendingQueue::Timers).encode().unwrap();
         let delivered = Record::parse(&delivered).unwrap();
         assert_eq!((delivered.topic, delivered.queue_id, delivered.prepared_offset), ("Orders", 3, 700));
         let kept: Vec<_> = properties::iter(delivered.properties).collect();
-        assert_eq!(kept, [("TAGS", "A"), (Agenda::SETTLES, "timer:7")]);
+        assert_eq!(kept, [("TAGS", "A"), (PendingQueue::RESOLVES, "timer:7")]);
     }
 }

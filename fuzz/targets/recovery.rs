@@ -23,7 +23,7 @@ static FILES: LazyLock<Vec<(PathBuf, Vec<u8>)>> = LazyLock::new(|| {
         if number == MESSAGES / 2 {
             let commit = Commit { group: "G".into(), topic: "T".into(), queue: 0, offset: 7 };
             let end = store.writer.record(&Change::Offsets(vec![commit])).unwrap();
-            store.keeper.close(store.writer, end).unwrap();
+            store.maintenance.close(store.writer, end).unwrap();
             store = gantry_store::open(options(dir.path())).unwrap();
         }
     }

@@ -10,7 +10,7 @@ use std::process::Command;
 
 use gantry_harness::ApacheVersion::{self, V4_9, V5_5};
 use gantry_harness::{Calls, Cluster, Gantry, Scratch, Server, numbered};
-use gantry_store::{Agenda, Options};
+use gantry_store::{Options, PendingQueue};
 
 use crate::apache::Apache;
 use crate::workload::{GROUP, TOPIC, Workload};
@@ -54,8 +54,8 @@ async fn there_and_back(version: ApacheVersion) {
     workload.assert_stored(&client, 30, 25).await;
     workload.assert_each_delivered_once(&client).await;
     assert!(gantry.process().terminate().await.success());
-    assert_eq!(waiting(&store, Agenda::Timers), workload.far_off());
-    assert_eq!(waiting(&store, Agenda::Transactions), [""; 0]);
+    assert_eq!(waiting(&store, PendingQueue::Timers), workload.far_off());
+    assert_eq!(waiting(&store, PendingQueue::Transactions), [""; 0]);
 }
 
 async fn run_alone(store: &Path, workload: &Workload) {
@@ -109,10 +109,10 @@ fn interrupt_imports(store: &Path, workload: &Workload) {
     assert_eq!(imported.reader.queue_bounds(TOPIC, 0, u64::MAX).unwrap().max, 10);
     assert_eq!(imported.reader.catalog().offset(GROUP, TOPIC, 0).unwrap().offset, 7);
     drop(imported);
-    let mut timers = waiting(store, Agenda::Timers);
+    let mut timers = waiting(store, PendingQueue::Timers);
     timers.retain(|body| !body.ends_with("soon"));
     assert_eq!(timers, workload.far_off());
-    assert_eq!(waiting(store, Agenda::Transactions), ["open"]);
+    assert_eq!(waiting(store, PendingQueue::Transactions), ["open"]);
 }
 
 #[tokio::test]
@@ -147,7 +147,7 @@ fn copy(from: &Path, to: &Path) {
 }
 
 /// The bodies of the messages that wait in a store whose broker has stopped.
-fn waiting(store: &Path, agenda: Agenda) -> Vec<String> {
+fn waiting(store: &Path, agenda: PendingQueue) -> Vec<String> {
     let reader = gantry_store::open(Options::new(store)).unwrap().reader;
     let body = |entry: gantry_store::PendingEntry| {
         let bytes = reader.read_message(entry.log_offset, u64::MAX).unwrap().unwrap();

@@ -182,12 +182,12 @@ fn the_queues_lost_entries_cannot_fill_a_volume_and_are_padded_for_apache_at_a_s
     let record = record(TOPIC, 0, "");
     for _ in 0..20 {
         store.writer.append(&mut [record.repeat(4000)], |_| ()).remove(0).unwrap();
-        store.keeper.reclaim(&Retention { max_bytes: Some(1), ..Retention::default() }, u64::MAX).unwrap();
+        store.maintenance.reclaim(&Retention { max_bytes: Some(1), ..Retention::default() }, u64::MAX).unwrap();
     }
     let queue_file = options.root.join(format!("consumequeue/{TOPIC}/0/{:020}", 0));
     assert!(std::fs::metadata(&queue_file).unwrap().blocks() * 512 < 300_000);
 
-    store.keeper.close(store.writer, u64::MAX).unwrap();
+    store.maintenance.close(store.writer, u64::MAX).unwrap();
     let entries = std::fs::read(queue_file).unwrap();
     assert_eq!(entries.chunks(20).position(|entry| entry == [0; 20]), Some(80_000));
 }

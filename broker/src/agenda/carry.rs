@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gantry_model::record::Record;
 use gantry_protocol::Refusal;
-use gantry_store::{Agenda, Error, Reader};
+use gantry_store::{Error, PendingQueue, Reader};
 
 use super::clock::{Clock, History};
 use super::{Agendas, owner};
@@ -20,7 +20,7 @@ const BATCH_BYTES: usize = 1 << 20;
 const REST: Duration = Duration::from_secs(60);
 
 /// Where and when an entry was first stored, which is how its producer knows it. A copy has it in
-/// [`Agenda::ORIGIN`].
+/// [`PendingQueue::ORIGIN`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub log_offset: u64,
@@ -30,7 +30,7 @@ pub struct Origin {
 
 impl Origin {
     pub fn of(entry: &Record) -> Self {
-        let noted = entry.property(Agenda::ORIGIN).and_then(|text| {
+        let noted = entry.property(PendingQueue::ORIGIN).and_then(|text| {
             let mut numbers = text.split(':').map(|number| number.parse::<u64>().ok());
             let (log_offset, queue_offset, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
             Some(Self { log_offset, queue_offset, store_timestamp: time as i64 })
@@ -55,7 +55,7 @@ pub async fn carry_on(Agendas { log, .. }: &Agendas, clock: &Clock) -> Result<()
         tokio::time::sleep(ROUND).await;
         // The sooner a jump is noticed, the fewer entries are in doubt.
         clock.read();
-        for agenda in Agenda::ALL {
+        for agenda in PendingQueue::ALL {
             while log.reader.expiring_below() > log.reader.start() && log.reader.pending_count(agenda) > 0 {
                 let (reader, (_, history)) = (log.reader.clone(), clock.read());
                 let copies = blocking(move || prepare(&reader, agenda, &history)).await?;
@@ -80,7 +80,7 @@ pub async fn carry_on(Agendas { log, .. }: &Agendas, clock: &Clock) -> Result<()
 }
 
 /// A batch of copies of the oldest entries that are about to expire. Waits for the disk.
-fn prepare(reader: &Reader, agenda: Agenda, history: &History) -> Result<Vec<Settlement>, Refusal> {
+fn prepare(reader: &Reader, agenda: PendingQueue, history: &History) -> Result<Vec<Settlement>, Refusal> {
     let (mut copies, mut bytes) = (Vec::new(), 0);
     for entry in reader.pending(agenda, 0, BATCH_MESSAGES, reader.expiring_below()).map_err(refusal_of)?.entries {
         let stored = reader.read_message(entry.log_offset, u64::MAX).map_err(refusal_of)?.unwrap_or_default();
@@ -94,7 +94,7 @@ fn prepare(reader: &Reader, agenda: Agenda, history: &History) -> Result<Vec<Set
             continue;
         };
         let copy = Rewrite::of(&source).deferred(agenda, history.due(&source, entry.due));
-        let copy = copy.with(Agenda::ORIGIN, Origin::text(&source));
+        let copy = copy.with(PendingQueue::ORIGIN, Origin::text(&source));
         copies.push(Settlement { queue_offset: entry.queue_offset, record: Some(copy.settling(agenda).encode()?) });
         bytes += stored.len();
         if bytes >= BATCH_BYTES {
@@ -115,7 +115,7 @@ pub fn may_be_copied(reader: &Reader, log_offset: u64, was_pending: bool) -> boo
 pub fn copy_of_half(reader: &Reader, log_offset: u64) -> Result<Option<Vec<u8>>, Error> {
     let mut from = Some(0);
     while let Some(start) = from {
-        let open = reader.pending(Agenda::Transactions, start, BATCH_MESSAGES, u64::MAX)?;
+        let open = reader.pending(PendingQueue::Transactions, start, BATCH_MESSAGES, u64::MAX)?;
         from = (open.entries.len() == BATCH_MESSAGES).then_some(open.next);
         for entry in open.entries.into_iter().filter(|entry| entry.log_offset > log_offset) {
             let stored = reader.read_message(entry.log_offset, u64::MAX)?.unwrap_or_default();
@@ -142,19 +142,19 @@ mod tests {
     }
 
     fn copies(store: &Store) -> Result<Vec<Settlement>, Refusal> {
-        prepare(&store.reader, Agenda::Transactions, &Clock::new(store.reader.clone()).read().1)
+        prepare(&store.reader, PendingQueue::Transactions, &Clock::new(store.reader.clone()).read().1)
     }
 
     /// A store whose oldest file is due to go, and the offset of the half message that keeps it.
     fn held_up(dir: &TempDir) -> (Store, u64) {
         let mut store = gantry_store::open(Options { log_file_size: 8192, ..Options::new(dir.path()) }).unwrap();
         store.writer.record(&Change::Offsets(Vec::new())).unwrap();
-        let offsets = [Agenda::Transactions.topic(), "T"].map(|topic| {
+        let offsets = [PendingQueue::Transactions.topic(), "T"].map(|topic| {
             let mut record = Vec::new();
             Draft::new(topic, 0, &[1; 5000], ([127, 0, 0, 1], 1).into()).encode(&mut record).unwrap();
             append(&mut store, record)
         });
-        store.keeper.reclaim(&Retention { max_bytes: Some(1), ..Retention::default() }, u64::MAX).unwrap();
+        store.maintenance.reclaim(&Retention { max_bytes: Some(1), ..Retention::default() }, u64::MAX).unwrap();
         (store, offsets[0])
     }
 
@@ -164,14 +164,14 @@ mod tests {
         let (mut store, half) = held_up(&dir);
         let copy = copies(&store).unwrap().remove(0);
         let mut other = Vec::new();
-        Draft::new(Agenda::Transactions.topic(), 0, b"", ([127, 0, 0, 1], 1).into()).encode(&mut other).unwrap();
+        Draft::new(PendingQueue::Transactions.topic(), 0, b"", ([127, 0, 0, 1], 1).into()).encode(&mut other).unwrap();
         (0..2 * BATCH_MESSAGES).for_each(|_| _ = append(&mut store, other.clone()));
         append(&mut store, copy.record.unwrap());
-        store.keeper.reclaim(&Retention::default(), u64::MAX).unwrap();
+        store.maintenance.reclaim(&Retention::default(), u64::MAX).unwrap();
 
         let reader = &store.reader;
         assert_eq!(reader.expiring_below(), 0);
-        assert!(may_be_copied(reader, half, reader.is_pending(Agenda::Transactions, 0)));
+        assert!(may_be_copied(reader, half, reader.is_pending(PendingQueue::Transactions, 0)));
         assert!(copy_of_half(reader, half).unwrap().is_some());
     }
 

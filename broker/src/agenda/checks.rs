@@ -10,7 +10,7 @@ use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::request;
 use gantry_protocol::header::CheckTransaction;
 use gantry_protocol::{Frame, Refusal};
-use gantry_store::{Agenda, Moment};
+use gantry_store::{Moment, PendingQueue};
 use tokio::sync::Semaphore;
 
 use super::carry::Origin;
@@ -52,22 +52,24 @@ pub async fn check(agendas: &Agendas, clock: &Clock) -> Result<(), Refusal> {
     let mut asked: HashMap<u64, Asked> = HashMap::new();
     loop {
         tokio::time::sleep(ROUND.min(agendas.config.delivery.transaction_check_interval)).await;
-        asked.retain(|&queue_offset, _| log.reader.is_pending(Agenda::Transactions, queue_offset));
+        asked.retain(|&queue_offset, _| log.reader.is_pending(PendingQueue::Transactions, queue_offset));
         let mut from = Some(0);
         while let Some(start) = from {
-            let open = log.read(&disk, move |reader| reader.pending(Agenda::Transactions, start, SCAN_STEP, u64::MAX));
+            let open =
+                log.read(&disk, move |reader| reader.pending(PendingQueue::Transactions, start, SCAN_STEP, u64::MAX));
             let open = open.await.map_err(refusal_of)?;
             from = (open.entries.len() == SCAN_STEP).then_some(open.next);
             let new = open.entries.iter().filter(|entry| !asked.contains_key(&entry.queue_offset)).copied().collect();
             let ((wall, history), now) = (clock.read(), Moment::now().steady);
-            for entry in clock.correct(&history, Agenda::Transactions, new).await? {
+            for entry in clock.correct(&history, PendingQueue::Transactions, new).await? {
                 asked.insert(entry.queue_offset, Asked::never(now.saturating_add(entry.due.saturating_sub(wall)), now));
             }
             for entry in open.entries {
                 if let Some(asked) = asked.get_mut(&entry.queue_offset).filter(|asked| asked.next_at <= now) {
                     let stored = log.read(&disk, move |reader| {
                         // Through its queue, so that damage is noticed and not passed over.
-                        let half = reader.locate(Agenda::Transactions.topic(), 0, entry.queue_offset, u64::MAX)?;
+                        let half =
+                            reader.locate(PendingQueue::Transactions.topic(), 0, entry.queue_offset, u64::MAX)?;
                         half.map_or(Ok(None), |half| reader.read_message(half.log_offset, u64::MAX))
                     });
                     if let Ok(half) = Record::parse(&stored.await.map_err(refusal_of)?.unwrap_or_default()) {
@@ -130,11 +132,11 @@ async fn give_up(agendas: &Agendas, half: &Record<'_>, times: u32) -> Result<(),
     let message = Rewrite::of(half).without(&[properties::TRANSACTION]).with(properties::CHECK_TIMES, times);
     let (topic, queue_id) = (message.topic.clone(), message.queue_id);
     let message = message.with(properties::REAL_TOPIC, topic).with(properties::REAL_QUEUE, queue_id);
-    let record = message.to(names::ABANDONED_TRANSACTIONS, 0).settling(Agenda::Transactions).encode()?;
+    let record = message.to(names::ABANDONED_TRANSACTIONS, 0).settling(PendingQueue::Transactions).encode()?;
     let log = &agendas.log;
     log.change(|catalog| catalog::create_topic(catalog, TopicConfig::new(names::ABANDONED_TRANSACTIONS, 1))).await?;
     let settlement = Settlement { queue_offset: half.queue_offset, record: Some(record) };
-    log.settle(Agenda::Transactions, vec![settlement]).await.map(drop)
+    log.settle(PendingQueue::Transactions, vec![settlement]).await.map(drop)
 }
 
 #[cfg(test)]

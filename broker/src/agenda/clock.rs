@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use gantry_model::record::Record;
 use gantry_protocol::Refusal;
-use gantry_store::{Agenda, Error, Moment, PendingEntry, Reader};
+use gantry_store::{Error, Moment, PendingEntry, PendingQueue, Reader};
 use parking_lot::Mutex;
 
 use super::timing;
@@ -80,7 +80,7 @@ impl Clock {
     pub async fn correct(
         &self,
         history: &Arc<History>,
-        agenda: Agenda,
+        agenda: PendingQueue,
         mut entries: Vec<PendingEntry>,
     ) -> Result<Vec<PendingEntry>, Refusal> {
         if entries.first().is_none_or(|first| first.log_offset >= history.trusted_from()) {
@@ -94,7 +94,7 @@ impl Clock {
 impl History {
     /// When the entry `source`, stored as `due`, is due by today's clock.
     pub fn due(&self, source: &Record, due: i64) -> i64 {
-        let names_a_time = source.topic == Agenda::Timers.topic() && timing::names_a_time(source.properties);
+        let names_a_time = source.topic == PendingQueue::Timers.topic() && timing::names_a_time(source.properties);
         if names_a_time { due } else { self.end_of_delay(source.log_offset, source.store_timestamp, due) }
     }
 
@@ -116,7 +116,7 @@ impl History {
     }
 
     /// Reads the records only if a clock is known to have been wrong, since there can be millions.
-    fn correct(&self, reader: &Reader, agenda: Agenda, entries: &mut [PendingEntry]) -> Result<(), Error> {
+    fn correct(&self, reader: &Reader, agenda: PendingQueue, entries: &mut [PendingEntry]) -> Result<(), Error> {
         if self.jumps.is_empty() && !self.has_future_stamps(reader, agenda, entries)? {
             return Ok(());
         }
@@ -128,7 +128,12 @@ impl History {
         Ok(())
     }
 
-    fn has_future_stamps(&self, reader: &Reader, agenda: Agenda, entries: &[PendingEntry]) -> Result<bool, Error> {
+    fn has_future_stamps(
+        &self,
+        reader: &Reader,
+        agenda: PendingQueue,
+        entries: &[PendingEntry],
+    ) -> Result<bool, Error> {
         let inherited = &entries[..entries.partition_point(|entry| entry.log_offset < self.inherited_until)];
         let spread = inherited.iter().rev().step_by(inherited.len() / SAMPLES + 1);
         for entry in spread.chain(inherited.iter().max_by_key(|entry| entry.due)) {

@@ -1,23 +1,23 @@
 //! On a broker with users, an open transaction belongs to the user who sent its half message.
 //!
-//! The name follows the three numbers in the record's [`Agenda::ORIGIN`]. Every release drops that property from what
+//! The name follows the three numbers in the record's [`PendingQueue::ORIGIN`]. Every release drops that property from what
 //! a client sends, and from every record that it makes of the half message, so none lets it be forged or delivered.
 
 use gantry_access::{User, Users};
 use gantry_model::record::{Draft, Placement, Record, properties, seal};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
-use gantry_store::Agenda;
+use gantry_store::PendingQueue;
 
 use crate::rewrite::Rewrite;
 
 pub fn of<'a>(entry: &Record<'a>) -> Option<&'a str> {
-    Agenda::of_topic(entry.topic).and(entry.property(Agenda::ORIGIN))?.splitn(4, ':').nth(3)
+    PendingQueue::of_topic(entry.topic).and(entry.property(PendingQueue::ORIGIN))?.splitn(4, ':').nth(3)
 }
 
 /// Names the owner of a new half message, which has no place in the log yet.
 pub fn assign<'a>(half: Rewrite<'a>, owner: &str) -> Rewrite<'a> {
-    half.with(Agenda::ORIGIN, format!(":::{owner}"))
+    half.with(PendingQueue::ORIGIN, format!(":::{owner}"))
 }
 
 /// Whether a publisher of its topic may end a transaction, and be asked about it. Any may, if it has no owner, or if
@@ -31,8 +31,8 @@ pub fn admits(half: &Record, publisher: &User, users: &Users) -> bool {
 pub fn conceal(stored: Vec<u8>) -> Result<Vec<u8>, Refusal> {
     let is_owned = |record: &Record| record.bytes.len() == stored.len() && of(record).is_some();
     let Some(half) = Record::parse(&stored).ok().filter(is_owned) else { return Ok(stored) };
-    let kept =
-        properties::iter(half.properties).filter(|(key, _)| ![Agenda::ORIGIN, properties::CHECKSUM].contains(key));
+    let kept = properties::iter(half.properties)
+        .filter(|(key, _)| ![PendingQueue::ORIGIN, properties::CHECKSUM].contains(key));
     let draft = Draft {
         topic: half.topic,
         queue_id: half.queue_id,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gantry_model::record::Record;
 use gantry_protocol::Refusal;
-use gantry_store::{Agenda, Pending, Reader};
+use gantry_store::{Pending, PendingQueue, Reader};
 use tokio::sync::Semaphore;
 
 use super::clock::{Clock, History};
@@ -37,15 +37,15 @@ async fn deliver_until_a_jump(agendas: &Agendas, clock: &Clock, history: Arc<His
     let Agendas { log, arrivals, stats, .. } = agendas;
     let disk = Semaphore::new(1);
     let scan = async |from| {
-        let pending = log.read(&disk, move |reader| reader.pending(Agenda::Timers, from, SCAN_STEP, u64::MAX));
+        let pending = log.read(&disk, move |reader| reader.pending(PendingQueue::Timers, from, SCAN_STEP, u64::MAX));
         let Pending { entries, next } = pending.await.map_err(refusal_of)?;
-        Ok::<_, Refusal>(Pending { entries: clock.correct(&history, Agenda::Timers, entries).await?, next })
+        Ok::<_, Refusal>(Pending { entries: clock.correct(&history, PendingQueue::Timers, entries).await?, next })
     };
     let mut window = Window::new(WINDOW);
     // The queue offsets that have never been offered to the window, and those that must be offered again.
     let (mut unseen, mut again): (u64, Range<u64>) = (0, 0..0);
     loop {
-        let arrival = arrivals.next(Agenda::Timers.topic(), 0);
+        let arrival = arrivals.next(PendingQueue::Timers.topic(), 0);
         let new = scan(unseen).await?;
         let is_behind = new.entries.len() == SCAN_STEP;
         unseen = new.next;
@@ -67,7 +67,7 @@ async fn deliver_until_a_jump(agendas: &Agendas, clock: &Clock, history: Arc<His
         if !due.is_empty() {
             let reader = log.reader.clone();
             let (due, settlements) = blocking(move || prepare(&reader, due)).await?;
-            if log.settle(Agenda::Timers, settlements).await?.is_none() {
+            if log.settle(PendingQueue::Timers, settlements).await?.is_none() {
                 return Ok(false);
             }
             window.remove(&due);
@@ -96,14 +96,14 @@ fn prepare(reader: &Reader, mut due: Vec<Timer>) -> Result<(Vec<Timer>, Vec<Sett
         let stored = reader.read_message(timer.log_offset, u64::MAX).map_err(refusal_of)?.unwrap_or_default();
         bytes += stored.len();
         let source = Record::parse(&stored).ok();
-        if source.is_none() && reader.is_pending(Agenda::Timers, timer.queue_offset) {
+        if source.is_none() && reader.is_pending(PendingQueue::Timers, timer.queue_offset) {
             // Through its queue, the store can tell damage from a mistaken offset.
-            reader.locate(Agenda::Timers.topic(), 0, timer.queue_offset, u64::MAX).map_err(refusal_of)?;
+            reader.locate(PendingQueue::Timers.topic(), 0, timer.queue_offset, u64::MAX).map_err(refusal_of)?;
             let remark = format!("the pending message at log offset {} cannot be read", timer.log_offset);
             return Err(Refusal::new(gantry_protocol::code::response::SYSTEM_ERROR, remark));
         }
         let delivery = source.as_ref().and_then(|source| readdress(Rewrite::of(source), &reader.catalog()));
-        let record = delivery.map(|delivery| delivery.settling(Agenda::Timers).encode()).transpose()?;
+        let record = delivery.map(|delivery| delivery.settling(PendingQueue::Timers).encode()).transpose()?;
         settlements.push(Settlement { queue_offset: timer.queue_offset, record });
     }
     due.truncate(settlements.len());

@@ -3,7 +3,7 @@
 
 use gantry_model::record::{Record, set_queue_id};
 use gantry_protocol::Refusal;
-use gantry_store::{Agenda, Catalog};
+use gantry_store::{Catalog, PendingQueue};
 
 use crate::catalog::no_such_topic;
 use crate::connection::unavailable_because;
@@ -30,7 +30,7 @@ pub fn redirect(catalog: &Catalog, bytes: &mut [u8]) -> bool {
     if source != 0 && catalog.deleted_at(name).is_some_and(|at| source < at) {
         return false;
     }
-    if Agenda::of_topic(record.topic).is_none() {
+    if PendingQueue::of_topic(record.topic).is_none() {
         set_queue_id(bytes, queue % topic.read_queue_nums.max(1));
     }
     true

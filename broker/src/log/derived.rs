@@ -2,7 +2,7 @@
 
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
-use gantry_store::{Agenda, Change};
+use gantry_store::{Change, PendingQueue};
 
 use super::appender::on_arrival;
 use super::{Appender, Log, Written, addressing, refusal_of};
@@ -27,14 +27,14 @@ impl Log {
     }
 
     /// Settles those of the entries that are still pending. Since the appender decides that, none is settled twice.
-    pub async fn settle(&self, agenda: Agenda, settlements: Vec<Settlement>) -> Result<Option<Written>, Refusal> {
+    pub async fn settle(&self, agenda: PendingQueue, settlements: Vec<Settlement>) -> Result<Option<Written>, Refusal> {
         Ok(self.settle_counting(agenda, settlements).await?.map(|(written, _)| written))
     }
 
     /// Also says how many were still pending.
     pub async fn settle_counting(
         &self,
-        agenda: Agenda,
+        agenda: PendingQueue,
         mut settlements: Vec<Settlement>,
     ) -> Result<Option<(Written, usize)>, Refusal> {
         let settled = self.call(move |appender| {
@@ -44,7 +44,7 @@ impl Log {
             }
             let silent = settlements.iter().filter(|settlement| settlement.record.is_none());
             let queue_offsets: Vec<_> = silent.map(|settlement| settlement.queue_offset).collect();
-            let change = (!queue_offsets.is_empty()).then_some(Change::Settle { agenda, queue_offsets });
+            let change = (!queue_offsets.is_empty()).then_some(Change::Resolve { queue: agenda, queue_offsets });
             let pending = settlements.len();
             let records = settlements.into_iter().filter_map(|settlement| settlement.record).collect();
             Ok(appender.append_derived(records, change)?.map(|written| (written, pending)))

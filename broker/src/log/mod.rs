@@ -32,7 +32,7 @@ const EXPIRY_ON_REQUEST: Duration = Duration::from_secs(180);
 pub struct Log {
     /// For the calls that never wait for the disk. The others go through [`Self::read`].
     pub reader: Reader,
-    hasty_reader: Reader,
+    non_blocking_reader: Reader,
     desk: Arc<Desk>,
     room: Arc<Semaphore>,
     marks: Arc<Marks>,
@@ -137,7 +137,7 @@ impl Log {
         turns: &Semaphore,
         read: impl Fn(&Reader) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        match read(&self.hasty_reader) {
+        match read(&self.non_blocking_reader) {
             Err(Error::WouldBlock) => {
                 let (_turn, reader) = (turns.acquire().await, self.reader.clone());
                 blocking(move || read(&reader)).await

@@ -1,4 +1,4 @@
-//! Starts and stops the store's three threads: appender, flusher and keeper.
+//! Starts and stops the store's three threads: appender, flusher and maintenance.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use gantry_config::{BrokerConfig, FlushDiskType};
 use gantry_failover::Event;
-use gantry_store::{Flusher, Keeper, Reader, Writer};
+use gantry_store::{Flusher, Maintenance, Reader, Writer};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -29,12 +29,12 @@ pub struct Threads {
     standing: Arc<Standing>,
     appender: JoinHandle<Writer>,
     flusher: JoinHandle<()>,
-    keeper: JoinHandle<Keeper>,
+    maintenance: JoinHandle<Maintenance>,
 }
 
 pub fn start(
     config: &Arc<BrokerConfig>,
-    (writer, reader, flusher, keeper): (Writer, Reader, Flusher, Keeper),
+    (writer, reader, flusher, maintenance): (Writer, Reader, Flusher, Maintenance),
     standing: Arc<Standing>,
     arrivals: Arc<Arrivals>,
     commits: Arc<Commits>,
@@ -54,9 +54,9 @@ pub fn start(
         let (chores, flusher, reader) = (chores(), flusher.clone(), reader.clone());
         move || chores.flush(&flusher, interval, &reader, &counts)
     })?;
-    let keeper = spawn("keeper", {
+    let maintenance = spawn("maintenance", {
         let (chores, config) = (chores(), config.clone());
-        move || chores.tend(keeper, &config)
+        move || chores.run_once(maintenance, &config)
     })?;
 
     let appender = Appender {
@@ -78,8 +78,8 @@ pub fn start(
     })?;
 
     let room = Arc::new(Semaphore::new(QUEUED_BYTES));
-    let log = Log { hasty_reader: reader.without_waiting(), reader, desk: desk.clone(), room, marks };
-    Ok((log, Threads { desk, stopping, standing, appender, flusher: flusher_thread, keeper }))
+    let log = Log { non_blocking_reader: reader.without_waiting(), reader, desk: desk.clone(), room, marks };
+    Ok((log, Threads { desk, stopping, standing, appender, flusher: flusher_thread, maintenance }))
 }
 
 fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
@@ -93,7 +93,7 @@ impl Threads {
         let writer = join(self.appender)?;
         self.stopping.store(true, Ordering::Relaxed);
         join(self.flusher)?;
-        Ok(join(self.keeper)?.close(writer, self.standing.confirmed())?)
+        Ok(join(self.maintenance)?.close(writer, self.standing.confirmed())?)
     }
 }
 
@@ -142,22 +142,22 @@ impl Chores {
         }
     }
 
-    fn tend(&self, mut keeper: Keeper, config: &BrokerConfig) -> Keeper {
+    fn run_once(&self, mut maintenance: Maintenance, config: &BrokerConfig) -> Maintenance {
         let mut complained: Option<Instant> = None;
         while !self.stopping.load(Ordering::Relaxed) {
             let mut retention = setup::retention(config);
             if self.marks.expiring_until.lock().is_some_and(|until| Instant::now() < until) {
                 retention.hours = (0..24).collect();
             }
-            let reclaimed = self.marks.check(keeper.reclaim(&retention, self.standing.confirmed()));
+            let reclaimed = self.marks.check(maintenance.reclaim(&retention, self.standing.confirmed()));
             thread::park_timeout(TENDING_INTERVAL);
-            if let Err(error) = self.marks.check(keeper.tend(self.standing.confirmed())).and(reclaimed)
+            if let Err(error) = self.marks.check(maintenance.run_once(self.standing.confirmed())).and(reclaimed)
                 && complained.is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL)
             {
                 complained = Some(Instant::now());
                 tracing::warn!(%error, "the store's upkeep failed, and will be tried again");
             }
         }
-        keeper
+        maintenance
     }
 }

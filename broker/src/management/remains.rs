@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gantry_model::names;
 use gantry_model::record::{Record, properties};
 use gantry_protocol::peer::{Backlog, BacklogKind, Remains};
-use gantry_store::{Agenda, Reader, Result};
+use gantry_store::{PendingQueue, Reader, Result};
 
 use super::progress::{audiences, unconsumed};
 use crate::requests::Services;
@@ -24,8 +24,8 @@ pub fn survey(services: &Services) -> Result<Remains> {
     let mut backlog = backlog(services)?;
     backlog.sort_by_key(|backlog| Reverse(backlog.messages));
     let omitted = backlog.drain(LISTED.min(backlog.len())..).map(|backlog| backlog.messages).sum();
-    let timers = waiting(reader, Agenda::Timers, properties::REAL_TOPIC)?;
-    let transactions = waiting(reader, Agenda::Transactions, properties::PRODUCER_GROUP)?;
+    let timers = waiting(reader, PendingQueue::Timers, properties::REAL_TOPIC)?;
+    let transactions = waiting(reader, PendingQueue::Transactions, properties::PRODUCER_GROUP)?;
     let remains = Remains {
         takes_sends,
         backlog,
@@ -88,7 +88,7 @@ struct Waiting {
 }
 
 /// An agenda's pending entries, and the values of `owner` among a sample that is spread over them.
-fn waiting(reader: &Reader, agenda: Agenda, owner: &str) -> Result<Waiting> {
+fn waiting(reader: &Reader, agenda: PendingQueue, owner: &str) -> Result<Waiting> {
     let mut waiting = Waiting { count: reader.pending_count(agenda), ..Waiting::default() };
     let stride = (waiting.count as usize).div_ceil(SAMPLE).max(1);
     let (mut from, mut seen) = (0, 0_usize);

@@ -6,7 +6,7 @@ use gantry_failover::SlaveProgress;
 use gantry_metrics::{CERTIFICATE_EXPIRY, Labels, Metric, Page};
 use gantry_model::now_millis;
 use gantry_model::record::Record;
-use gantry_store::{Agenda, Reader};
+use gantry_store::{PendingQueue, Reader};
 
 use super::static_name;
 use crate::requests::Services;
@@ -146,8 +146,8 @@ pub fn write_contents(services: &Services, page: &mut Page) {
     let reader = &services.log.reader;
     page.put(TOPICS, &[], reader.catalog().topics().len());
     page.put(GROUPS, &[], reader.catalog().groups().len());
-    page.put(HALF_MESSAGES, &[], reader.pending_count(Agenda::Transactions));
-    page.put(TIMERS, STORAGE, reader.pending_count(Agenda::Timers));
+    page.put(HALF_MESSAGES, &[], reader.pending_count(PendingQueue::Transactions));
+    page.put(TIMERS, STORAGE, reader.pending_count(PendingQueue::Timers));
     let lateness = services.stats.timers().lateness(stats::now());
     page.put(TIMERS_LATE, STORAGE, lateness.as_millis() as u64);
 }

@@ -7,7 +7,7 @@ use gantry_config::BrokerConfig;
 use gantry_protocol::code::request;
 use gantry_protocol::peer::{Credentials, Link, Purpose};
 use gantry_protocol::{Encoding, Frame};
-use gantry_store::mend::{self, Mender, Progress};
+use gantry_store::peer_repair::{self, PeerRepair, Progress};
 use gantry_store::{Error, Options};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -35,7 +35,7 @@ struct Offer {
 
 /// How borrowing from one peer ended.
 pub enum Loan {
-    Mended,
+    Repaired,
     Useless { leading: Option<u64> },
     Away,
 }
@@ -51,7 +51,7 @@ pub async fn lend(
         let Ask { broker_name, offset } = timeout(BORROWER_PATIENCE, link.receive()).await??;
         ensure!(broker_name == config.broker_name, "a member of {broker_name:.64?} has asked for this group's log");
         let (offer, options) = (Offer { leading: leading() }, options.clone());
-        let bytes = blocking(move || mend::lend(&options, offset, CHUNK_BYTES)).await?;
+        let bytes = blocking(move || peer_repair::serve_range(&options, offset, CHUNK_BYTES)).await?;
         let frame = Frame::request(request::PEER_LOG).with_encoding(Encoding::Binary).with_body(bytes);
         timeout(BORROWER_PATIENCE, link.send(&offer)).await??;
         timeout(BORROWER_PATIENCE, link.sender.send_frame(frame)).await??;
@@ -62,9 +62,9 @@ pub async fn lend(
 pub async fn borrow(peer: &str, config: &BrokerConfig, credentials: &Credentials, options: &Options) -> Result<Loan> {
     let Ok(mut link) = Link::connect(peer, credentials, Purpose::Repair).await else { return Ok(Loan::Away) };
     let options = options.clone();
-    let mut mender = match blocking(move || Mender::open(&options)).await {
+    let mut mender = match blocking(move || PeerRepair::open(&options)).await {
         Ok(Some(mender)) => mender,
-        Ok(None) => return Ok(Loan::Mended),
+        Ok(None) => return Ok(Loan::Repaired),
         // Somebody is running `gantry store` on it.
         Err(Error::Locked { .. }) => return Ok(Loan::Away),
         Err(error) => return Err(error.into()),
@@ -82,7 +82,7 @@ pub async fn borrow(peer: &str, config: &BrokerConfig, credentials: &Credentials
         (progress, mender) = blocking(move || (mender.take(&bytes), mender)).await;
         match progress? {
             Progress::More => {}
-            Progress::Mended => return Ok(Loan::Mended),
+            Progress::Repaired => return Ok(Loan::Repaired),
             Progress::Useless => return Ok(Loan::Useless { leading }),
         }
     }

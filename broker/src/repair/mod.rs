@@ -16,7 +16,7 @@ use gantry_config::BrokerConfig;
 use gantry_failover::Assignment;
 use gantry_protocol::peer::{Credentials, Link, Purpose};
 use gantry_protocol::tls::ServerTls;
-use gantry_store::mend::{self, Mender};
+use gantry_store::peer_repair::{self, PeerRepair};
 use gantry_store::{Error, Options, Reader, Store};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -57,7 +57,7 @@ pub async fn open_store(
     loop {
         let opening = options.clone();
         let damage = match blocking(|| gantry_store::open(opening)).await {
-            Err(error @ Error::Corrupt { .. }) if mend::is_damaged(&options.root) => error,
+            Err(error @ Error::Corrupt { .. }) if peer_repair::is_damaged(&options.root) => error,
             opened => return Ok(Some(opened?)),
         };
         let repair = Repair { config, credentials, tls, options: &options, damage, peers: watch::Sender::new(None) };
@@ -117,7 +117,7 @@ impl Repair<'_> {
     async fn round(&self, peers: &[Option<String>]) -> Result<Round> {
         let (mut round, mut master_epoch) = (Round::Refused, None);
         for peer in peers {
-            if !mend::is_damaged(&self.options.root) {
+            if !peer_repair::is_damaged(&self.options.root) {
                 return Ok(Round::Repaired);
             }
             let loan = match peer {
@@ -125,7 +125,7 @@ impl Repair<'_> {
                 None => Loan::Away,
             };
             match loan {
-                Loan::Mended => {
+                Loan::Repaired => {
                     tracing::info!(peer, "repaired the log");
                     return Ok(Round::Repaired);
                 }
@@ -136,7 +136,7 @@ impl Repair<'_> {
         // An elected master has all that was confirmed. No election vouches for a static one.
         let Some(epoch) = master_epoch.filter(|_| self.config.managed.is_some()) else { return Ok(round) };
         let options = self.options.clone();
-        let give_up = move || match Mender::open(&options)? {
+        let give_up = move || match PeerRepair::open(&options)? {
             Some(mender) if mender.epoch() > epoch => Ok(round),
             Some(mender) => {
                 tracing::warn!(offset = mender.wanted(), "no peer has the damaged part; copying the master from there");

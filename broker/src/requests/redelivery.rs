@@ -8,7 +8,7 @@ use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{EndTransaction, SendBack};
 use gantry_protocol::serving::Share;
-use gantry_store::Agenda;
+use gantry_store::PendingQueue;
 
 use super::{Answer, Call, Failure};
 use crate::agenda::carry::{self, Origin};
@@ -31,7 +31,7 @@ pub async fn send_back(call: &Call<'_>) -> Answer {
     }
     let turn = call.caller.copies.acquire().await;
     let (stored, share) = stored_at(call, request.log_offset, call.services.standing.confirmed()).await?;
-    let failed = Record::parse(&stored).ok().filter(|record| Agenda::of_topic(record.topic).is_none());
+    let failed = Record::parse(&stored).ok().filter(|record| PendingQueue::of_topic(record.topic).is_none());
     let failed = failed.ok_or_else(|| no_message(request.log_offset))?;
 
     call.demand(Right::Subscribe(failed.topic))?;
@@ -52,7 +52,8 @@ pub async fn send_back(call: &Call<'_>) -> Answer {
     };
     copy = copy.to(topic.topic_name.clone(), fastrand::u32(..topic.write_queue_nums));
     if let Some(level) = level {
-        copy = copy.deferred(Agenda::Timers, timing::after(now_millis(), timing::level_delay(&config.delivery, level)));
+        copy = copy
+            .deferred(PendingQueue::Timers, timing::after(now_millis(), timing::level_delay(&config.delivery, level)));
     }
     let record = copy.encode()?;
     let dead_letter_of = level.is_none().then(|| Counts::origin(&log.reader, failed.topic, failed.properties));
@@ -89,7 +90,7 @@ pub async fn end_transaction(call: &Call<'_>) -> Answer {
     let turn = call.caller.copies.acquire().await;
     let log_offset = request.log_offset;
     let stored = call.read(move |reader| reader.read_message(log_offset, u64::MAX)).await?;
-    let was_pending = log.reader.is_pending(Agenda::Transactions, request.queue_offset);
+    let was_pending = log.reader.is_pending(PendingQueue::Transactions, request.queue_offset);
     let mut written = end_half(call, &request, stored, commits).await?;
     // Retention may have had the half message appended again, even just now. Only one of the two is pending.
     if carry::may_be_copied(&log.reader, log_offset, was_pending) {
@@ -114,7 +115,7 @@ async fn end_half(
 ) -> Result<Option<Written>, Failure> {
     let (log, stored) = (&call.services.log, stored.unwrap_or_default());
     let is_named = |half: &Record| {
-        (half.topic, Origin::of(half).queue_offset) == (Agenda::Transactions.topic(), request.queue_offset)
+        (half.topic, Origin::of(half).queue_offset) == (PendingQueue::Transactions.topic(), request.queue_offset)
             && half.property(properties::PRODUCER_GROUP) == Some(&request.producer_group)
     };
     let Some(half) = Record::parse(&stored).ok().filter(is_named) else { return Ok(None) };
@@ -133,12 +134,12 @@ async fn end_half(
     // A delay counts from when the message was sent. Its length was checked then, and may since have become too long.
     let due = timing::due(half.properties, &call.services.config.delivery, sent_at);
     let message = match due.unwrap_or(Some(sent_at)) {
-        Some(due) => message.map(|message| message.deferred(Agenda::Timers, due)),
+        Some(due) => message.map(|message| message.deferred(PendingQueue::Timers, due)),
         None => message,
     };
-    let record = message.map(|message| message.settling(Agenda::Transactions).encode()).transpose()?;
+    let record = message.map(|message| message.settling(PendingQueue::Transactions).encode()).transpose()?;
     let settlement = Settlement { queue_offset: half.queue_offset, record };
-    let settled = log.settle_counting(Agenda::Transactions, vec![settlement]).await?;
+    let settled = log.settle_counting(PendingQueue::Transactions, vec![settlement]).await?;
     let (written, pending) = settled.ok_or(Failure::RoleChanged)?;
     if pending > 0 {
         call.services.counts.transaction(real_topic(&half), commits);

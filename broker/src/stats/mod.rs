@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gantry_store::{Agenda, Arrival, Reader};
+use gantry_store::{Arrival, PendingQueue, Reader};
 pub use latency::{Distribution, Latencies};
 use parking_lot::{Mutex, MutexGuard};
 pub use progress::Bookmark;
@@ -158,7 +158,7 @@ impl Stats {
 
     fn count_stored(&self, topic: Arc<str>, tally: Tally, now: u64) {
         let stored = &mut *self.stored.lock();
-        if Agenda::of_topic(&topic).is_none() {
+        if PendingQueue::of_topic(&topic).is_none() {
             stored.broker.add(tally, now);
         }
         if stored.topics.len() < MAX_SERIES || stored.topics.contains_key(&topic) {
@@ -212,7 +212,7 @@ impl Stats {
 
     /// Drops the series of what a slave has only seen deleted in its log, and of readers that never were a group.
     pub async fn prune_forever(self: Arc<Self>, reader: Reader) {
-        let is_topic = |name: &str| reader.catalog().topic(name).is_some() || Agenda::of_topic(name).is_some();
+        let is_topic = |name: &str| reader.catalog().topic(name).is_some() || PendingQueue::of_topic(name).is_some();
         let is_group = |name: &str| {
             let catalog = reader.catalog();
             catalog.group(name).is_some() || catalog.offsets_of(name).next().is_some()
@@ -274,13 +274,13 @@ mod tests {
     fn a_write_is_counted_by_topic_and_a_waiting_message_not_yet_for_the_broker() {
         let stats = Stats::default();
         let mut intake = stats.intake();
-        for topic in ["a", "a", "b", Agenda::Timers.topic(), "a"] {
+        for topic in ["a", "a", "b", PendingQueue::Timers.topic(), "a"] {
             intake.count(Arrival { topic: &topic.into(), queue: 0, end: 0, size: 100 });
         }
         drop(intake);
         let stored = stats.stored();
         assert_eq!(stored.topics["a"].total, Tally { messages: 3, bytes: 300, operations: 3 });
-        assert_eq!(stored.topics[Agenda::Timers.topic()].total.messages, 1);
+        assert_eq!(stored.topics[PendingQueue::Timers.topic()].total.messages, 1);
         assert_eq!(stored.broker.meter.total.messages, 4);
     }
 

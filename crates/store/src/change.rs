@@ -6,7 +6,7 @@ use gantry_failover::RunId;
 use gantry_model::settings::{GroupConfig, TopicConfig};
 use serde::{Deserialize, Serialize};
 
-use crate::Agenda;
+use crate::PendingQueue;
 
 /// Its JSON form is part of the store's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,8 +34,10 @@ pub enum Change {
         run: RunId,
     },
     /// Settles entries without a message, as a rollback does. Those that are not pending are passed over.
-    Settle {
-        agenda: Agenda,
+    #[serde(rename = "settle")]
+    Resolve {
+        #[serde(rename = "agenda")]
+        queue: PendingQueue,
         queue_offsets: Vec<u64>,
     },
 }

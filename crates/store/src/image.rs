@@ -7,10 +7,10 @@ use std::sync::Arc;
 use bytes::BufMut;
 use serde::{Deserialize, Serialize};
 
-use crate::agenda::Agendas;
 use crate::catalog::Tables;
 use crate::log::item::{Content, Part};
 use crate::log::{Layout, Scanner, Step};
+use crate::pending::Agendas;
 use crate::{Result, disk};
 
 #[derive(Debug, Default, Serialize, Deserialize)]

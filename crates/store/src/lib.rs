@@ -4,10 +4,9 @@
 //! queues are projections of it, so a slave that copies the log's bytes has everything.
 //!
 //! The store is synchronous and starts no threads. [`open`] returns its parts: one thread appends with the [`Writer`],
-//! one syncs with the [`Flusher`], one calls [`Keeper::tend`], and any number read through a [`Reader`].
+//! one syncs with the [`Flusher`], one calls [`Maintenance::run_once`], and any number read through a [`Reader`].
 //! `docs/store.md` describes the files.
 
-mod agenda;
 mod blocks;
 mod catalog;
 mod change;
@@ -23,14 +22,15 @@ mod image;
 mod import;
 mod index;
 pub mod inspect;
-mod keeper;
 mod kept;
 mod log;
+mod maintenance;
 mod mappings;
 mod marks;
-pub mod mend;
 mod open;
 mod options;
+pub mod peer_repair;
+mod pending;
 #[cfg(test)]
 mod power_loss;
 mod projector;
@@ -42,7 +42,6 @@ mod space;
 mod sys;
 mod writer;
 
-pub use agenda::Agenda;
 pub use catalog::{Catalog, Committed};
 pub use change::{Change, Commit};
 pub use clock::Moment;
@@ -51,10 +50,11 @@ pub use flusher::Flusher;
 pub use identity::Identity;
 pub use import::inherited::Inheritance;
 pub use index::IndexShape;
-pub use keeper::Keeper;
 pub use kept::{KeptOffset, KeptOffsets};
+pub use maintenance::Maintenance;
 pub use open::{Store, open};
 pub use options::{FlushMode, Options};
+pub use pending::PendingQueue;
 pub use reader::{
     Boundary, Bounds, KeyMatches, KeyQuery, Listed, Located, LogChunk, Messages, Pending, PendingEntry, QueueRead,
     Reader,

@@ -15,12 +15,12 @@ use crate::import::inherited::Inherited;
 use crate::index::KeyIndex;
 use crate::log::{Layout, Log, failed_sync};
 use crate::marks::{self, MarksFile};
-use crate::mend::damage;
+use crate::peer_repair::damage;
 use crate::queues::Queues;
 use crate::replay::replay;
 use crate::shared::{Shared, Upkeep};
 use crate::space::{self, Space};
-use crate::{Error, Flusher, Identity, Keeper, KeptOffsets, Options, Reader, Result, Writer, disk, sys};
+use crate::{Error, Flusher, Identity, KeptOffsets, Maintenance, Options, Reader, Result, Writer, disk, sys};
 
 /// Exists from open to a clean close.
 pub(crate) const ABORT_FILE: &str = "abort";
@@ -31,7 +31,7 @@ pub struct Store {
     pub writer: Writer,
     pub reader: Reader,
     pub flusher: Flusher,
-    pub keeper: Keeper,
+    pub maintenance: Maintenance,
     pub identity: Identity,
     pub kept_offsets: KeptOffsets,
 }
@@ -79,7 +79,7 @@ pub(crate) fn open_locked(options: Options, lock: File) -> Result<Store> {
         writer: Writer::new(shared.clone(), identity.clone(), options.store_host),
         reader: Reader::new(shared.clone(), confirmed),
         flusher: Flusher::new(shared.clone()),
-        keeper: Keeper::new(shared, lock),
+        maintenance: Maintenance::new(shared, lock),
         identity,
         kept_offsets: KeptOffsets::new(root),
     };

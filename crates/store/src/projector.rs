@@ -5,13 +5,13 @@ use std::sync::Arc;
 use gantry_model::record::Record;
 use parking_lot::RwLock;
 
-use crate::agenda::{Agendas, Effect};
 use crate::image::Assembly;
 use crate::import::inherited;
 use crate::log::Log;
 use crate::log::item::{Content, Item, Part};
+use crate::pending::{Agendas, Effect};
 use crate::queues::{Entry, Queue, Queues};
-use crate::{Agenda, Catalog, Change, Error, Result};
+use crate::{Catalog, Change, Error, PendingQueue, Result};
 
 /// What an item is applied to.
 #[derive(Clone, Copy)]
@@ -102,12 +102,12 @@ impl Projector {
         if !matches!(change, Change::EpochStart { .. }) {
             self.settle()?;
         }
-        if let Change::Settle { agenda, queue_offsets } = &change {
+        if let Change::Resolve { queue: agenda, queue_offsets } = &change {
             let mut agendas = to.agendas.write();
             queue_offsets.iter().for_each(|&queue_offset| _ = agendas.of_mut(*agenda).remove(queue_offset));
         }
         if let Change::DeleteTopic { name } = &change {
-            if let Some(agenda) = Agenda::of_topic(name) {
+            if let Some(agenda) = PendingQueue::of_topic(name) {
                 to.agendas.write().of_mut(agenda).clear();
             }
             self.snapshot_is_stale = true;

@@ -8,7 +8,7 @@ use crate::image::{QueueImages, Snapshot};
 use crate::import::inherited;
 use crate::log::item::PREFIX_SIZE;
 use crate::log::{Scanner, Step};
-use crate::mend::damage;
+use crate::peer_repair::damage;
 use crate::projector::{Projections, Projector};
 use crate::shared::Shared;
 use crate::{Catalog, Result};

@@ -6,11 +6,11 @@ use std::sync::OnceLock;
 use parking_lot::{Mutex, RwLock};
 
 use crate::Catalog;
-use crate::agenda::Agendas;
 use crate::image::Image;
 use crate::index::KeyIndex;
 use crate::log::Log;
 use crate::marks::MarksFile;
+use crate::pending::Agendas;
 use crate::projector::{Projections, Projector};
 use crate::queues::Queues;
 use crate::space::Space;
@@ -19,7 +19,7 @@ use crate::space::Space;
 /// across I/O by anything but a cut.
 pub(crate) struct Shared {
     pub root: PathBuf,
-    /// Held by the keeper while it works, and by a cut.
+    /// Held by the maintenance while it works, and by a cut.
     pub upkeep: Mutex<Upkeep>,
     pub space: Space,
     /// Held while the index is built or searched. A look-up by key is the one read that takes it.
@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     pub damage: OnceLock<crate::Error>,
 }
 
-/// What the keeper has saved, and a cut has to take back.
+/// What the maintenance has saved, and a cut has to take back.
 pub(crate) struct Upkeep {
     pub marks: MarksFile,
     /// Where recovery would begin its replay.

@@ -10,7 +10,7 @@ use gantry_model::now_millis;
 use gantry_model::record::properties;
 use gantry_model::settings::TopicConfig;
 use gantry_protocol::header::{Pull, SendMessage};
-use gantry_store::Agenda;
+use gantry_store::PendingQueue;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
@@ -52,7 +52,7 @@ async fn load(broker: &Server, count: u64) {
         socket.write_all(&wire).await.unwrap();
     }
     let client = broker.client().await;
-    settles(PROBES + count, async || client.max_offset(Agenda::Timers.topic(), 0).await).await;
+    settles(PROBES + count, async || client.max_offset(PendingQueue::Timers.topic(), 0).await).await;
 }
 
 async fn report(label: &str, broker: &mut Server) {

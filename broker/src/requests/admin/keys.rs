@@ -4,7 +4,7 @@ use gantry_model::record::{properties, records};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{FindByKey, Indexed};
-use gantry_store::{Agenda, KeyMatches, KeyQuery, Reader};
+use gantry_store::{KeyMatches, KeyQuery, PendingQueue, Reader};
 
 use crate::agenda::owner;
 use crate::log::{blocking, refusal_of};
@@ -41,7 +41,7 @@ fn search(reader: &Reader, find: &FindByKey, limit: u64) -> gantry_store::Result
     let mut found = search_in(&find.topic)?;
     if found.bytes.is_empty() && find.is_unique_key == Some(true) {
         // A producer's id should lead to its message even while that waits for its time, or for a commit.
-        for agenda in Agenda::ALL {
+        for agenda in PendingQueue::ALL {
             let waiting = search_in(agenda.topic())?.bytes;
             let newest = records(&waiting).flatten().find(|record| {
                 record.property(properties::REAL_TOPIC) == Some(&find.topic)

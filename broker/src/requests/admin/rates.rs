@@ -3,7 +3,7 @@
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::ViewStats;
-use gantry_store::Agenda;
+use gantry_store::PendingQueue;
 use serde_json::json;
 
 use crate::requests::{Answer, Call};
@@ -36,8 +36,8 @@ fn meter(stats: &Stats, series: &str, key: &str) -> Option<Meter> {
         "TOPIC_PUT" => {
             // `mqadmin exportMetrics` asks for the topics in which messages wait on Apache's broker.
             let topic = match key {
-                "RMQ_SYS_TRANS_HALF_TOPIC" => Agenda::Transactions.topic(),
-                "SCHEDULE_TOPIC_XXXX" => Agenda::Timers.topic(),
+                "RMQ_SYS_TRANS_HALF_TOPIC" => PendingQueue::Transactions.topic(),
+                "SCHEDULE_TOPIC_XXXX" => PendingQueue::Timers.topic(),
                 _ => key,
             };
             stats.stored().topics.get(topic).map(|meter| Meter::clone(meter))

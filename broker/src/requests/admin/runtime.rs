@@ -5,7 +5,7 @@ use gantry_model::{fastjson, names};
 use gantry_protocol::body::{RuntimeInfo, TopicList};
 use gantry_protocol::code::response;
 use gantry_protocol::{Refusal, VERSION};
-use gantry_store::{Agenda, Reader};
+use gantry_store::{PendingQueue, Reader};
 
 use crate::catalog;
 use crate::log::{blocking, refusal_of};
@@ -73,8 +73,8 @@ fn of_the_store(reader: &Reader) -> gantry_store::Result<Figures> {
     figures.put("commitLogMinOffset", reader.start());
     figures.put("commitLogMaxOffset", reader.end());
     figures.put("remainHowManyDataToFlush", format!("{} B", reader.end().saturating_sub(reader.flushed())));
-    figures.put("timerCongestNum", reader.pending_count(Agenda::Timers));
-    figures.put("gantryOpenTransactions", reader.pending_count(Agenda::Transactions));
+    figures.put("timerCongestNum", reader.pending_count(PendingQueue::Timers));
+    figures.put("gantryOpenTransactions", reader.pending_count(PendingQueue::Transactions));
     let earliest = Record::parse(&reader.read_log(reader.start(), 0)?.bytes).map_or(-1, |first| first.store_timestamp);
     figures.put("earliestMessageTimeStamp", earliest);
     let disk = reader.disk_usage()?;
@@ -119,7 +119,7 @@ fn add_traffic(figures: &mut Figures, stats: &Stats) {
     figures.put("putMessageTimesTotal", total.messages);
     figures.put("putMessageSizeTotal", total.bytes);
     figures.put("putMessageAverageSize", total.bytes as f64 / total.messages.max(1) as f64);
-    let timers = stored.topics.get(Agenda::Timers.topic());
+    let timers = stored.topics.get(PendingQueue::Timers.topic());
     figures.put("timerEnqueueTps", timers.map_or(0.0, |meter| meter.rate(now)));
     drop(stored);
     figures.put("timerDequeueTps", stats.timers().fired.rate(now));

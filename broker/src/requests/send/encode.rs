@@ -9,7 +9,7 @@ use gantry_model::{names, now_millis};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{DEFAULT_REGION, SendMessage};
-use gantry_store::Agenda;
+use gantry_store::PendingQueue;
 
 use super::room::{self, Path};
 use crate::agenda::{owner, timing};
@@ -94,7 +94,7 @@ fn encode_single(send: &SendMessage, body: &[u8], origin: &Origin, out: &mut Buf
     let draft = draft(send, body, text, origin);
     let wait = if may_wait { waiting(send.properties, origin)? } else { None };
     let path = match wait {
-        None | Some((Agenda::Timers, _)) if is_retry => Path::Retry,
+        None | Some((PendingQueue::Timers, _)) if is_retry => Path::Retry,
         None => Path::Direct,
         Some(_) => Path::Waiting,
     };
@@ -102,12 +102,12 @@ fn encode_single(send: &SendMessage, body: &[u8], origin: &Origin, out: &mut Buf
     match wait {
         None => _ = draft.encode(out).map_err(unfit)?,
         Some((agenda, due)) => {
-            kind = if agenda == Agenda::Timers { Kind::Delay } else { Kind::Transaction };
+            kind = if agenda == PendingQueue::Timers { Kind::Delay } else { Kind::Transaction };
             let mut plain = Vec::new();
             draft.encode(&mut plain).map_err(unfit)?;
             let plain = Record::parse(&plain).map_err(unfit)?;
             let mut entry = Rewrite::of(&plain).deferred(agenda, due);
-            if let (Agenda::Transactions, Some(user)) = (agenda, origin.user) {
+            if let (PendingQueue::Transactions, Some(user)) = (agenda, origin.user) {
                 entry = owner::assign(entry, user);
             }
             out.extend(entry.encode()?);
@@ -143,11 +143,11 @@ fn draft<'a>(send: &SendMessage<'a>, body: &'a [u8], properties: &'a str, origin
 }
 
 /// The agenda on which the message must wait, if any, and until when.
-fn waiting(sent: &str, origin: &Origin) -> Result<Option<(Agenda, i64)>, Refusal> {
+fn waiting(sent: &str, origin: &Origin) -> Result<Option<(PendingQueue, i64)>, Refusal> {
     let (settings, now) = (&origin.config.delivery, now_millis());
     let due = timing::due(sent, settings, now)?;
     if !properties::get(sent, properties::TRANSACTION).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-        return Ok(due.map(|due| (Agenda::Timers, due)));
+        return Ok(due.map(|due| (PendingQueue::Timers, due)));
     }
     if settings.reject_transaction_message {
         return Err(Refusal::new(response::NO_PERMISSION, "rejectTransactionMessage is set on this broker"));
@@ -155,7 +155,7 @@ fn waiting(sent: &str, origin: &Origin) -> Result<Option<(Agenda, i64)>, Refusal
     if properties::get(sent, properties::PRODUCER_GROUP).is_none() {
         return Err(illegal(format!("a transactional message needs the property {}", properties::PRODUCER_GROUP)));
     }
-    Ok(Some((Agenda::Transactions, timing::first_check(sent, settings, now)?)))
+    Ok(Some((PendingQueue::Transactions, timing::first_check(sent, settings, now)?)))
 }
 
 /// What one pass over a message's properties shows.
@@ -265,12 +265,15 @@ mod tests {
     fn a_message_that_must_wait_goes_to_its_agenda() {
         let topic_of = |sent| {
             let (_, bytes) = encoded(&SendMessage::new("t", 0, sent), b"x")?;
-            Ok::<_, Refusal>(Agenda::of_topic(Record::parse(&bytes.records).unwrap().topic))
+            Ok::<_, Refusal>(PendingQueue::of_topic(Record::parse(&bytes.records).unwrap().topic))
         };
-        assert_eq!(topic_of("DELAY\u{1}3"), Ok(Some(Agenda::Timers)));
-        assert_eq!(topic_of("TIMER_DELAY_SEC\u{1}5"), Ok(Some(Agenda::Timers)));
+        assert_eq!(topic_of("DELAY\u{1}3"), Ok(Some(PendingQueue::Timers)));
+        assert_eq!(topic_of("TIMER_DELAY_SEC\u{1}5"), Ok(Some(PendingQueue::Timers)));
         assert_eq!(topic_of("TIMER_DELIVER_MS\u{1}5"), Ok(None));
-        assert_eq!(topic_of("DELAY\u{1}3\u{2}TRAN_MSG\u{1}true\u{2}PGROUP\u{1}g"), Ok(Some(Agenda::Transactions)));
+        assert_eq!(
+            topic_of("DELAY\u{1}3\u{2}TRAN_MSG\u{1}true\u{2}PGROUP\u{1}g"),
+            Ok(Some(PendingQueue::Transactions))
+        );
         assert!(topic_of("TRAN_MSG\u{1}true").unwrap_err().remark.contains("PGROUP"));
     }
 }

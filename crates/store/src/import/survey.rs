@@ -21,7 +21,7 @@ use crate::image::{QueueImage, QueueImages};
 use crate::log::item::Content;
 use crate::log::{Layout, Scanner, Step};
 use crate::options::check_log_file_size;
-use crate::{Agenda, Commit, Error, Options, Result, disk};
+use crate::{Commit, Error, Options, PendingQueue, Result, disk};
 
 /// POP consumers keep their unacknowledged messages as timers for a topic whose name starts with this.
 const POP_TOPIC_PREFIX: &str = "rmq_sys_REVIVE_LOG";
@@ -83,7 +83,7 @@ pub(crate) fn survey(
         return Err(refuse(root, "it has messages, but no config/topics.json"));
     }
     // Deleting a topic deletes its queue files, and leaves its records in the log.
-    for (topic, queues) in queues.iter_mut().filter(|(topic, _)| Agenda::of_topic(topic).is_none()) {
+    for (topic, queues) in queues.iter_mut().filter(|(topic, _)| PendingQueue::of_topic(topic).is_none()) {
         let is_known = settings.topics.topic_config_table.contains_key(&**topic) || names::is_reserved_topic(topic);
         queues.retain(|&id, queue| {
             let is_unlisted_yet = queue.end > listed_until || !queue_files_are_whole;

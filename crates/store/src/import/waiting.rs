@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use gantry_model::record::{Draft, Record, RecordError, properties, sys_flag};
 use serde::{Deserialize, Serialize};
 
-use crate::{Agenda, Change};
+use crate::{Change, PendingQueue};
 
 pub(super) const DELAY_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
@@ -26,9 +26,9 @@ const DROPPED_PROPERTIES: [&str; 9] = [
     "TIMER_ROLL_TIMES",
     "TRAN_PREPARED_QUEUE_OFFSET",
     properties::CHECKSUM,
-    Agenda::DUE,
-    Agenda::SETTLES,
-    Agenda::ORIGIN,
+    PendingQueue::DUE,
+    PendingQueue::RESOLVES,
+    PendingQueue::ORIGIN,
 ];
 /// Apache's default levels, for a delayed message that its queue's files do not list.
 const DELAY_SECONDS: [i64; 18] =
@@ -38,7 +38,7 @@ const DELAY_SECONDS: [i64; 18] =
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Waiting {
-    pub agenda: Agenda,
+    pub agenda: PendingQueue,
     pub log_offset: u64,
     pub due: i64,
 }
@@ -47,7 +47,7 @@ impl Waiting {
     pub(super) fn to_agenda_record(&self, source: &Record) -> Result<Vec<u8>, RecordError> {
         let kept = properties::iter(source.properties).filter(|(key, _)| !DROPPED_PROPERTIES.contains(key));
         let mut properties = properties::join(kept);
-        properties::push(&mut properties, Agenda::DUE, &self.due.to_string());
+        properties::push(&mut properties, PendingQueue::DUE, &self.due.to_string());
         let draft = Draft {
             flag: source.flag,
             sys_flag: source.sys_flag & !sys_flag::TRANSACTION_MASK,
@@ -80,17 +80,17 @@ pub(super) struct Likeness {
     body_crc: u32,
     /// A retry is a message of its own. Commits do not keep the count, so it is 0 for transactions.
     reconsume_times: i32,
-    agenda: Agenda,
+    agenda: PendingQueue,
 }
 
 impl Likeness {
-    fn of(record: &Record, destination: &str, agenda: Agenda) -> Likeness {
+    fn of(record: &Record, destination: &str, agenda: PendingQueue) -> Likeness {
         Likeness {
             destination: destination.into(),
             unique_key: record.property(properties::UNIQUE_KEY).unwrap_or_default().into(),
             born_timestamp: record.born_timestamp,
             body_crc: record.body_crc,
-            reconsume_times: if agenda == Agenda::Timers { record.reconsume_times } else { 0 },
+            reconsume_times: if agenda == PendingQueue::Timers { record.reconsume_times } else { 0 },
             agenda,
         }
     }
@@ -105,18 +105,19 @@ pub(super) struct Ledger {
     /// The keys of cancelled timers, each with its slot.
     cancelled: HashSet<(String, i64)>,
     /// From an earlier time under Gantry, by agenda and queue offset.
-    own: HashMap<(Agenda, u64), Waiting>,
+    own: HashMap<(PendingQueue, u64), Waiting>,
 }
 
 impl Ledger {
     /// Takes the log's queued records in order.
     pub fn note(&mut self, record: &Record) {
         let number = |key| record.property(key).and_then(|value| value.parse::<i64>().ok());
-        if let Some(settled) = Agenda::settled_by(record) {
+        if let Some(settled) = PendingQueue::settled_by(record) {
             self.own.remove(&settled);
         }
-        if let Some(agenda) = Agenda::entered_by(record) {
-            let waiting = Waiting { agenda, log_offset: record.log_offset, due: number(Agenda::DUE).unwrap_or(0) };
+        if let Some(agenda) = PendingQueue::entered_by(record) {
+            let waiting =
+                Waiting { agenda, log_offset: record.log_offset, due: number(PendingQueue::DUE).unwrap_or(0) };
             self.own.insert((agenda, record.queue_offset), waiting);
             return;
         }
@@ -124,7 +125,7 @@ impl Ledger {
         match (record.topic, destination) {
             (DELAY_TOPIC, Some(destination)) => {
                 let delay = DELAY_SECONDS[(record.queue_id as usize).min(DELAY_SECONDS.len() - 1)] * 1000;
-                let likeness = Likeness::of(record, destination, Agenda::Timers);
+                let likeness = Likeness::of(record, destination, PendingQueue::Timers);
                 self.enter(likeness, record, DELAY_TOPIC, record.store_timestamp.saturating_add(delay), Vec::new());
             }
             (TIMER_TOPIC, Some(destination)) => {
@@ -133,7 +134,7 @@ impl Ledger {
                     self.cancelled.insert((key.into(), slot));
                     return;
                 }
-                let likeness = Likeness::of(record, destination, Agenda::Timers);
+                let likeness = Likeness::of(record, destination, PendingQueue::Timers);
                 // A timer beyond the wheel's reach is appended again on its way.
                 if record.property(TIMER_TAKEN).is_some() {
                     self.settle(&likeness, |_| true);
@@ -149,28 +150,28 @@ impl Ledger {
                 }
             }
             (ABANDONED_TOPIC, Some(destination)) => {
-                self.settle(&Likeness::of(record, destination, Agenda::Transactions), |_| true);
+                self.settle(&Likeness::of(record, destination, PendingQueue::Transactions), |_| true);
             }
             // 5.x writes its verdicts up to 3 s after the commit.
             (topic, _) if record.sys_flag & sys_flag::TRANSACTION_MASK == sys_flag::TRANSACTION_COMMIT => {
-                self.settle(&Likeness::of(record, topic, Agenda::Transactions), |_| true);
+                self.settle(&Likeness::of(record, topic, PendingQueue::Transactions), |_| true);
             }
             (topic, _) if destination.is_some() || record.property(TIMER_TAKEN).is_some() => {
-                self.settle(&Likeness::of(record, topic, Agenda::Timers), |_| true);
+                self.settle(&Likeness::of(record, topic, PendingQueue::Timers), |_| true);
             }
             _ => {}
         }
     }
 
     pub fn note_change(&mut self, change: Change) {
-        if let Change::Settle { agenda, queue_offsets } = change {
+        if let Change::Resolve { queue: agenda, queue_offsets } = change {
             queue_offsets.into_iter().for_each(|queue_offset| _ = self.own.remove(&(agenda, queue_offset)));
         }
     }
 
     /// Each check appends the half message again, and a verdict may name any of the copies.
     fn note_half(&mut self, record: &Record, destination: &str) {
-        let likeness = Likeness::of(record, destination, Agenda::Transactions);
+        let likeness = Likeness::of(record, destination, PendingQueue::Transactions);
         let is_copy = ["TRANSACTION_CHECK_TIMES", "TRAN_PREPARED_QUEUE_OFFSET"].map(|key| record.property(key));
         let earlier = is_copy.iter().any(Option::is_some).then(|| self.settle(&likeness, |_| true)).flatten();
         let earlier = earlier.map(|entry| entry.queue_offsets).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! The key index: which records have a given key or unique id.
 //!
 //! It follows the log by reading it, so an append costs nothing, and master, slave and recovery share one path. The
-//! keeper moves it on, and a look-up first covers whatever is left.
+//! maintenance moves it on, and a look-up first covers whatever is left.
 
 mod file;
 pub(crate) mod keys;

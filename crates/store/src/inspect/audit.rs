@@ -8,15 +8,15 @@ use gantry_model::record::{CHECKSUM_BYTES, MIN_RECORD_BYTES, Record};
 
 use super::listings::Listings;
 use super::{Closed, Damage, Lost, Report, resync};
-use crate::agenda::{Agendas, Effect};
 use crate::image::{Assembly, Image, Snapshot};
 use crate::import::inherited;
 use crate::log::item::{Content, Item, PREFIX_SIZE};
 use crate::log::{Scanner, Step};
-use crate::mend::damage;
 use crate::open::ABORT_FILE;
+use crate::peer_repair::damage;
+use crate::pending::{Agendas, Effect};
 use crate::queues::Entry;
-use crate::{Agenda, Catalog, Change, Error, KeptOffsets, Result, marks};
+use crate::{Catalog, Change, Error, KeptOffsets, PendingQueue, Result, marks};
 
 /// So many queues are named, and the rest counted.
 const NAMED_QUEUES: usize = 10;
@@ -231,7 +231,7 @@ impl Auditor<'_> {
             self.mislisted.insert((topic.into(), queue_id));
         }
         Effect::of(record, queue_offset).into_iter().for_each(|effect| self.pending.apply(effect));
-        self.report.messages += u64::from(entry.tag_code != Entry::LOST && Agenda::of_topic(topic).is_none());
+        self.report.messages += u64::from(entry.tag_code != Entry::LOST && PendingQueue::of_topic(topic).is_none());
         Ok(None)
     }
 
@@ -242,7 +242,7 @@ impl Auditor<'_> {
                 self.queues.remove(name.as_str());
                 self.mislisted.retain(|(topic, _)| topic != name);
             }
-            Change::Settle { agenda, queue_offsets } => {
+            Change::Resolve { queue: agenda, queue_offsets } => {
                 queue_offsets.iter().for_each(|&offset| _ = self.pending.of_mut(*agenda).remove(offset));
             }
             _ => {}
@@ -352,8 +352,8 @@ impl Auditor<'_> {
         report.damage.sort_by_key(|damage| damage.start);
         (report.log_file_size, report.start, report.end) = (layout.file_size, kept.start, kept.end);
         (report.topics, report.groups) = (self.catalog.topics().len(), self.catalog.groups().len());
-        report.pending_timers = self.pending.of(Agenda::Timers).len();
-        report.open_transactions = self.pending.of(Agenda::Transactions).len();
+        report.pending_timers = self.pending.of(PendingQueue::Timers).len();
+        report.open_transactions = self.pending.of(PendingQueue::Transactions).len();
         Ok(Audit { report, kept, holes: self.holes, catalog: self.catalog })
     }
 }

@@ -8,7 +8,7 @@ use super::listings::Listings;
 use super::{Closed, resync};
 use crate::log::item::{Content, PREFIX_SIZE};
 use crate::log::{Scanner, Step};
-use crate::mend::damage;
+use crate::peer_repair::damage;
 use crate::queues::Entry;
 use crate::{Error, Options, Result};
 

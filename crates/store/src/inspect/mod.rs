@@ -24,7 +24,7 @@ use crate::import::inherited::Inherited;
 use crate::log::Layout;
 use crate::open::{ABORT_FILE, lock};
 use crate::options::check_log_file_size;
-use crate::{Agenda, Error, Options, Result, disk, import};
+use crate::{Error, Options, PendingQueue, Result, disk, import};
 
 /// What a store holds, and what is wrong with it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -80,7 +80,7 @@ pub fn verify(options: &Options, progress: &mut dyn FnMut(u64, u64)) -> Result<R
         return Ok(audit::audit(&store, progress)?.report);
     }
     let plan = import::survey(options, &store.layout.dir, true, progress)?;
-    let waiting = |agenda: Agenda| plan.waiting.iter().filter(|waiting| waiting.agenda == agenda).count() as u64;
+    let waiting = |agenda: PendingQueue| plan.waiting.iter().filter(|waiting| waiting.agenda == agenda).count() as u64;
     Ok(Report {
         needs_import: true,
         stopped_cleanly: !options.root.join(ABORT_FILE).exists(),
@@ -90,8 +90,8 @@ pub fn verify(options: &Options, progress: &mut dyn FnMut(u64, u64)) -> Result<R
         messages: plan.messages,
         topics: plan.topics.len(),
         groups: plan.groups.len(),
-        pending_timers: waiting(Agenda::Timers),
-        open_transactions: waiting(Agenda::Transactions),
+        pending_timers: waiting(PendingQueue::Timers),
+        open_transactions: waiting(PendingQueue::Transactions),
         ..Report::default()
     })
 }

@@ -23,7 +23,7 @@ use crate::log::item::{self, PREFIX_SIZE};
 use crate::marks::{self, Marks, MarksFile};
 use crate::open::open_locked;
 use crate::queues::Entry;
-use crate::{Agenda, Catalog, Change, Error, Options, Result, Store, disk, import};
+use crate::{Catalog, Change, Error, Options, PendingQueue, Result, Store, disk, import};
 
 /// The topic of records that only take up room. It is short, so that they fit wherever any record did.
 const FILLER_TOPIC: &str = "_";
@@ -88,7 +88,7 @@ pub fn repair(options: &Options, loss: Loss, progress: &mut dyn FnMut(u64, u64))
         settle_lost(&mut store, &audit.holes)?;
     }
     let confirmed = store.reader.saved_confirm_offset();
-    store.keeper.close(store.writer, confirmed)?;
+    store.maintenance.close(store.writer, confirmed)?;
     Ok(Repaired { found: audit.report, done: true, set_aside })
 }
 
@@ -217,10 +217,10 @@ fn restore_settings(store: &mut Store, wanted: &Catalog, run: RunId) -> Result<(
 
 /// Later checkpoints still have the lost entries as pending. A member that began at one would keep its files for ever.
 fn settle_lost(store: &mut Store, holes: &[Hole]) -> Result<()> {
-    for agenda in Agenda::ALL {
+    for agenda in PendingQueue::ALL {
         let lost = holes.iter().flat_map(|hole| &hole.messages).filter(|missing| *missing.topic == *agenda.topic());
         for some in lost.map(|missing| missing.queue_offset).collect::<Vec<_>>().chunks(SETTLED_PER_RECORD) {
-            store.writer.record(&Change::Settle { agenda, queue_offsets: some.to_vec() })?;
+            store.writer.record(&Change::Resolve { queue: agenda, queue_offsets: some.to_vec() })?;
         }
     }
     Ok(())

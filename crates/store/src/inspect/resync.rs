@@ -7,7 +7,7 @@ use gantry_model::record::{LONG_TOPIC_MAGIC, MAGIC, MAX_RECORD_BYTES, MIN_RECORD
 use super::listings::Listings;
 use crate::log::item::{self, Content, PREFIX_SIZE};
 use crate::log::{Layout, Scanner, Step};
-use crate::mend::damage::read;
+use crate::peer_repair::damage::read;
 use crate::{Options, Result};
 
 const WINDOW: u64 = 1 << 20;

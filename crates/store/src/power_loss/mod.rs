@@ -58,13 +58,13 @@ impl History {
             8..10 => {
                 self.now += Duration::from_secs(self.rng.choice([0, 6, 31]).unwrap());
                 let (now, confirmed) = (self.now, self.promise.flushed);
-                self.attempt(|| store.keeper.tend_at(now, confirmed))?;
+                self.attempt(|| store.maintenance.tend_at(now, confirmed))?;
             }
             10 => self.cut(&mut store)?,
             11 => self.persist(&mut store)?,
             12 => {
-                let (end, Store { keeper, writer, .. }) = (store.reader.end(), store);
-                self.attempt(|| keeper.close(writer, end))?;
+                let (end, Store { maintenance, writer, .. }) = (store.reader.end(), store);
+                self.attempt(|| maintenance.close(writer, end))?;
                 self.promise.flushed = end;
                 self.check_now()?;
                 return self.open();
@@ -79,7 +79,7 @@ impl History {
                     Retention { max_bytes: Some(FILE_SIZE), refuse_above_percent: 100, ..Retention::default() };
                 let confirmed = self.promise.flushed;
                 self.promise.expirable = confirmed;
-                self.attempt(|| store.keeper.reclaim(&retention, confirmed))?;
+                self.attempt(|| store.maintenance.reclaim(&retention, confirmed))?;
             }
             _ => {
                 drop(store);

@@ -143,7 +143,7 @@ impl Queues {
         }
     }
 
-    /// Keeps memory bounded when the keeper falls behind, at the cost of the caller's time.
+    /// Keeps memory bounded when the maintenance falls behind, at the cost of the caller's time.
     pub fn make_room(&self, limit: u64) -> Result<()> {
         if self.unfiled() >= MAX_UNFILED { self.file(limit) } else { Ok(()) }
     }

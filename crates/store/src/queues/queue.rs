@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut};
 use gantry_model::record::Record;
 use parking_lot::Mutex;
 
-use crate::Agenda;
+use crate::PendingQueue;
 
 pub(crate) const ENTRY_SIZE: u64 = 20;
 
@@ -30,9 +30,9 @@ impl Entry {
     pub const PLACEHOLDER: u64 = u64::MAX;
 
     pub fn of(record: &Record, offset: u64) -> Entry {
-        let tag_code = match Agenda::entered_by(record) {
+        let tag_code = match PendingQueue::entered_by(record) {
             _ if record.prepared_offset == Entry::PLACEHOLDER => Entry::LOST,
-            Some(_) => record.property(Agenda::DUE).and_then(|due| due.parse().ok()).unwrap_or(0),
+            Some(_) => record.property(PendingQueue::DUE).and_then(|due| due.parse().ok()).unwrap_or(0),
             None => record.tag_code(),
         };
         Entry { offset, size: record.bytes.len() as u32, tag_code }

@@ -10,7 +10,7 @@ use crate::index::keys::{self, for_each_key};
 use crate::mappings::Patience;
 use crate::{Error, Result};
 
-/// A look-up indexes what the keeper has not reached yet, a slice at a time, unless that is most of a rebuild.
+/// A look-up indexes what the maintenance has not reached yet, a slice at a time, unless that is most of a rebuild.
 const SLICE_BYTES: u64 = 8 << 20;
 const MAX_BYTES_BEHIND: u64 = 1 << 30;
 

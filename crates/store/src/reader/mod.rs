@@ -1,7 +1,7 @@
 //! Reads the log and the catalog, from any number of threads.
 
-mod agenda;
 mod keys;
+mod pending;
 mod queue;
 mod relist;
 mod space;
@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use parking_lot::RwLockReadGuard;
 
-pub use self::agenda::{Pending, PendingEntry};
 pub use self::keys::{KeyMatches, KeyQuery};
+pub use self::pending::{Pending, PendingEntry};
 pub use self::queue::{Boundary, Bounds, Listed, Located, Messages, QueueRead};
 use crate::log::item::{self, PREFIX_SIZE};
 use crate::mappings::Patience;

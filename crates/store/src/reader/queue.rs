@@ -8,7 +8,7 @@ use memmap2::Mmap;
 use super::Reader;
 use crate::log::item::{self, PREFIX_SIZE};
 use crate::queues::{Entry, Queue, partition_point};
-use crate::{Agenda, Error, Result};
+use crate::{Error, PendingQueue, Result};
 
 /// Records that lie within this many bytes are checked for being in memory with one system call.
 const RESIDENCY_SPAN: u64 = 1 << 20;
@@ -220,7 +220,7 @@ impl Reader {
         let log = &self.shared.log;
         let (entries, fresh) = self.shared.queues.read(queue, index, count, self.patience)?;
         let (start, end) = (log.start(), log.end());
-        let has_times = Agenda::of_topic(&queue.topic).is_some();
+        let has_times = PendingQueue::of_topic(&queue.topic).is_some();
         let is_sound = |entry: &Entry| {
             let is_code = has_times || entry.tag_code == Entry::LOST || i32::try_from(entry.tag_code).is_ok();
             let is_in_log = entry.offset >= start && entry.end() <= end;

@@ -8,7 +8,7 @@ use super::Reader;
 use crate::log::item::{Content, Item};
 use crate::log::{Scanner, Step};
 use crate::mappings::Patience;
-use crate::mend::damage;
+use crate::peer_repair::damage;
 use crate::queues::{Entry, Queue};
 use crate::{Error, Result};
 

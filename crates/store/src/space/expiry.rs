@@ -15,12 +15,12 @@ use super::policy::{Facts, Reason};
 use super::{Claim, DiskUsage, Retention, intent, reserve};
 use crate::error::Context;
 use crate::image::Snapshot;
-use crate::keeper::save_snapshot;
+use crate::maintenance::save_snapshot;
 use crate::mappings::Patience;
 use crate::shared::{Shared, Upkeep};
-use crate::{Agenda, Moment, Result, disk, sys};
+use crate::{Moment, PendingQueue, Result, disk, sys};
 
-/// Leaves the keeper time for its other work.
+/// Leaves the maintenance time for its other work.
 const MAX_DELETIONS_PER_ROUND: usize = 10;
 
 /// The second-oldest place at which the log can start.
@@ -33,7 +33,7 @@ pub(super) struct NextStart {
     /// The end of its checkpoint.
     checkpoint_end: u64,
     /// Each agenda with entries that were pending at the checkpoint, and one past the last of those.
-    waiting: Vec<(Agenda, u64)>,
+    waiting: Vec<(PendingQueue, u64)>,
     /// The log's end when none of them was pending any more.
     settled_by: Option<u64>,
 }
@@ -85,7 +85,7 @@ impl NextStart {
             let layout = log.layout();
             let Some(Snapshot { position, image }) = Snapshot::from_checkpoint(&layout, offset, end)? else { continue };
             let Some((time, seen)) = begun(shared, offset..end, now)? else { continue };
-            let waiting = Agenda::ALL.map(|agenda| image.pending.of(agenda).max().map(|last| (agenda, last + 1)));
+            let waiting = PendingQueue::ALL.map(|agenda| image.pending.of(agenda).max().map(|last| (agenda, last + 1)));
             let waiting = waiting.into_iter().flatten().collect();
             return Ok(Some(NextStart { offset, time, seen, checkpoint_end: position, waiting, settled_by: None }));
         }

@@ -36,7 +36,7 @@ const GRANT_STEP: u64 = 2 << 20;
 /// A block each for the directory and the first file of a queue.
 const BYTES_PER_QUEUE: u64 = 8 << 10;
 
-/// What the keeper's rounds leave for the writer and the readers.
+/// What the maintenance's rounds leave for the writer and the readers.
 pub(crate) struct Space {
     quota: Quota,
     sightings: Mutex<age::Sightings>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Claim, DiskUsage};
 
-/// The keeper is given it at each round, so it can change while the store is open.
+/// The maintenance is given it at each round, so it can change while the store is open.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Retention {
     /// A file has expired once its newest record is this old.

@@ -8,11 +8,11 @@ use gantry_model::{names, now_millis};
 
 use super::system::EPOCH_ROOM;
 use super::{Appended, Arrival, Touched, Turn};
-use crate::agenda::{Agendas, Effect};
 use crate::log::item::{MAX_RECORD_SIZE, SYSTEM_TOPIC};
+use crate::pending::{Agendas, Effect};
 use crate::queues::{Entry, Queue};
 use crate::space::{self, Claim};
-use crate::{Agenda, Error, Result};
+use crate::{Error, PendingQueue, Result};
 
 /// Messages leave this much reserved, so that consumers can still commit when the disk is full.
 pub(super) const SPARE_FOR_CHANGES: u64 = 1 << 20;
@@ -120,8 +120,9 @@ impl Turn<'_> {
 
     /// Only a producer's message can be refused its queue. All others carry on one that the broker has accepted.
     fn start_queue(&self, record: &Record, log_offset: u64) -> Result<Arc<Queue>> {
-        let is_brokers_own = Agenda::of_topic(record.topic).is_some() || names::group_of_topic(record.topic).is_some();
-        if !is_brokers_own && Agenda::settled_by(record).is_none() {
+        let is_brokers_own =
+            PendingQueue::of_topic(record.topic).is_some() || names::group_of_topic(record.topic).is_some();
+        if !is_brokers_own && PendingQueue::settled_by(record).is_none() {
             space::admit_queue(self.shared, record.topic, record.queue_id)?;
         }
         self.shared.queues.get_or_create(record.topic, record.queue_id, log_offset).map_err(invalid)
@@ -194,15 +195,15 @@ mod tests {
     #[test]
     fn a_disk_too_full_for_deliveries_still_has_room_to_move_a_timer() {
         let mut pending = Agendas::default();
-        pending.of_mut(Agenda::Timers).insert(0);
+        pending.of_mut(PendingQueue::Timers).insert(0);
         let headroom = |topic| {
             let (mut properties, mut record, mut staged) = (String::new(), Vec::new(), Staged::default());
-            properties::push(&mut properties, Agenda::SETTLES, &Agenda::Timers.settles(0));
+            properties::push(&mut properties, PendingQueue::RESOLVES, &PendingQueue::Timers.resolves(0));
             let draft = Draft::new(topic, 0, b"", ([127, 0, 0, 1], 1).into());
             Draft { prepared_offset: 1, properties: &properties, ..draft }.encode(&mut record).unwrap();
             staged.add(0, Effect::of(&Record::parse(&record).unwrap(), 1).unwrap(), &pending).unwrap();
             DiskUsage { total: 1 << 30, available: 0 }.headroom(staged.claim(), 64 << 20) >> 20
         };
-        assert_eq!((headroom("T"), headroom(Agenda::Timers.topic())), (32, 8));
+        assert_eq!((headroom("T"), headroom(PendingQueue::Timers.topic())), (32, 8));
     }
 }

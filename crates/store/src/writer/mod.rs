@@ -86,7 +86,7 @@ impl Writer {
     }
 }
 
-/// The writer for the length of one call, during which the keeper takes no snapshot.
+/// The writer for the length of one call, during which the maintenance takes no snapshot.
 struct Turn<'a> {
     shared: &'a Shared,
     projector: MutexGuard<'a, Projector>,

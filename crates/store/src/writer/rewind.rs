@@ -23,7 +23,7 @@ impl Writer {
             return Err(Error::Invalid(format!("cannot cut at offset {offset}: the log runs from {start} to {end}")));
         }
         if let Step::Invalid(reason) = Scanner::new(&layout, offset, end).step()? {
-            crate::mend::damage::suspect(&self.shared, offset)?;
+            crate::peer_repair::damage::suspect(&self.shared, offset)?;
             return Err(Error::Invalid(format!("cannot cut at offset {offset}, where no record starts: {reason}")));
         }
         log.flush(&mut log.lock_flushing())?;

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 
 use fastrand::Rng;
 use gantry_store::inspect::{self, Dumped, Loss, Report};
-use gantry_store::mend::{self, Mender, Progress};
-use gantry_store::{Agenda, Appended, Error, QueueRead, Store, diverged};
+use gantry_store::peer_repair::{self, PeerRepair, Progress};
+use gantry_store::{Appended, Error, PendingQueue, QueueRead, Store, diverged};
 
 use crate::fixture::*;
 
@@ -39,13 +39,13 @@ fn copy_of(master: &Disk, end: u64) -> Disk {
 /// Without its snapshot, a store reads all of its log when it opens.
 fn assert_refused_as_damaged(disk: &Disk) {
     _ = fs::remove_file(disk.path("snapshot"));
-    assert!(matches!(disk.refusal(), Error::Corrupt { .. }) && mend::is_damaged(disk.root()));
+    assert!(matches!(disk.refusal(), Error::Corrupt { .. }) && peer_repair::is_damaged(disk.root()));
 }
 
 fn borrow(disk: &Disk, lender: &Disk) -> Progress {
-    let mut mender = Mender::open(&disk.options).unwrap().unwrap();
+    let mut mender = PeerRepair::open(&disk.options).unwrap().unwrap();
     loop {
-        match mender.take(&mend::lend(&lender.options, mender.wanted(), 1000).unwrap()).unwrap() {
+        match mender.take(&peer_repair::serve_range(&lender.options, mender.wanted(), 1000).unwrap()).unwrap() {
             Progress::More => {}
             end => return end,
         }
@@ -57,9 +57,9 @@ fn open_with_help(disk: &Disk, lender: &Disk) -> Store {
     loop {
         match gantry_store::open(disk.options.clone()) {
             Ok(store) => return store,
-            Err(error) => assert!(mend::is_damaged(disk.root()), "{error}"),
+            Err(error) => assert!(peer_repair::is_damaged(disk.root()), "{error}"),
         }
-        assert_eq!(borrow(disk, lender), Progress::Mended);
+        assert_eq!(borrow(disk, lender), Progress::Repaired);
     }
 }
 
@@ -218,7 +218,7 @@ fn a_log_that_has_parted_lends_nothing_and_giving_up_sets_the_rest_aside() {
     assert_eq!(borrow(&disk, &other), Progress::Useless);
     assert!(fs::read(disk.log_file(sent[150].log_offset)).unwrap() == damaged);
 
-    Mender::open(&disk.options).unwrap().unwrap().give_up().unwrap();
+    PeerRepair::open(&disk.options).unwrap().unwrap().give_up().unwrap();
     assert_eq!(disk.open().bodies("T", 0), numbered(0..150));
     let tails = diverged::list(disk.root()).unwrap();
     let set_aside: Vec<_> = tails.iter().flat_map(|tail| tail.messages()).flat_map(Result::unwrap).collect();
@@ -303,7 +303,7 @@ fn a_timer_that_a_repair_gave_up_is_not_pending_on_a_slave_that_begins_at_a_late
     let disk = Disk::new();
     let mut store = disk.open();
     store.change(epoch(1));
-    let timer = store.send(Agenda::Timers.topic(), 0, "later");
+    let timer = store.send(PendingQueue::Timers.topic(), 0, "later");
     store.send_numbers(0..200);
     store.close();
     disk.overwrite_log(timer.log_offset + 90, b"damage");
@@ -313,5 +313,5 @@ fn a_timer_that_a_repair_gave_up_is_not_pending_on_a_slave_that_begins_at_a_late
     let (master, mut slave) = (disk.open(), slaves_disk.open());
     slave.writer.restart_at(FILE_SIZE, FILE_SIZE).unwrap();
     slave.catch_up(&master.reader);
-    assert_eq!(slave.reader.pending_count(Agenda::Timers), 0);
+    assert_eq!(slave.reader.pending_count(PendingQueue::Timers), 0);
 }

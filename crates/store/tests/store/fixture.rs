@@ -173,6 +173,6 @@ impl Shorthands for Store {
     }
 
     fn close(self) {
-        self.keeper.close(self.writer, self.reader.end()).unwrap();
+        self.maintenance.close(self.writer, self.reader.end()).unwrap();
     }
 }

@@ -119,7 +119,7 @@ fn a_store_keeps_what_was_flushed_and_invents_nothing() {
                     store.close();
                     store = disk.open();
                 }
-                1 => store.keeper.tend(store.flusher.flush().unwrap()).unwrap(),
+                1 => store.maintenance.run_once(store.flusher.flush().unwrap()).unwrap(),
                 2 => store.writer.cut(rng.choice(model.0.iter().rev().take(40)).map_or(0, |&(end, _)| end)).unwrap(),
                 3 | 4 => store = lose_power(&disk, store, rng),
                 _ => {}

@@ -5,7 +5,7 @@ use std::fs;
 use std::time::Duration;
 
 use gantry_model::record::{Draft, END_OF_FILE_MAGIC};
-use gantry_store::{Agenda, Error, Retention, Store};
+use gantry_store::{Error, PendingQueue, Retention, Store};
 
 use crate::fixture::*;
 
@@ -135,7 +135,7 @@ fn inherited_files_expire_and_a_slave_can_begin_at_any_that_is_left() {
     let retention = Retention { max_age: Duration::ZERO, hours: (0..24).collect(), ..Retention::default() };
     for confirmed in [2 * FILE_SIZE + 1000, ALL] {
         let (start, disk) = (master.reader.start(), Disk::new());
-        master.keeper.reclaim(&retention, confirmed).unwrap();
+        master.maintenance.reclaim(&retention, confirmed).unwrap();
         assert!(master.reader.start() > start);
         master.close();
         master = apache.disk.open();
@@ -179,7 +179,7 @@ fn the_log_outranks_notes_that_a_crash_left_behind() {
     apache.write("config/delayOffset.json", r#"{"offsetTable":{1:0}}"#);
 
     let reader = apache.disk.open().reader;
-    let pending = reader.pending(Agenda::Timers, 0, 10, ALL).unwrap().entries;
+    let pending = reader.pending(PendingQueue::Timers, 0, 10, ALL).unwrap().entries;
     let records = pending.iter().flat_map(|entry| reader.read_message(entry.log_offset, ALL).unwrap().unwrap());
     assert_eq!(bodies_in(&records.collect::<Vec<_>>()), ["due"]);
 }

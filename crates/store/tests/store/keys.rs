@@ -163,7 +163,7 @@ fn expired_entries_give_their_blocks_back() {
     store.close();
     let blocks = || fs::metadata(&index_files(&disk)[0]).unwrap().blocks();
     let (before, mut store) = (blocks(), disk.open());
-    store.keeper.reclaim(&Retention { max_bytes: Some(100_000), ..Retention::default() }, ALL).unwrap();
+    store.maintenance.reclaim(&Retention { max_bytes: Some(100_000), ..Retention::default() }, ALL).unwrap();
     assert!(blocks() < before / 3, "{} of {before}", blocks());
     assert_eq!(found(&store, query("all")), store.bodies("T", 0));
 }
@@ -193,7 +193,7 @@ fn through_crashes_cuts_and_expiry_a_master_and_its_slave_find_what_their_queues
                 }
                 3 => {
                     let retention = Retention { max_bytes: Some(2 * FILE_SIZE), ..Retention::default() };
-                    store.keeper.reclaim(&retention, ALL).unwrap();
+                    store.maintenance.reclaim(&retention, ALL).unwrap();
                 }
                 _ => {
                     let count = random.u64(1..40);

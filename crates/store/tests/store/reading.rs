@@ -139,7 +139,7 @@ fn a_log_offset_reaches_a_message_but_not_a_record_inside_its_body() {
 #[test]
 fn readers_see_whole_messages_while_the_log_is_written_flushed_and_cut() {
     let disk = Disk::new();
-    let Store { mut writer, reader, flusher, mut keeper, .. } = disk.open();
+    let Store { mut writer, reader, flusher, mut maintenance, .. } = disk.open();
     let done = AtomicBool::new(false);
     let until_done = |work: &mut dyn FnMut()| {
         while !done.load(Ordering::Relaxed) {
@@ -149,7 +149,7 @@ fn readers_see_whole_messages_while_the_log_is_written_flushed_and_cut() {
     };
     std::thread::scope(|scope| {
         scope.spawn(|| until_done(&mut || flusher.flush_then(|flushed| assert!(flushed <= reader.end())).unwrap()));
-        scope.spawn(|| until_done(&mut || keeper.tend(reader.end()).unwrap()));
+        scope.spawn(|| until_done(&mut || maintenance.run_once(reader.end()).unwrap()));
         scope.spawn(|| {
             until_done(&mut || {
                 let read = reader.read_queue(&whole_queue("T", 0, 0), |_| true).unwrap();

@@ -29,7 +29,7 @@ fn damage_to_flushed_records_names_the_file_and_cuts_nothing() {
     let mut store = disk.open();
     let victim = store.send_numbers(0..100)[90];
     store.flusher.flush().unwrap();
-    store.keeper.tend(0).unwrap();
+    store.maintenance.run_once(0).unwrap();
     drop(store);
     let intact = fs::read(disk.log_file(victim.log_offset)).unwrap();
     disk.overwrite_log(victim.log_offset + 17, b"!");
@@ -122,7 +122,7 @@ fn the_confirm_offset_is_saved_as_far_as_the_log_is_flushed() {
     let flushed = store.send("T", 0, "a").end;
     assert_eq!(store.flusher.flush().unwrap(), flushed);
     let end = store.send("T", 0, "b").end;
-    store.keeper.tend(end).unwrap();
+    store.maintenance.run_once(end).unwrap();
     drop(store);
     assert_eq!(disk.open().reader.saved_confirm_offset(), flushed);
 }

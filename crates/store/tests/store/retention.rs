@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use gantry_model::record::Draft;
-use gantry_store::{Agenda, Bounds, Change, Missed, Retention, Store, diverged};
+use gantry_store::{Bounds, Change, Missed, PendingQueue, Retention, Store, diverged};
 
 use crate::fixture::*;
 
@@ -14,7 +14,7 @@ fn by_age(max_age: Duration) -> Retention {
 }
 
 fn expire(store: &mut Store, confirm_offset: u64) {
-    store.keeper.reclaim(&by_age(Duration::ZERO), confirm_offset).unwrap();
+    store.maintenance.reclaim(&by_age(Duration::ZERO), confirm_offset).unwrap();
 }
 
 fn last_file(store: &Store) -> u64 {
@@ -37,7 +37,7 @@ fn expired_files_go_with_their_queue_files_and_offsets_carry_on() {
             store.close();
             store = disk.open();
         }
-        store.keeper.reclaim(&by_age(Duration::from_secs(3600)), ALL).unwrap();
+        store.maintenance.reclaim(&by_age(Duration::from_secs(3600)), ALL).unwrap();
         assert_eq!(store.reader.start(), 0);
 
         expire(&mut store, ALL);
@@ -68,7 +68,7 @@ fn files_go_even_if_nothing_can_be_written_first() {
     fs::write(disk.path("consumequeue"), "in the way").unwrap();
     // It may report the files that it could not remove.
     for _ in 0..10 {
-        let _ = store.keeper.reclaim(&by_age(Duration::ZERO), ALL);
+        let _ = store.maintenance.reclaim(&by_age(Duration::ZERO), ALL);
     }
     let min = store.reader.queue_bounds("T", 0, ALL).unwrap().min;
     assert_eq!((store.reader.start(), store.bodies("T", 0)), (last_file(&store), numbered(min..300)));
@@ -110,7 +110,7 @@ fn a_size_limit_drops_the_oldest_and_counts_what_each_group_missed() {
     store.change(commit("slow", "T", 0, 10));
     store.change(commit("quick", "T", 0, 300));
     for limit in [3 * FILE_SIZE, 2 * FILE_SIZE] {
-        store.keeper.reclaim(&Retention { max_bytes: Some(limit), ..Retention::default() }, ALL).unwrap();
+        store.maintenance.reclaim(&Retention { max_bytes: Some(limit), ..Retention::default() }, ALL).unwrap();
         assert!((limit - FILE_SIZE..=limit).contains(&(store.reader.end() - store.reader.start())));
         let messages = store.reader.queue_bounds("T", 0, ALL).unwrap().min - 10;
         assert_eq!(store.reader.missed(), [Missed { group: "slow".into(), topic: "T".into(), messages }]);
@@ -130,12 +130,12 @@ fn the_log_never_starts_past_what_is_confirmed() {
 fn a_pending_entry_keeps_its_file_until_its_end_is_confirmed() {
     let disk = Disk::new();
     let mut store = disk.open();
-    store.append(encode(&Draft::new(Agenda::Timers.topic(), 0, b"later", host()))).unwrap();
+    store.append(encode(&Draft::new(PendingQueue::Timers.topic(), 0, b"later", host()))).unwrap();
     let before = store.send_numbers(0..300)[299].end;
     expire(&mut store, ALL);
     assert_eq!((store.reader.start(), store.reader.expiring_below()), (0, FILE_SIZE));
 
-    let settle = Change::Settle { agenda: Agenda::Timers, queue_offsets: vec![0] };
+    let settle = Change::Settle { agenda: PendingQueue::Timers, queue_offsets: vec![0] };
     store.change(settle.clone());
     expire(&mut store, before);
     store.writer.cut(before).unwrap();

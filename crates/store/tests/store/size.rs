@@ -14,7 +14,7 @@ fn disk() -> Disk {
 
 fn hold(store: &mut Store, mebibytes: u64, retention: &Retention) {
     store.reader.hold_to(Some(mebibytes * MIB));
-    store.keeper.reclaim(retention, ALL).unwrap();
+    store.maintenance.reclaim(retention, ALL).unwrap();
 }
 
 /// Sends up to `mebibytes`, and returns whether all were taken.

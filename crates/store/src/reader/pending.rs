@@ -1,7 +1,7 @@
 //! Reads the agendas. Like the catalog, what is pending follows the log's end.
 
 use super::Reader;
-use crate::{Agenda, Result};
+use crate::{PendingQueue, Result};
 
 /// The most entries that are read from a queue at once.
 const WINDOW: u64 = 4096;
@@ -22,16 +22,16 @@ pub struct Pending {
 }
 
 impl Reader {
-    pub fn is_pending(&self, agenda: Agenda, queue_offset: u64) -> bool {
+    pub fn is_pending(&self, agenda: PendingQueue, queue_offset: u64) -> bool {
         self.shared.agendas.read().of(agenda).contains(queue_offset)
     }
 
-    pub fn pending_count(&self, agenda: Agenda) -> u64 {
+    pub fn pending_count(&self, agenda: PendingQueue) -> u64 {
         self.shared.agendas.read().of(agenda).len()
     }
 
     /// Up to `max_count` pending entries from the queue offset `from` on, whose records lie below `limit`.
-    pub fn pending(&self, agenda: Agenda, from: u64, max_count: usize, limit: u64) -> Result<Pending> {
+    pub fn pending(&self, agenda: PendingQueue, from: u64, max_count: usize, limit: u64) -> Result<Pending> {
         let pending = self.in_queue(agenda.topic(), 0, limit, |queue, bounds| {
             let (mut entries, mut next) = (Vec::new(), from.max(bounds.min));
             while entries.len() < max_count && next < bounds.max {
@@ -53,7 +53,7 @@ impl Reader {
     }
 
     /// The first pending queue offset in `range`, and those within a window of it.
-    fn next_pending(&self, agenda: Agenda, range: std::ops::Range<u64>, max_count: usize) -> Vec<u64> {
+    fn next_pending(&self, agenda: PendingQueue, range: std::ops::Range<u64>, max_count: usize) -> Vec<u64> {
         let agendas = self.shared.agendas.read();
         let mut offsets = agendas.of(agenda).iter();
         offsets.advance_to(range.start);

@@ -26,7 +26,7 @@ use crate::{Error, Options, Result, disk, diverged, inspect, open};
 /// The intact items from `offset` on, within one file: about `max_bytes`, or none if none starts there.
 ///
 /// It needs no lock, and works whether the store is open, closed, or damaged elsewhere.
-pub fn lend(options: &Options, offset: u64, max_bytes: usize) -> Result<Vec<u8>> {
+pub fn serve_range(options: &Options, offset: u64, max_bytes: usize) -> Result<Vec<u8>> {
     let (_, layout) = describe(options)?;
     let (mut scanner, mut length) = (Scanner::new(&layout, offset, i64::MAX as u64), 0);
     while length < max_bytes {
@@ -42,16 +42,16 @@ pub fn lend(options: &Options, offset: u64, max_bytes: usize) -> Result<Vec<u8>>
 /// What became of lent bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// Ask the same member for [`Mender::wanted`].
+    /// Ask the same member for [`PeerRepair::wanted`].
     More,
     /// The store can be opened again.
-    Mended,
-    /// That member cannot help. Another may be asked for [`Mender::wanted`].
+    Repaired,
+    /// That member cannot help. Another may be asked for [`PeerRepair::wanted`].
     Useless,
 }
 
 /// A locked store with damage in its log. Every call waits for the disk.
-pub struct Mender {
+pub struct PeerRepair {
     options: Options,
     card: Card,
     layout: Layout,
@@ -64,15 +64,15 @@ pub struct Mender {
     _lock: File,
 }
 
-impl Mender {
+impl PeerRepair {
     /// `None` if no damage is known, or it has gone.
-    pub fn open(options: &Options) -> Result<Option<Mender>> {
+    pub fn open(options: &Options) -> Result<Option<PeerRepair>> {
         let root = &options.root;
         let lock = open::lock(root)?;
         let (card, layout) = describe(options)?;
         let Some(spot) = damage::noted(root, &layout)? else { return Ok(None) };
         let flushed = damage::flushed(root, &layout)?;
-        Ok(Some(Mender {
+        Ok(Some(PeerRepair {
             options: options.clone(),
             written: damage::written_end(&layout)?.max(flushed),
             wanted: spot.offset,
@@ -145,7 +145,7 @@ impl Mender {
         self.spool.write_to(&self.layout)?;
         tracing::info!(from = self.spot.offset, to = self.wanted, "wrote another member's bytes over the damage");
         let Some(next) = damage::scan_file(&self.layout, self.wanted, self.flushed)? else {
-            return damage::forget(&self.options.root).map(|()| Progress::Mended);
+            return damage::forget(&self.options.root).map(|()| Progress::Repaired);
         };
         (self.wanted, self.spot) = (next.offset, next);
         Ok(Progress::More)

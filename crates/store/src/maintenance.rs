@@ -25,8 +25,8 @@ const MIN_SNAPSHOT_GAP: Duration = Duration::from_secs(2);
 const INDEX_SLICE_BYTES: u64 = 8 << 20;
 const INDEX_SLICES: usize = 32;
 
-/// It holds the store's lock. Dropping it without [`Keeper::close`] is an unclean stop.
-pub struct Keeper {
+/// It holds the store's lock. Dropping it without [`Maintenance::close`] is an unclean stop.
+pub struct Maintenance {
     shared: Arc<Shared>,
     exports: Exports,
     previous_confirm_offset: u64,
@@ -37,10 +37,10 @@ pub struct Keeper {
     _lock: File,
 }
 
-impl Keeper {
-    pub(crate) fn new(shared: Arc<Shared>, lock: File) -> Keeper {
+impl Maintenance {
+    pub(crate) fn new(shared: Arc<Shared>, lock: File) -> Maintenance {
         let (exports, now) = (Exports::new(&shared.root), Instant::now());
-        Keeper {
+        Maintenance {
             shared,
             exports,
             previous_confirm_offset: 0,
@@ -55,12 +55,12 @@ impl Keeper {
     /// Does what is due, and no I/O if nothing has changed. Call it about every 100 ms, on a thread that may block.
     ///
     /// Whatever fails is tried again later, so only [`Stopped`](crate::Error::Stopped) is a reason to give up.
-    pub fn tend(&mut self, confirm_offset: u64) -> Result<()> {
+    pub fn run_once(&mut self, confirm_offset: u64) -> Result<()> {
         self.tend_at(Instant::now(), confirm_offset)
     }
 
     /// Deletes what `retention` lets go of the confirmed log, and sets blocks aside for a full disk. Call it as often
-    /// as [`Keeper::tend`].
+    /// as [`Maintenance::run_once`].
     pub fn reclaim(&mut self, retention: &Retention, confirm_offset: u64) -> Result<()> {
         space::reclaim(&self.shared, retention, confirm_offset)
     }
@@ -188,7 +188,7 @@ mod tests {
     fn tend_for(seconds: u32, now: &mut Instant, store: &mut Store, confirm_offset: u64) {
         for _ in 0..seconds * 10 {
             *now += Duration::from_millis(100);
-            store.keeper.tend_at(*now, confirm_offset).unwrap();
+            store.maintenance.tend_at(*now, confirm_offset).unwrap();
         }
     }
 
@@ -202,7 +202,7 @@ mod tests {
 
         tend_for(5, now, &mut store, confirmed);
         assert!(fs::read_to_string(root.join("config/topics.json")).unwrap().contains(r#""topicName":"T""#));
-        assert_eq!(store.keeper.shared.queues.unfiled(), 2);
+        assert_eq!(store.maintenance.shared.queues.unfiled(), 2);
         tend_for(26, now, &mut store, end);
         assert_eq!((Snapshot::load(root).unwrap().unwrap().position, store.reader.flushed()), (end, end));
 
@@ -223,7 +223,7 @@ mod tests {
         send(&mut store, 2);
         drop(store);
         let store = open(dir.path());
-        let shared = &store.keeper.shared;
+        let shared = &store.maintenance.shared;
         assert_eq!((shared.upkeep.lock().replay_from, shared.queues.unfiled()), (snapshot_at, 2));
     }
 
@@ -235,7 +235,7 @@ mod tests {
         assert!(!store.writer.is_quick(1));
         let end = send(&mut store, 1);
         assert!(store.writer.is_quick(1));
-        assert_eq!(store.keeper.shared.queues.unfiled(), 1);
+        assert_eq!(store.maintenance.shared.queues.unfiled(), 1);
         assert_eq!(store.reader.queue_bounds("T", 0, end).unwrap().max, MAX_UNFILED as u64 + 1);
     }
 }

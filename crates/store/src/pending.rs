@@ -11,59 +11,59 @@ use crate::queues::Entry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Agenda {
+pub enum PendingQueue {
     Timers,
     Transactions,
 }
 
-impl Agenda {
-    pub const ALL: [Agenda; 2] = [Agenda::Timers, Agenda::Transactions];
+impl PendingQueue {
+    pub const ALL: [PendingQueue; 2] = [PendingQueue::Timers, PendingQueue::Transactions];
 
     /// The property that says when an entry is due, in milliseconds since 1970. It is also the entry's tag code.
     pub const DUE: &str = "__DUE";
 
     /// The property by which a record settles an entry. It counts only if the record's `prepared_offset` is not 0,
     /// which no client can arrange.
-    pub const SETTLES: &str = "__SETTLES";
+    pub const RESOLVES: &str = "__SETTLES";
 
     /// The property in which an entry keeps what the broker knows of its sending.
     pub const ORIGIN: &str = "__ORIGIN";
 
     pub const fn topic(self) -> &'static str {
         match self {
-            Agenda::Timers => "rmq_sys_gantry_timer",
-            Agenda::Transactions => "rmq_sys_gantry_half",
+            PendingQueue::Timers => "rmq_sys_gantry_timer",
+            PendingQueue::Transactions => "rmq_sys_gantry_half",
         }
     }
 
-    /// The value of [`Agenda::SETTLES`] that names an entry.
-    pub fn settles(self, queue_offset: u64) -> String {
+    /// The value of [`PendingQueue::RESOLVES`] that names an entry.
+    pub fn resolves(self, queue_offset: u64) -> String {
         format!("{}:{queue_offset}", self.name())
     }
 
-    pub fn of_topic(topic: &str) -> Option<Agenda> {
-        Agenda::ALL.into_iter().find(|agenda| agenda.topic() == topic)
+    pub fn of_topic(topic: &str) -> Option<PendingQueue> {
+        PendingQueue::ALL.into_iter().find(|agenda| agenda.topic() == topic)
     }
 
     /// The agenda of which `record` is an entry.
-    pub(crate) fn entered_by(record: &Record) -> Option<Agenda> {
+    pub(crate) fn entered_by(record: &Record) -> Option<PendingQueue> {
         let is_entry = record.queue_id == 0 && record.is_queued() && record.prepared_offset != Entry::PLACEHOLDER;
-        Agenda::of_topic(record.topic).filter(|_| is_entry)
+        PendingQueue::of_topic(record.topic).filter(|_| is_entry)
     }
 
     /// The entry that `record` settles.
-    pub(crate) fn settled_by(record: &Record) -> Option<(Agenda, u64)> {
+    pub(crate) fn settled_by(record: &Record) -> Option<(PendingQueue, u64)> {
         if record.prepared_offset == 0 {
             return None;
         }
-        let (name, queue_offset) = record.property(Agenda::SETTLES)?.split_once(':')?;
-        Some((Agenda::ALL.into_iter().find(|agenda| agenda.name() == name)?, queue_offset.parse().ok()?))
+        let (name, queue_offset) = record.property(PendingQueue::RESOLVES)?.split_once(':')?;
+        Some((PendingQueue::ALL.into_iter().find(|agenda| agenda.name() == name)?, queue_offset.parse().ok()?))
     }
 
     fn name(self) -> &'static str {
         match self {
-            Agenda::Timers => "timer",
-            Agenda::Transactions => "half",
+            PendingQueue::Timers => "timer",
+            PendingQueue::Transactions => "half",
         }
     }
 }
@@ -82,17 +82,17 @@ impl Agendas {
         self.timers.is_empty() && self.transactions.is_empty()
     }
 
-    pub fn of(&self, agenda: Agenda) -> &RoaringTreemap {
+    pub fn of(&self, agenda: PendingQueue) -> &RoaringTreemap {
         match agenda {
-            Agenda::Timers => &self.timers,
-            Agenda::Transactions => &self.transactions,
+            PendingQueue::Timers => &self.timers,
+            PendingQueue::Transactions => &self.transactions,
         }
     }
 
-    pub fn of_mut(&mut self, agenda: Agenda) -> &mut RoaringTreemap {
+    pub fn of_mut(&mut self, agenda: PendingQueue) -> &mut RoaringTreemap {
         match agenda {
-            Agenda::Timers => &mut self.timers,
-            Agenda::Transactions => &mut self.transactions,
+            PendingQueue::Timers => &mut self.timers,
+            PendingQueue::Transactions => &mut self.transactions,
         }
     }
 
@@ -109,8 +109,8 @@ impl Agendas {
 /// What one record does to the pending entries.
 #[derive(Clone, Copy)]
 pub(crate) struct Effect {
-    enters: Option<(Agenda, u64)>,
-    pub settles: Option<(Agenda, u64)>,
+    enters: Option<(PendingQueue, u64)>,
+    pub settles: Option<(PendingQueue, u64)>,
 }
 
 impl Effect {
@@ -121,8 +121,8 @@ impl Effect {
 
     /// `None` for an ordinary record.
     pub fn of(record: &Record, queue_offset: u64) -> Option<Effect> {
-        let enters = Agenda::entered_by(record).map(|agenda| (agenda, queue_offset));
-        let settles = Agenda::settled_by(record);
+        let enters = PendingQueue::entered_by(record).map(|agenda| (agenda, queue_offset));
+        let settles = PendingQueue::settled_by(record);
         enters.or(settles).map(|_| Effect { enters, settles })
     }
 }
