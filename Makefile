@@ -1,4 +1,4 @@
-# Each target installs or names what it needs. docs/testing.md describes the suites.
+# Each target installs or names what it needs. docs/internals/testing.md describes the suites.
 
 EXTERNAL := --workspace --features gantry/external-tests
 # A benchmark's own code only starts programs and waits, so it is not worth a second optimised build.

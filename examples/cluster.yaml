@@ -1,4 +1,4 @@
-# Two groups, each a master and two slaves. The fields are described in docs/reference.md.
+# Two groups, each a master and two slaves. The fields are described in docs/reference/resources.md.
 apiVersion: gantry.rs/v1alpha1
 kind: RocketCluster
 metadata:

@@ -1,5 +1,5 @@
 # A cluster that clients outside Kubernetes can reach. Their address is status.listeners[0].nameServerAddress.
-# docs/external-clients.md describes listeners.
+# docs/operations/external-clients.md describes listeners.
 apiVersion: gantry.rs/v1alpha1
 kind: RocketCluster
 metadata:

@@ -1,4 +1,4 @@
-# A cluster that serves only known clients, over TLS. docs/users.md describes it. It waits for its certificate:
+# A cluster that serves only known clients, over TLS. docs/operations/users.md describes it. It waits for its certificate:
 #   kubectl create secret tls secure-tls --cert tls.crt --key tls.key
 apiVersion: gantry.rs/v1alpha1
 kind: RocketCluster

@@ -1,4 +1,4 @@
-# Topics and a consumer group for the cluster in cluster.yaml. docs/topics.md describes them.
+# Topics and a consumer group for the cluster in cluster.yaml. docs/operations/topics.md describes them.
 apiVersion: gantry.rs/v1alpha1
 kind: RocketTopic
 metadata:

@@ -1,6 +1,6 @@
 //! RocketMQ's request signature: HMAC-SHA1 over the header's values, in the order of their keys, and then the body.
 //!
-//! It covers no key, request code or time. `docs/security.md` says what follows from that.
+//! It covers no key, request code or time. `docs/operations/security.md` says what follows from that.
 
 use std::fmt;
 use std::sync::Arc;

@@ -5,7 +5,7 @@
 //!
 //! The store is synchronous and starts no threads. [`open`] returns its parts: one thread appends with the [`Writer`],
 //! one syncs with the [`Flusher`], one calls [`Maintenance::run_once`], and any number read through a [`Reader`].
-//! `docs/store.md` describes the files.
+//! `docs/internals/store.md` describes the files.
 
 mod blocks;
 mod catalog;

@@ -124,9 +124,11 @@ mod tests {
     #[test]
     fn the_committed_crds_and_their_reference_are_those_of_the_rust_types() {
         let (crds, reference) = (super::crds_yaml(), crate::reference_markdown());
-        for (file, text) in
-            [("crds/gantry.yaml", &crds), ("charts/gantry/files/crds.yaml", &crds), ("docs/reference.md", &reference)]
-        {
+        for (file, text) in [
+            ("crds/gantry.yaml", &crds),
+            ("charts/gantry/files/crds.yaml", &crds),
+            ("docs/reference/resources.md", &reference),
+        ] {
             let committed = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(file));
             assert!(committed.unwrap().trim_end() == text.trim_end(), "{file} is stale; run scripts/generate-crds");
         }

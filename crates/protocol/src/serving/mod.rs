@@ -2,7 +2,7 @@
 //!
 //! Each connection may hold a few KiB. Beyond that it draws on a [`Pool`], and waits when that is used up, which
 //! slows its client down. While a pool is short, a connection that holds some of it for a client that has stalled is
-//! closed. `docs/limits.md` has the numbers.
+//! closed. `docs/reference/limits.md` has the numbers.
 
 mod intake;
 mod pace;
