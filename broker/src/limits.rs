@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use gantry_config::BrokerConfig;
+use gantry_memory::Pool;
 use gantry_protocol::Refusal;
 use gantry_protocol::code::{request, response};
-use gantry_protocol::serving::{Incoming, Pool, check_objects};
+use gantry_protocol::serving::{Incoming, check_objects};
 
 use crate::requests::is_send;
 

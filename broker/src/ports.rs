@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use futures::FutureExt;
 use gantry_config::BrokerConfig;
 use gantry_protocol::peer::{Link, Purpose};
-use gantry_protocol::serving::{self, Seats, Seldom};
+use gantry_protocol::serving::{self, ConnectionLimit, Seldom};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -68,30 +68,33 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
 #[derive(Clone)]
 pub struct Clients {
     services: Arc<Services>,
-    seats: Seats,
+    connection_limit: ConnectionLimit,
     connections: TaskTracker,
     closing: CancellationToken,
 }
 
 impl Clients {
     pub fn new(services: Arc<Services>) -> Self {
-        let seats = Seats::for_this_process();
-        Self { services, seats, connections: TaskTracker::new(), closing: CancellationToken::new() }
+        let connection_limit = ConnectionLimit::for_this_process();
+        Self { services, connection_limit, connections: TaskTracker::new(), closing: CancellationToken::new() }
     }
 
     pub async fn accept_on(self, listener: TcpListener, door: Door) {
         while let Some(socket) = self.closing.run_until_cancelled(accept(&listener)).await {
             // Past the limit the connection is reset, which tells the client more than silence would.
-            let Some(seat) = self.seats.take() else {
+            let Some(permit) = self.connection_limit.take() else {
                 static COMPLAINTS: Seldom = Seldom::new();
                 if COMPLAINTS.is_due() {
-                    tracing::warn!(limit = self.seats.limit, "refusing connections: there are too many clients");
+                    tracing::warn!(
+                        limit = self.connection_limit.limit,
+                        "refusing connections: there are too many clients"
+                    );
                 }
                 continue;
             };
             let connection = connection::serve(socket, door, self.services.clone(), self.closing.child_token());
             // An async block around it would hold the connection's state twice.
-            self.connections.spawn(connection.map(|()| drop(seat)));
+            self.connections.spawn(connection.map(|()| drop(permit)));
         }
     }
 

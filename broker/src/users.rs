@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use gantry_access::{AclFile, Users};
 use gantry_config::BrokerConfig;
-use gantry_protocol::tls::{ClientAuth, Mode, Settings};
+use gantry_model::tls::{ClientAuth, Mode, Settings};
 use parking_lot::RwLock;
 
 use crate::log::blocking;

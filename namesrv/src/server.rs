@@ -12,7 +12,7 @@ use gantry_config::NameServerConfig;
 use gantry_protocol::body::MASTER_ID;
 use gantry_protocol::code::response;
 use gantry_protocol::peer::{Gatekeeper, Secret};
-use gantry_protocol::serving::{self, Incoming, Intake, Memory, Seats, Seldom, write_paced};
+use gantry_protocol::serving::{self, ConnectionLimit, FrameReader, Incoming, Memory, Seldom, write_paced};
 use gantry_protocol::tls::ServerTls;
 use gantry_protocol::{Frame, FrameError, MAX_FRAME_BYTES, Refusal};
 use tokio::net::{TcpListener, TcpStream};
@@ -110,7 +110,8 @@ async fn drop_silent_brokers(tables: &Tables, period: Duration) {
 
 /// Dropping this future closes every connection.
 async fn accept(ports: &[Port], tables: &Arc<Tables>, door: &Arc<Door>) {
-    let (mut connections, seats, memory) = (JoinSet::new(), Seats::for_this_process(), Memory::default());
+    let (mut connections, connection_limit, memory) =
+        (JoinSet::new(), ConnectionLimit::for_this_process(), Memory::default());
     let complaints = Seldom::new();
     for id in 0.. {
         tables.counts.connections.store(connections.len(), Relaxed);
@@ -119,12 +120,12 @@ async fn accept(ports: &[Port], tables: &Arc<Tables>, door: &Arc<Door>) {
             Some(_) = connections.join_next() => {}
             (accepted, port, _) = arrivals => match accepted {
                 Ok((stream, _)) => {
-                    if let Some(seat) = seats.take() {
+                    if let Some(permit) = connection_limit.take() {
                         let listener = ports[port].listener.clone();
                         let connection = serve(stream, id, listener, tables.clone(), door.clone(), memory.clone());
-                        connections.spawn(connection.map(|()| drop(seat)));
+                        connections.spawn(connection.map(|()| drop(permit)));
                     } else if complaints.is_due() {
-                        tracing::warn!(limit = seats.limit, "refusing connections: there are too many clients");
+                        tracing::warn!(limit = connection_limit.limit, "refusing connections: there are too many clients");
                     }
                 }
                 Err(error) => {
@@ -167,11 +168,11 @@ async fn converse(
     memory: &Memory,
 ) -> Result<(), FrameError> {
     stream.set_nodelay(true)?;
-    let mut intake = Intake::new(&memory.requests, MAX_FRAME_BYTES);
+    let mut frames = FrameReader::new(&memory.requests, MAX_FRAME_BYTES);
     let accepted = door.tls.accept(stream).await.map_err(FrameError::TlsHandshake)?;
     let mut gate = Gatekeeper::new(door.cluster.clone(), door.secret.clone()).on(&accepted);
     let mut stream = accepted.stream;
-    while let Ok(incoming) = timeout(IDLE_TIMEOUT, intake.read(&mut stream)).await {
+    while let Ok(incoming) = timeout(IDLE_TIMEOUT, frames.read(&mut stream)).await {
         let Some(Incoming { frame: request, body_bytes }) = incoming? else { break };
         if request.is_reply() {
             continue;

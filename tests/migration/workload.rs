@@ -7,7 +7,7 @@ use gantry_model::names;
 use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_PREPARED, TRANSACTION_ROLLBACK};
 use gantry_model::record::{MessageId, Record, properties};
 use gantry_model::settings::{GroupConfig, GroupTable, TopicConfig, TopicTable};
-use gantry_protocol::body::{Heartbeat, Producer};
+use gantry_protocol::body::{Heartbeat, ProducerData};
 use gantry_protocol::code::request;
 use gantry_protocol::header::{CheckTransaction, EndTransaction, Pull, SendBack, SendMessage, Sent};
 use gantry_protocol::{Client, Frame};
@@ -133,7 +133,7 @@ impl Workload {
     pub async fn finish_waiting(&self, broker: SocketAddr) {
         let (client, mut questions) = Client::connect_listening(broker).await.unwrap();
         let client = client.with_timeout(PATIENCE);
-        let producer_data_set = vec![Producer { group_name: PRODUCERS.into() }];
+        let producer_data_set = vec![ProducerData { group_name: PRODUCERS.into() }];
         let heartbeat = Heartbeat { client_id: "p".into(), producer_data_set, ..Heartbeat::default() };
         client.heartbeat(&heartbeat).await.unwrap();
 

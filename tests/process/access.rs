@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gantry_harness::{Calls, Scratch, Server, eventually, until};
-use gantry_model::consumer::{Consumer, Subscription};
+use gantry_model::consumer::{ConsumerData, Subscription};
 use gantry_model::names;
 use gantry_model::record::{BatchEntry, MessageId, Record, properties, sys_flag};
 use gantry_model::settings::{GroupConfig, TopicConfig};
@@ -190,7 +190,7 @@ fn about_everything(code: i32, stored: &Sent, half: &Sent) -> Frame {
     let subscription = Subscription::tags(TOPIC, "*");
     request.with_json(&json!({
         "clientID": "c", "clientId": "c", "consumerGroup": GROUP, "groupName": GROUP, "subscriptionData": subscription,
-        "consumerDataSet": [Consumer::new(GROUP, vec![subscription.clone()])],
+        "consumerDataSet": [ConsumerData::new(GROUP, vec![subscription.clone()])],
         "mqSet": [{"topic": TOPIC, "brokerName": "broker-a", "queueId": 0}],
     }))
 }
@@ -366,7 +366,7 @@ async fn a_heartbeat_joins_the_groups_that_it_may_and_creates_no_other() {
     let (admin, consumer) = (broker.client(ADMIN).await, broker.client("consumer").await);
     let consumers = [("readers-of-secrets", "Secrets"), (GROUP, TOPIC), ("others", TOPIC)];
     let consumer_data_set =
-        consumers.map(|(group, topic)| Consumer::new(group, vec![Subscription::tags(topic, "*")])).into();
+        consumers.map(|(group, topic)| ConsumerData::new(group, vec![Subscription::tags(topic, "*")])).into();
     let heartbeat = Heartbeat { client_id: "c".into(), consumer_data_set, ..Heartbeat::default() };
     assert_refused(consumer.heartbeat(&heartbeat).await, DENIED, "lacks the subscribe right");
     assert_eq!(admin.consumer_list(GROUP).await.unwrap(), ["c"]);
@@ -379,7 +379,7 @@ async fn a_changed_file_applies_to_open_connections_and_a_bad_one_to_none() {
     let (admin, producer) = (broker.client(ADMIN).await, broker.client("producer").await);
     let (reader, consumer) = (broker.client("reader").await, broker.client("consumer").await);
     admin.ask(Frame::request(request::PUT_GROUP).with_json(&GroupConfig::new(GROUP))).await.unwrap();
-    let consumer_data_set = vec![Consumer::new(GROUP, vec![Subscription::tags(TOPIC, "*")])];
+    let consumer_data_set = vec![ConsumerData::new(GROUP, vec![Subscription::tags(TOPIC, "*")])];
     consumer.heartbeat(&Heartbeat { client_id: "c".into(), consumer_data_set, ..Heartbeat::default() }).await.unwrap();
     let wait = Pull::new(names::TOOLS_GROUP, TOPIC, 0, 0).parked_for(Duration::from_secs(60));
     let mut parked = Box::pin(reader.pull(&wait));

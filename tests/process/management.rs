@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use gantry_controller::{Controller, Directives, Home, HomeError, MemberAddress, MemberId, Notice, Plan, Record, Swap};
 use gantry_harness::{Calls, Ports, Server, connect, eventually, settles};
-use gantry_model::consumer::{Consumer, Subscription};
+use gantry_model::consumer::{ConsumerData, Subscription};
+use gantry_model::management::{Edit, Selection};
 use gantry_model::names;
 use gantry_model::record::{MessageId, properties, sys_flag};
 use gantry_model::settings::{GroupConfig, TopicConfig, perm};
 use gantry_protocol::body::Heartbeat;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{EndTransaction, Offset, Pull, QueryOffset, SendBack, SendMessage, Sent};
-use gantry_protocol::peer::{Credentials, Edit, Manager, Secret, Selection};
+use gantry_protocol::peer::{Credentials, Manager, Secret};
 use gantry_protocol::{Client, ClientError, Frame};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -239,8 +240,8 @@ async fn a_declared_groups_limits_bind_its_consumers_and_its_deletion_takes_its_
     send_back(&client, &send_with(&client, &[]).await, Some(16)).await;
     let dead_letters = names::dead_letter_topic(GROUP);
     assert_eq!(client.read_queue(&dead_letters, 0).await.unwrap(), ["m"]);
-    let consumer = Consumer::new(GROUP, vec![Subscription::tags(TOPIC, "*")]);
-    let consumer_data_set = vec![Consumer { message_model: "BROADCASTING".into(), ..consumer }];
+    let consumer = ConsumerData::new(GROUP, vec![Subscription::tags(TOPIC, "*")]);
+    let consumer_data_set = vec![ConsumerData { message_model: "BROADCASTING".into(), ..consumer }];
     client.heartbeat(&Heartbeat { client_id: "c".into(), consumer_data_set, ..Heartbeat::default() }).await.unwrap();
     let pulled = client.pull(&Pull::new(GROUP, TOPIC, 0, 0)).await.map(drop);
     assert_refused(pulled, response::NO_PERMISSION, "broadcasting");

@@ -13,7 +13,7 @@ use gantry_model::names;
 use gantry_model::record::BatchEntry;
 use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
 use gantry_model::settings::{TopicConfig, perm};
-use gantry_protocol::body::{Heartbeat, Producer};
+use gantry_protocol::body::{Heartbeat, ProducerData};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Pull, SendBack, SendMessage};
 use gantry_protocol::tls::{ClientTls, Trust};
@@ -98,7 +98,7 @@ async fn counts_and_lag_are_what_the_client_did_and_stay_when_it_leaves() {
     client.send(&SendMessage { batch: true, ..SendMessage::new(TOPIC, 1, "") }, batch).await.unwrap();
     let consumer = broker.client().await;
     consumer.join("reader", GROUP, TOPIC, "*").await.unwrap();
-    let producer_data_set = vec![Producer { group_name: "writers".into() }];
+    let producer_data_set = vec![ProducerData { group_name: "writers".into() }];
     let heartbeat = Heartbeat { client_id: "writer".into(), producer_data_set, ..Heartbeat::default() };
     client.heartbeat(&heartbeat).await.unwrap();
     let pulled = consumer.pull(&Pull::new(GROUP, TOPIC, 0, 0)).await.unwrap().body.len() as u64;

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 
 use futures::{SinkExt, StreamExt};
 use gantry_harness::{Calls, Certificates, Server, Tap, settles};
+use gantry_model::management::Selection;
 use gantry_model::settings::TopicConfig;
-use gantry_protocol::peer::{Credentials, Link, Manager, Purpose, Secret, Selection};
+use gantry_protocol::peer::{Credentials, Link, Manager, Purpose, Secret};
 use gantry_protocol::tls::{ClientTls, Trust};
 use gantry_protocol::{Client, Dialer, FrameCodec};
 use tokio::net::TcpListener;

@@ -1,7 +1,7 @@
 //! A topic that is deleted and created again, under consumers that stay and messages that wait.
 
 use gantry_harness::{Calls, bodies, numbered, settles};
-use gantry_model::consumer::{Consumer, Subscription};
+use gantry_model::consumer::{ConsumerData, Subscription};
 use gantry_model::record::sys_flag::TRANSACTION_COMMIT;
 use gantry_model::settings::TopicConfig;
 use gantry_model::{names, now_millis};
@@ -79,8 +79,8 @@ async fn a_group_that_is_away_has_lag_in_the_new_topic_and_keeps_its_queues() {
 #[tokio::test]
 async fn each_broadcasting_consumer_starts_the_new_topic_at_its_first_message() {
     let (broker, client) = lone_broker(&[]).await;
-    let consumer = Consumer::new(GROUP, vec![Subscription::tags(TOPIC, "*")]);
-    let consumer = Consumer { message_model: "BROADCASTING".into(), ..consumer };
+    let consumer = ConsumerData::new(GROUP, vec![Subscription::tags(TOPIC, "*")]);
+    let consumer = ConsumerData { message_model: "BROADCASTING".into(), ..consumer };
     let members = [broker.client().await, broker.client().await];
     for (id, member) in members.iter().enumerate() {
         let consumer_data_set = vec![consumer.clone()];

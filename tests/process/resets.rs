@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gantry_harness::{Calls, bodies, numbered};
-use gantry_model::consumer::{Consumer, Subscription};
+use gantry_model::consumer::{ConsumerData, Subscription};
 use gantry_protocol::body::{Heartbeat, NewOffsets};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Pull, ResetOffsets};
@@ -97,8 +97,8 @@ async fn broadcasting_consumers_are_each_told_of_a_reset() {
     let mut members = Vec::new();
     for client_id in ["a", "b"] {
         let (member, notices) = Client::connect_listening(broker.address()).await.unwrap();
-        let consumer = Consumer::new(GROUP, vec![Subscription::tags(TOPIC, "*")]);
-        let consumer_data_set = vec![Consumer { message_model: "BROADCASTING".into(), ..consumer }];
+        let consumer = ConsumerData::new(GROUP, vec![Subscription::tags(TOPIC, "*")]);
+        let consumer_data_set = vec![ConsumerData { message_model: "BROADCASTING".into(), ..consumer }];
         let heartbeat = Heartbeat { client_id: client_id.into(), consumer_data_set, ..Heartbeat::default() };
         member.heartbeat(&heartbeat).await.unwrap();
         members.push((member, notices));

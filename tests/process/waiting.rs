@@ -4,7 +4,7 @@ use gantry_harness::{Calls, Signal, bodies, settles};
 use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
 use gantry_model::record::{MessageId, Record, properties};
 use gantry_model::{names, now_millis};
-use gantry_protocol::body::{Heartbeat, Producer};
+use gantry_protocol::body::{Heartbeat, ProducerData};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{CheckTransaction, EndTransaction, Pull, SendBack, SendMessage, Sent};
 use gantry_protocol::{Client, ClientError, Frame};
@@ -108,7 +108,7 @@ async fn an_open_transaction_is_checked_once_a_producer_connects_and_then_given_
     tokio::time::sleep(QUIET).await;
 
     let (producer, mut questions) = Client::connect_listening(broker.address()).await.unwrap();
-    let producer_data_set = vec![Producer { group_name: "absent".into() }];
+    let producer_data_set = vec![ProducerData { group_name: "absent".into() }];
     producer.heartbeat(&Heartbeat { client_id: "p".into(), producer_data_set, ..Heartbeat::default() }).await.unwrap();
 
     for times in ["1", "2", "3"] {

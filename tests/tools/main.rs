@@ -12,7 +12,7 @@ use gantry_harness::stock::{Clients, Consume, Driver, Kind};
 use gantry_harness::{Cluster, Gantry};
 use gantry_model::now_millis;
 use gantry_model::record::properties;
-use gantry_protocol::body::{Heartbeat, Producer};
+use gantry_protocol::body::{Heartbeat, ProducerData};
 use gantry_protocol::header::{SendMessage, Sent};
 
 const GANTRY: Gantry = Gantry(env!("CARGO_BIN_EXE_gantry"));
@@ -168,7 +168,7 @@ impl Tour {
         state.shows("consumerGroup : billing").shows("Orders broker-a 0 6");
 
         let producer = self.cluster.client("broker-a").await;
-        let producer_data_set = vec![Producer { group_name: "shop".into() }];
+        let producer_data_set = vec![ProducerData { group_name: "shop".into() }];
         producer
             .heartbeat(&Heartbeat { client_id: "till-1".into(), producer_data_set, ..Heartbeat::default() })
             .await

@@ -1,7 +1,7 @@
 //! The part of the tour that only `mqadmin` 5 makes: lists, exports, replication, queues and upkeep.
 
 use gantry_model::record::{MessageId, properties, tag_code};
-use gantry_protocol::body::{Heartbeat, Producer};
+use gantry_protocol::body::{Heartbeat, ProducerData};
 use gantry_protocol::header::SendMessage;
 use serde_json::json;
 
@@ -71,7 +71,7 @@ impl Tour {
 
     async fn inspect_producers(&mut self) {
         let producer = self.cluster.client("broker-a").await;
-        let producer_data_set = vec![Producer { group_name: "kiosks".into() }];
+        let producer_data_set = vec![ProducerData { group_name: "kiosks".into() }];
         let heartbeat = Heartbeat { client_id: "kiosk-7".into(), producer_data_set, ..Heartbeat::default() };
         producer.heartbeat(&heartbeat).await.unwrap();
         let listed = self.admin.run(&format!("producer -b {}", self.master)).await;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gantry_protocol::serving::{FREE_BYTES, Pool, Share};
+use gantry_memory::{FREE_BYTES, Pool, Share};
 
 use super::gate::Need;
 use crate::requests::{Request, Services};

@@ -26,7 +26,7 @@ use futures::{FutureExt, StreamExt};
 use gantry_failover::{MemberId, Service};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::peer::{Credentials, Gatekeeper};
-use gantry_protocol::serving::{Incoming, Intake, Seldom};
+use gantry_protocol::serving::{FrameReader, Incoming, Seldom};
 use gantry_protocol::{Frame, FrameError, Refusal, Stream};
 pub use gate::unavailable_because;
 use gate::{Need, Route};
@@ -134,7 +134,8 @@ impl Connection {
     }
 
     async fn run(&mut self, mut socket: ReadHalf<Stream>, closing: CancellationToken) -> Result<(), FrameError> {
-        let mut intake = Intake::new(&self.services.memory.requests, limits::max_body_bytes(&self.services.config));
+        let mut frames =
+            FrameReader::new(&self.services.memory.requests, limits::max_body_bytes(&self.services.config));
         let mut last_frame = Instant::now();
         let mut news = news::sources(self.stance.clone(), closing, IDLE_LIMIT / 8);
         let mut ended = false;
@@ -147,7 +148,7 @@ impl Connection {
             }
             let in_transit = self.departure.is_some() || !self.held.is_empty() || self.must_move();
             let has_room = !self.caller.outbox.is_full();
-            let takes_more = self.load.has_room_for(intake.ready_bytes(), 0);
+            let takes_more = self.load.has_room_for(frames.ready_bytes(), 0);
             let is_working = has_room && !self.working.is_empty();
             tokio::select! {
                 biased;
@@ -161,10 +162,10 @@ impl Connection {
                 },
                 Some((outcome, charge)) = self.working.next(), if is_working => self.conclude(outcome, charge).await,
                 () = self.caller.outbox.written(), if !has_room || self.departure.is_some() => {}
-                more = intake.fill(&mut socket), if has_room && takes_more && !ended => {
+                more = frames.fill(&mut socket), if has_room && takes_more && !ended => {
                     ended = !more?;
                     self.last_request = Instant::now();
-                    if self.take_frames(&mut intake).await? {
+                    if self.take_frames(&mut frames).await? {
                         last_frame = self.last_request;
                     }
                     if ended {
@@ -181,14 +182,14 @@ impl Connection {
     }
 
     /// Routes the whole frames that there is room for, and returns whether there were any.
-    async fn take_frames(&mut self, intake: &mut Intake) -> Result<bool, FrameError> {
+    async fn take_frames(&mut self, frames: &mut FrameReader) -> Result<bool, FrameError> {
         let mut took_any = false;
-        while self.load.has_room_for(intake.ready_bytes(), self.sends.bytes())
-            && let Some(incoming) = intake.take()?
+        while self.load.has_room_for(frames.ready_bytes(), self.sends.bytes())
+            && let Some(incoming) = frames.take()?
         {
             took_any = true;
             if self.sends.is_empty() && requests::is_send(incoming.frame.code) {
-                self.sends.expect(&incoming.frame, intake.buffered_bytes());
+                self.sends.expect(&incoming.frame, frames.buffered_bytes());
             }
             if let Some(request) = self.receive(incoming) {
                 self.route(request).await;

@@ -4,7 +4,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::BytesMut;
-use gantry_protocol::serving::{FREE_BYTES, LOOK_EVERY, Memory, Pool, Share, write_paced};
+use gantry_memory::{FREE_BYTES, Pool, Share};
+use gantry_protocol::serving::{LOOK_EVERY, Memory, write_paced};
 use gantry_protocol::{Frame, FrameError};
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gantry_model::consumer::{Consumer, MessageQueue, Subscription};
+use gantry_model::consumer::{ConsumerData, MessageQueue, Subscription};
 use gantry_protocol::Refusal;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ pub struct Roster {
 struct Group {
     members: BTreeMap<String, Presence>,
     /// How the group consumes, without its subscriptions.
-    style: Consumer,
+    style: ConsumerData,
     subscriptions: HashMap<String, Subscribed>,
     locks: Locks,
     revision: u64,
@@ -55,7 +55,7 @@ pub struct Subscribed {
 /// One group, as it travels between a master and its slaves.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupState {
-    consumer: Consumer,
+    consumer: ConsumerData,
     /// Each member, and for how long it is vouched for.
     members: Vec<(String, Duration)>,
     locks: Vec<HeldLock>,
@@ -95,7 +95,7 @@ impl Roster {
     }
 
     /// How the group consumes and what it subscribes to, while it has members.
-    pub fn consumer(&self, name: &str) -> Option<Consumer> {
+    pub fn consumer(&self, name: &str) -> Option<ConsumerData> {
         self.groups.get(name).filter(|group| !group.members.is_empty()).map(|group| group.consumer(name))
     }
 
@@ -151,7 +151,7 @@ impl Roster {
     }
 
     /// Returns whether the group must rebalance.
-    pub fn heartbeat(&mut self, client: &str, consumer: Consumer, connection: ConnectionId, now: Instant) -> bool {
+    pub fn heartbeat(&mut self, client: &str, consumer: ConsumerData, connection: ConnectionId, now: Instant) -> bool {
         let group = self.groups.entry(consumer.group_name.clone()).or_default();
         let joined = !group.members.contains_key(client);
         group.members.entry(client.into()).or_default().heartbeats.insert(connection, now);
@@ -288,7 +288,7 @@ impl Group {
     }
 
     /// A heartbeat replaces the whole group's set of topics. Within a topic the newer subscription stands.
-    fn subscribe(&mut self, mut consumer: Consumer) -> Update {
+    fn subscribe(&mut self, mut consumer: ConsumerData) -> Update {
         let mut before = std::mem::take(&mut self.subscriptions);
         let (mut added, mut refiltered) = (false, false);
         for subscription in consumer.subscription_data_set.drain(..) {
@@ -311,8 +311,8 @@ impl Group {
         }
     }
 
-    fn consumer(&self, name: &str) -> Consumer {
-        Consumer {
+    fn consumer(&self, name: &str) -> ConsumerData {
+        ConsumerData {
             group_name: name.into(),
             subscription_data_set: self.subscriptions.values().map(|known| known.subscription.clone()).collect(),
             ..self.style.clone()
@@ -344,8 +344,8 @@ mod tests {
 
     const SILENCE: Duration = Duration::from_secs(120);
 
-    fn consumer(topic: &str, tags: &str, sub_version: i64) -> Consumer {
-        Consumer::new("g", vec![Subscription { sub_version, ..Subscription::tags(topic, tags) }])
+    fn consumer(topic: &str, tags: &str, sub_version: i64) -> ConsumerData {
+        ConsumerData::new("g", vec![Subscription { sub_version, ..Subscription::tags(topic, tags) }])
     }
 
     fn roster_of(clients: &[&str], now: Instant) -> Roster {

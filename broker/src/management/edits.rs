@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gantry_failover::Service;
+use gantry_model::management::Edit;
 use gantry_model::names;
 use gantry_protocol::Refusal;
-use gantry_protocol::peer::Edit;
 use gantry_store::{Catalog, Change, Reader};
 
 use super::not_master;

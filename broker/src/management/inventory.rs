@@ -1,8 +1,8 @@
 //! Lists topics and consumer groups, with what the operator must know before it changes them.
 
+use gantry_model::management::{HeldTopic, Inventory, Selection};
 use gantry_model::names;
 use gantry_model::settings::{GroupConfig, TopicConfig};
-use gantry_protocol::peer::{HeldTopic, Inventory, Selection};
 use gantry_store::Result;
 
 use super::progress::{Audience, audiences, unconsumed};

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use gantry_model::drain::{Backlog, BacklogKind, Remains};
 use gantry_model::names;
 use gantry_model::record::{Record, properties};
-use gantry_protocol::peer::{Backlog, BacklogKind, Remains};
 use gantry_store::{PendingQueue, Reader, Result};
 
 use super::progress::{audiences, unconsumed};

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use gantry_access::Right;
 use gantry_failover::Service;
-use gantry_model::consumer::Consumer;
+use gantry_model::consumer::ConsumerData;
 use gantry_protocol::body::{ClientConfig, ConsumerList, Heartbeat, LockedQueues, QueueLocks};
 use gantry_protocol::code::response;
 use gantry_protocol::header::{ConsumerGroup, UnregisterClient};
@@ -67,7 +67,7 @@ fn admit(call: &Call<'_>, group: &str, client: &str) -> Result<(), Refusal> {
 }
 
 /// Creates the consumer's group and retry topic if they are missing, and returns whether it did.
-async fn enrol(call: &Call<'_>, consumer: &Consumer) -> Result<bool, Refusal> {
+async fn enrol(call: &Call<'_>, consumer: &ConsumerData) -> Result<bool, Refusal> {
     let (log, broadcasts) = (&call.services.log, consumer.broadcasts());
     let group = catalog::group(&call.services.config, &log.reader.catalog(), &consumer.group_name)?;
     let is_complete = catalog::enrol(&log.reader.catalog(), &group, broadcasts)?.is_empty();

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use gantry_model::consumer::{Consumer, MessageQueue};
+use gantry_model::consumer::{ConsumerData, MessageQueue};
 use gantry_model::names::RETRY_PREFIX;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::{Frame, Language};
@@ -37,7 +37,7 @@ pub async fn must_shake(call: &Call<'_>, group: &str) -> bool {
 }
 
 /// How often a stalled caller may be left out of its group. `None` if it is not stalled.
-async fn answers_needed(call: &Call<'_>, consumer: &Consumer) -> Option<usize> {
+async fn answers_needed(call: &Call<'_>, consumer: &ConsumerData) -> Option<usize> {
     let (group, topics) = (&consumer.group_name, consumer.subscription_data_set.len());
     match call.frame.language {
         // Go may arrive in the middle of a rebalance, and takes its topics in any order. This many span a whole round.
@@ -56,7 +56,7 @@ async fn answers_needed(call: &Call<'_>, consumer: &Consumer) -> Option<usize> {
 
 /// Whether the group has yet to pull one of its queues from this master. Those in which it has no offset count only
 /// with `unread_too`, and never for its retry topic, of which a client may have no route.
-fn misses_a_queue(call: &Call<'_>, consumer: &Consumer, unread_too: bool) -> bool {
+fn misses_a_queue(call: &Call<'_>, consumer: &ConsumerData, unread_too: bool) -> bool {
     let (catalog, group) = (call.services.log.reader.catalog(), &consumer.group_name);
     let mut topics = consumer.subscription_data_set.iter().filter_map(|subscribed| catalog.topic(&subscribed.topic));
     topics.any(|topic| {

@@ -19,17 +19,17 @@ use std::time::{Duration, Instant};
 use gantry_access::{Right, User};
 use gantry_config::BrokerConfig;
 use gantry_failover::MemberId;
+use gantry_memory::{Pool, Share};
 use gantry_protocol::code::request;
 use gantry_protocol::peer::Credentials;
-use gantry_protocol::serving::{Memory, Pool, Share};
+use gantry_protocol::serving::Memory;
 use gantry_protocol::tls::ServerTls;
 use gantry_protocol::{Frame, Refusal};
 use gantry_store::Reader;
-use tokio_util::sync::CancellationToken;
-
 pub use pull::{MAX_PARK, empty_pull_reply};
 pub use recreation::{after_deletion, before_deletion};
 pub use send::{Sends, is_send};
+use tokio_util::sync::CancellationToken;
 
 use crate::clients::Directory;
 use crate::connection::{Caller, Denial};

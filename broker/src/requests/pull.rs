@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gantry_memory::Share;
 use gantry_model::record::Record;
 use gantry_model::settings::perm;
 use gantry_protocol::body::MASTER_ID;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{Pull, PullPosition};
-use gantry_protocol::serving::Share;
 use gantry_protocol::{Frame, Language, Refusal};
 use gantry_store::{Bounds, Committed, Messages, QueueRead};
 use tokio_util::sync::CancellationToken;

@@ -1,13 +1,13 @@
 //! Requests that name a stored message by its log offset: a consumer's send-back, and the end of a transaction.
 
 use gantry_access::Right;
+use gantry_memory::Share;
 use gantry_model::record::{Record, properties, sys_flag};
 use gantry_model::settings::{GroupConfig, TopicConfig};
 use gantry_model::{names, now_millis};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{EndTransaction, SendBack};
-use gantry_protocol::serving::Share;
 use gantry_store::PendingQueue;
 
 use super::{Answer, Call, Failure};

@@ -70,7 +70,7 @@ pub async fn put_groups(call: &Call<'_>) -> Answer {
 
 pub async fn delete_group(call: &Call<'_>) -> Answer {
     let DeleteGroup { group, clean_offsets } = call.frame.header()?;
-    names::check_group(&group)?;
+    names::check_group(&group).map_err(Refusal::from)?;
     let delete = Change::DeleteGroup { name: group.clone(), with_offsets: clean_offsets.unwrap_or(false) };
     let reply = change(call, |_| Ok(vec![delete])).await;
     call.services.stats.forget_group(&group);

@@ -1,6 +1,6 @@
 //! How far a consumer group has come in one queue. Tools and metrics both take their lag from here.
 
-use gantry_protocol::body::QueueProgress;
+use gantry_model::consumer::QueueProgress;
 use gantry_store::{Bounds, Reader, Result};
 
 use crate::consumers::QueueKey;

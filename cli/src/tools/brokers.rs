@@ -1,6 +1,6 @@
 //! The broker groups that a command asks one by one.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use gantry_model::names;
 use gantry_protocol::body::BrokerData;
 use gantry_protocol::{Client, ClientError};

@@ -65,7 +65,7 @@ pub struct BrokerConfig {
     pub gantry_detect_after: Duration,
     /// The file of users. Present exactly if `aclEnable` is set.
     pub acl_file: Option<PathBuf>,
-    pub tls: Option<gantry_protocol::tls::Settings>,
+    pub tls: Option<gantry_model::tls::Settings>,
     /// `metricsPromExporterHost` and its port, unless `metricsExporterType` is `DISABLE`.
     pub metrics_address: Option<SocketAddr>,
     /// `metricsOtelCardinalityLimit`: the most series of one metric.

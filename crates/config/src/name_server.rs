@@ -27,7 +27,7 @@ pub struct NameServerConfig {
     pub gantry_listeners: Vec<(String, u16)>,
     /// The only cluster whose brokers may register.
     pub gantry_cluster_name: Option<String>,
-    pub tls: Option<gantry_protocol::tls::Settings>,
+    pub tls: Option<gantry_model::tls::Settings>,
     /// `metricsPromExporterHost` and its port, unless `metricsExporterType` is `DISABLE`.
     pub metrics_address: Option<SocketAddr>,
 }

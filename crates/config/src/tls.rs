@@ -1,6 +1,6 @@
 //! The `tls.server.*` keys, which Apache RocketMQ takes as system properties or from `tls.properties`.
 
-use gantry_protocol::tls::{self, ClientAuth, Mode};
+use gantry_model::tls::{self, ClientAuth, Mode};
 
 use crate::ConfigError;
 use crate::settings::{Settings, one_of, path};

@@ -6,7 +6,7 @@ use crate::null_as_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Consumer {
+pub struct ConsumerData {
     pub group_name: String,
     pub consume_type: String,
     pub message_model: String,
@@ -15,7 +15,7 @@ pub struct Consumer {
     pub subscription_data_set: Vec<Subscription>,
 }
 
-impl Consumer {
+impl ConsumerData {
     /// A push consumer in clustering mode.
     pub fn new(group: &str, subscriptions: Vec<Subscription>) -> Self {
         Self {
@@ -57,4 +57,34 @@ pub struct MessageQueue {
     pub broker_name: String,
     pub queue_id: u32,
     pub topic: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct QueueProgress {
+    /// The queue's end.
+    pub broker_offset: u64,
+    pub consumer_offset: u64,
+    /// The end of what the group has been given.
+    pub pull_offset: u64,
+    /// When the last consumed message was stored, or 0.
+    pub last_timestamp: i64,
+    /// Only from Gantry: when the oldest message that the group has not consumed was stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gantry_waiting_since: Option<i64>,
+    /// Only from Gantry: how many messages were deleted before the group consumed them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gantry_missed: Option<u64>,
+}
+
+impl QueueProgress {
+    /// The messages that the group has yet to commit.
+    pub fn lag(&self) -> u64 {
+        self.broker_offset.saturating_sub(self.consumer_offset)
+    }
+
+    /// Those of them that its consumers have been given.
+    pub fn in_flight(&self) -> u64 {
+        self.pull_offset.saturating_sub(self.consumer_offset)
+    }
 }

@@ -1,11 +1,14 @@
 //! What every part of Gantry has in common: the message record, names, settings and offsets. It does no I/O.
 
 pub mod consumer;
+pub mod drain;
 pub mod fastjson;
 pub mod lenient;
+pub mod management;
 pub mod names;
 pub mod record;
 pub mod settings;
+pub mod tls;
 
 use serde::{Deserialize, Deserializer};
 

@@ -23,6 +23,9 @@ pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 /// Where half messages go when no producer will say how their transactions ended.
 pub const ABANDONED_TRANSACTIONS: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
+/// The only region, under the name that Apache's broker gives it.
+pub const DEFAULT_REGION: &str = "DefaultRegion";
+
 pub const SYSTEM_PREFIX: &str = "rmq_sys_";
 /// Reserved, as are all that begin with [`SYSTEM_PREFIX`].
 pub const RESERVED_TOPICS: [&str; 7] = [

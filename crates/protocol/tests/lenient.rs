@@ -1,20 +1,21 @@
 //! Headers and bodies are read as loosely as Apache's broker reads them.
 
 use bytes::{BufMut, BytesMut};
-use gantry_model::consumer::{Consumer, Subscription};
+use gantry_model::consumer::{ConsumerData, Subscription};
 use gantry_model::fastjson::{from_slice, to_vec};
 use gantry_model::settings::{GroupConfig, TopicConfig, TopicTable};
 use gantry_protocol::body::{Heartbeat, NewOffsets};
 use gantry_protocol::header::{PutTopic, SendMessage};
-use gantry_protocol::{Frame, Language};
+use gantry_protocol::{Frame, FrameCodec, Language};
 use serde_json::{Value, json};
+use tokio_util::codec::Decoder;
 
 fn frame(header: Value) -> Frame {
     let (header, mut wire) = (format!("{header}\n"), BytesMut::new());
     wire.put_u32(4 + header.len() as u32);
     wire.put_u32(header.len() as u32);
     wire.put_slice(header.as_bytes());
-    Frame::decode(wire.freeze()).unwrap()
+    FrameCodec::default().decode(&mut wire).unwrap().unwrap()
 }
 
 #[test]
@@ -25,9 +26,9 @@ fn a_heartbeat_in_the_cpp_clients_shape_is_read() {
     let subscription =
         Subscription { sub_version: 1_766_620_800_000, expression_type: String::new(), ..Subscription::tags("t", "*") };
     assert_eq!(heartbeat.client_id, "17");
-    assert_eq!(heartbeat.consumer_data_set, [Consumer::new("1", vec![subscription])]);
+    assert_eq!(heartbeat.consumer_data_set, [ConsumerData::new("1", vec![subscription])]);
 
-    let other: Consumer = from_slice(br#"{"consumeFromWhere":5,"consumeType":0,"messageModel":0}"#).unwrap();
+    let other: ConsumerData = from_slice(br#"{"consumeFromWhere":5,"consumeType":0,"messageModel":0}"#).unwrap();
     assert!(other.broadcasts());
     assert_eq!((&*other.consume_type, &*other.consume_from_where), ("CONSUME_ACTIVELY", "CONSUME_FROM_TIMESTAMP"));
 }

@@ -188,7 +188,7 @@ impl Catalog {
                 versions.offsets += 1;
             }
             Change::EpochStart { epoch, run } => tables.epochs.push(EpochStart { epoch, run, offset: at }),
-            Change::Settle { .. } => {}
+            Change::Resolve { .. } => {}
         }
     }
 

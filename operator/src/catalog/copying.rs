@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gantry_model::management::Edit;
 use gantry_model::settings::{GroupConfig, TopicConfig};
-use gantry_protocol::peer::Edit;
 
 use super::plan::{Group, Survey};
 
@@ -70,7 +70,7 @@ pub fn for_group(group: &Group, survey: &Survey<'_>, declared: &Declared) -> Cop
 
 #[cfg(test)]
 mod tests {
-    use gantry_protocol::peer::HeldTopic;
+    use gantry_model::management::HeldTopic;
 
     use super::*;
     use crate::catalog::plan::tests::{group, held, put, silent, survey};

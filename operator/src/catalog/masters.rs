@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use gantry_protocol::peer::{Credentials, Edit, Inventory, Manager, Selection};
+use gantry_model::management::{Edit, Inventory, Selection};
+use gantry_protocol::peer::{Credentials, Manager};
 
 use crate::cluster::objects::{Objects, pod_ip};
 use crate::kubernetes::Kind;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+use gantry_model::management::{Edit, HeldTopic, Inventory};
 use gantry_model::settings::{GroupConfig, TopicConfig, perm};
-use gantry_protocol::peer::{Edit, HeldTopic, Inventory};
 
 use super::declaration::{Declaration, Wish};
 use super::queues::{self, Ages, Queues};

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use gantry_model::management::HeldTopic;
 use gantry_model::settings::TopicConfig;
-use gantry_protocol::peer::HeldTopic;
 
 /// Producers fetch their routes every 30 s.
 const PRODUCERS_LEARN: Duration = Duration::from_secs(35);

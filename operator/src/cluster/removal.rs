@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use gantry_controller::GroupView;
-use gantry_protocol::peer::{Manager, Remains};
+use gantry_model::drain::Remains;
+use gantry_protocol::peer::Manager;
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::timeout;

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use gantry_model::consumer::{Consumer, MessageQueue, Subscription};
+use gantry_model::consumer::{ConsumerData, MessageQueue, Subscription};
 use gantry_protocol::body::{Heartbeat, LockedQueues, QueueLocks};
 use gantry_protocol::code::request;
 use gantry_protocol::header::{Pull, SendMessage, Sent};
@@ -77,7 +77,7 @@ impl Calls for Client {
     }
 
     async fn join(&self, client_id: &str, group: &str, topic: &str, tags: &str) -> Result<(), ClientError> {
-        let consumer_data_set = vec![Consumer::new(group, vec![Subscription::tags(topic, tags)])];
+        let consumer_data_set = vec![ConsumerData::new(group, vec![Subscription::tags(topic, tags)])];
         self.heartbeat(&Heartbeat { client_id: client_id.into(), consumer_data_set, ..Heartbeat::default() }).await
     }
 

@@ -3,7 +3,7 @@
 //! Sizes are estimates that exceed a thing's JSON. Growth is counted as it is asked for, and [`Roster::recount`] gives
 //! back what has gone.
 
-use gantry_model::consumer::{Consumer, MessageQueue, Subscription};
+use gantry_model::consumer::{ConsumerData, MessageQueue, Subscription};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 
@@ -21,7 +21,7 @@ impl Roster {
     pub fn admit_heartbeat(
         &mut self,
         client: &str,
-        consumer: &Consumer,
+        consumer: &ConsumerData,
         connection: ConnectionId,
     ) -> Result<(), Refusal> {
         let group = self.groups.get(&consumer.group_name);
@@ -105,7 +105,7 @@ fn entry_bytes(texts: &[&str]) -> usize {
     ENTRY_BYTES + TEXT_GROWTH * texts.iter().map(|text| text.len()).sum::<usize>()
 }
 
-fn style_bytes(style: &Consumer) -> usize {
+fn style_bytes(style: &ConsumerData) -> usize {
     entry_bytes(&[&style.group_name, &style.consume_type, &style.message_model, &style.consume_from_where])
 }
 
@@ -126,7 +126,7 @@ mod tests {
     use super::*;
 
     fn join(roster: &mut Roster, group: usize, now: Instant) -> Result<(), Refusal> {
-        let consumer = Consumer::new(&format!("g{group}"), vec![Subscription::tags("t", &"x".repeat(1 << 20))]);
+        let consumer = ConsumerData::new(&format!("g{group}"), vec![Subscription::tags("t", &"x".repeat(1 << 20))]);
         roster.admit_heartbeat("c", &consumer, 1).map(|()| _ = roster.heartbeat("c", consumer, 1, now))
     }
 

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use gantry_config::BrokerConfig;
+use gantry_model::names::DEFAULT_REGION;
 use gantry_model::record::{Draft, Record, RecordError, batch_entries, properties, sys_flag};
 use gantry_model::{names, now_millis};
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
-use gantry_protocol::header::{DEFAULT_REGION, SendMessage};
+use gantry_protocol::header::SendMessage;
 use gantry_store::PendingQueue;
 
 use super::room::{self, Path};

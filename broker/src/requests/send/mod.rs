@@ -11,10 +11,11 @@ use bytes::BytesMut;
 use encode::{Buffers, Encoded, Origin};
 use gantry_config::BrokerConfig;
 use gantry_model::names;
+use gantry_model::names::DEFAULT_REGION;
 use gantry_model::record::{MessageId, properties};
 use gantry_model::settings::{TopicConfig, perm};
 use gantry_protocol::code::{request, response};
-use gantry_protocol::header::{Acknowledgement, DEFAULT_REGION, SendMessage};
+use gantry_protocol::header::{Acknowledgement, SendMessage};
 use gantry_protocol::{Frame, Refusal, ReplyTo};
 use gantry_store::Appended;
 

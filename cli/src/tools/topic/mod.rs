@@ -5,7 +5,7 @@ mod update;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use futures::{StreamExt, TryStreamExt, stream};
 use gantry_model::names;

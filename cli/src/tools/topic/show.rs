@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use gantry_model::consumer::MessageQueue;
+use gantry_model::consumer::{MessageQueue, QueueProgress};
 use gantry_model::names::TOOLS_GROUP;
-use gantry_protocol::body::QueueProgress;
 use serde::Serialize;
 
 use crate::output::table;

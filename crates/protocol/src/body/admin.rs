@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gantry_model::consumer::{MessageQueue, Subscription};
+use gantry_model::consumer::{MessageQueue, QueueProgress, Subscription};
 use gantry_model::settings::{GroupConfig, TopicConfig};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -61,36 +61,6 @@ pub struct AllConsumeStats {
     pub consume_stats_list: Vec<BTreeMap<String, Vec<ConsumeStats>>>,
     pub total_diff: u64,
     pub total_inflight_diff: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct QueueProgress {
-    /// The queue's end.
-    pub broker_offset: u64,
-    pub consumer_offset: u64,
-    /// The end of what the group has been given.
-    pub pull_offset: u64,
-    /// When the last consumed message was stored, or 0.
-    pub last_timestamp: i64,
-    /// Only from Gantry: when the oldest message that the group has not consumed was stored.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gantry_waiting_since: Option<i64>,
-    /// Only from Gantry: how many messages were deleted before the group consumed them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gantry_missed: Option<u64>,
-}
-
-impl QueueProgress {
-    /// The messages that the group has yet to commit.
-    pub fn lag(&self) -> u64 {
-        self.broker_offset.saturating_sub(self.consumer_offset)
-    }
-
-    /// Those of them that its consumers have been given.
-    pub fn in_flight(&self) -> u64 {
-        self.pull_offset.saturating_sub(self.consumer_offset)
-    }
 }
 
 /// The reply to request 222, and the body of 220.

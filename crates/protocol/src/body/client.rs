@@ -1,6 +1,6 @@
 //! What clients tell a broker about themselves.
 
-use gantry_model::consumer::{Consumer, MessageQueue, Subscription};
+use gantry_model::consumer::{ConsumerData, MessageQueue, Subscription};
 use gantry_model::null_as_default;
 use serde::{Deserialize, Serialize};
 
@@ -11,14 +11,14 @@ pub struct Heartbeat {
     #[serde(rename = "clientID")]
     pub client_id: String,
     #[serde(deserialize_with = "null_as_default")]
-    pub consumer_data_set: Vec<Consumer>,
+    pub consumer_data_set: Vec<ConsumerData>,
     #[serde(deserialize_with = "null_as_default")]
-    pub producer_data_set: Vec<Producer>,
+    pub producer_data_set: Vec<ProducerData>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Producer {
+pub struct ProducerData {
     pub group_name: String,
 }
 

@@ -1,15 +1,13 @@
 //! The send request, which is borrowed rather than copied because every message has one, and its reply.
 
 use bytes::BytesMut;
+use gantry_model::names::DEFAULT_REGION;
 use gantry_model::{lenient, names};
 
 use super::{Field, required};
 use crate::code::{request, response};
 use crate::frame::put_string;
 use crate::{Encoding, Fields, Frame, Refusal, ReplyTo};
-
-/// The only region, under the name that Apache's broker gives it.
-pub const DEFAULT_REGION: &str = "DefaultRegion";
 
 /// In the order of the letters that stand for them, from `a` on.
 const LONG_KEYS: [&str; 13] = [

@@ -1,15 +1,15 @@
 //! What the operator asks of a group's master, on a connection of its own so that no election waits behind it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use gantry_model::settings::{GroupConfig, TopicConfig};
+use gantry_model::drain::Remains;
+use gantry_model::management::{Edit, Inventory, Selection};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::{Credentials, Link, LinkError, Purpose, Remains};
+use super::{Credentials, Link, LinkError, Purpose};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -21,49 +21,6 @@ pub enum Instruction {
     Inventory(Selection),
     Edit(Vec<Edit>),
     AclRevision,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Selection {
-    All,
-    Named { topics: BTreeSet<String>, groups: BTreeSet<String> },
-}
-
-/// The topics and consumer groups of one broker group, by name.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Inventory {
-    pub topics: BTreeMap<String, HeldTopic>,
-    pub groups: BTreeMap<String, GroupConfig>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct HeldTopic {
-    pub config: TopicConfig,
-    /// The consumer groups that keep offsets in it, or are about to.
-    pub readers: BTreeSet<String>,
-    /// A broadcasting consumer is subscribed. Its offsets are its own secret.
-    pub is_broadcast: bool,
-    /// How many queues must be readable so that no message is stranded past the writable ones. 0 if none is.
-    pub queues_in_use: u32,
-    /// The groups that have yet to consume those messages.
-    pub awaited: BTreeSet<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Edit {
-    /// `readers` will start the queues that this adds from their first message, however late they come.
-    PutTopic {
-        config: TopicConfig,
-        readers: BTreeSet<String>,
-    },
-    DeleteTopic(String),
-    PutGroup(GroupConfig),
-    /// With its offsets, retries and dead letters.
-    DeleteGroup(String),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,6 @@
 mod handshake;
 mod link;
 mod management;
-mod remains;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,8 +20,7 @@ use std::{fmt, fs, io};
 
 pub use handshake::Gatekeeper;
 pub use link::{Link, LinkError, LinkReceiver, LinkSender};
-pub use management::{Edit, HeldTopic, Instruction, Inventory, Manager, ManagerError, Selection};
-pub use remains::{Backlog, BacklogKind, Remains};
+pub use management::{Instruction, Manager, ManagerError};
 
 /// What the servers of one cluster share. The default, which is empty, is that of servers that were given none.
 #[derive(Clone, Default, PartialEq, Eq)]

@@ -4,19 +4,18 @@
 //! slows its client down. While a pool is short, a connection that holds some of it for a client that has stalled is
 //! closed. `docs/reference/limits.md` has the numbers.
 
-mod intake;
+mod frame_reader;
+mod listener;
 mod pace;
-mod pool;
-mod seats;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+pub use frame_reader::{FrameReader, Incoming, MAX_REQUEST_HEADER_BYTES};
+use gantry_memory::{FREE_BYTES, Pool};
 use gantry_model::now_millis;
-pub use intake::{Incoming, Intake, MAX_REQUEST_HEADER_BYTES};
+pub use listener::{ConnectionLimit, listen};
 pub use pace::{LOOK_EVERY, write_paced};
-pub use pool::{FREE_BYTES, Pool, Share};
-pub use seats::{Seat, Seats, listen};
 
 use crate::code::response;
 use crate::{Frame, Refusal};

@@ -14,7 +14,7 @@ use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-pub use server::{Accepted, ClientAuth, Mode, ServerTls, Settings};
+pub use server::{Accepted, ServerTls};
 
 /// The first byte of every TLS connection, and of no frame that a server takes.
 const HANDSHAKE_BYTE: u8 = 0x16;

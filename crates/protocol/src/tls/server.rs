@@ -2,10 +2,10 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gantry_model::tls::{ClientAuth, Mode, Settings};
 use parking_lot::RwLock;
 use rustls::ServerConfig;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
@@ -26,29 +26,6 @@ const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(120);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// What is held, encrypted, for a client that does not read.
 const MAX_UNSENT_BYTES: usize = 32 << 10;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    pub mode: Mode,
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-    pub client_auth: ClientAuth,
-}
-
-/// Whether clients may do without TLS.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Permissive,
-    Enforcing,
-}
-
-/// Whether a client that uses TLS must show a certificate, and the file of the authorities that may have signed it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ClientAuth {
-    None,
-    Optional(PathBuf),
-    Require(PathBuf),
-}
 
 /// The default is that of a server without a certificate, which has TLS only for its peers.
 #[derive(Clone, Default)]

@@ -135,7 +135,7 @@ fn a_pending_entry_keeps_its_file_until_its_end_is_confirmed() {
     expire(&mut store, ALL);
     assert_eq!((store.reader.start(), store.reader.expiring_below()), (0, FILE_SIZE));
 
-    let settle = Change::Settle { agenda: PendingQueue::Timers, queue_offsets: vec![0] };
+    let settle = Change::Resolve { queue: PendingQueue::Timers, queue_offsets: vec![0] };
     store.change(settle.clone());
     expire(&mut store, before);
     store.writer.cut(before).unwrap();

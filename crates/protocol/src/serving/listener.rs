@@ -30,16 +30,14 @@ pub fn listen(address: SocketAddr, linger: Option<Duration>) -> io::Result<TcpLi
     socket.listen(BACKLOG)
 }
 
-/// One for each client connection.
+/// Each client connection holds one of its permits.
 #[derive(Clone)]
-pub struct Seats {
+pub struct ConnectionLimit {
     pub limit: usize,
     free: Arc<Semaphore>,
 }
 
-pub type Seat = OwnedSemaphorePermit;
-
-impl Seats {
+impl ConnectionLimit {
     /// As many as this process may open files for.
     pub fn for_this_process() -> Self {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -47,7 +45,7 @@ impl Seats {
         Self { limit, free: Arc::new(Semaphore::new(limit)) }
     }
 
-    pub fn take(&self) -> Option<Seat> {
+    pub fn take(&self) -> Option<OwnedSemaphorePermit> {
         self.free.clone().try_acquire_owned().ok()
     }
 }

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use bytes::{Buf, BytesMut};
+use gantry_memory::{FREE_BYTES, Pool, Share};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::pace::{LOOK_EVERY, Pace};
-use super::{FREE_BYTES, Pool, Share};
 use crate::{Frame, FrameError};
 
 /// Room for the largest properties or filter with every byte escaped.
@@ -27,7 +27,7 @@ pub struct Incoming {
     pub body_bytes: usize,
 }
 
-pub struct Intake {
+pub struct FrameReader {
     max_body_bytes: usize,
     buffer: BytesMut,
     /// The size of the buffer's allocation.
@@ -51,7 +51,7 @@ struct Announced {
     skipped: usize,
 }
 
-impl Intake {
+impl FrameReader {
     /// A body above `max_body_bytes` is passed over, so that its request can be refused and the connection kept.
     pub fn new(pool: &Arc<Pool>, max_body_bytes: usize) -> Self {
         Self {
@@ -216,8 +216,8 @@ mod tests {
         let (mut client, mut server) = duplex(chunk);
         let bytes = wire(sizes);
         tokio::spawn(async move { client.write_all(&bytes).await });
-        let (mut intake, mut read) = (Intake::new(pool, 700_000), Vec::new());
-        while let Some(Incoming { frame, body_bytes }) = intake.read(&mut server).await.unwrap() {
+        let (mut frames, mut read) = (FrameReader::new(pool, 700_000), Vec::new());
+        while let Some(Incoming { frame, body_bytes }) = frames.read(&mut server).await.unwrap() {
             assert!(frame.body.iter().all(|&byte| byte == 7));
             read.push((body_bytes, frame.body.len()));
         }
@@ -243,14 +243,14 @@ mod tests {
     #[tokio::test]
     async fn a_length_alone_takes_nothing_and_another_protocol_fails_at_once() {
         let pool = Pool::new(1 << 20);
-        let mut intake = Intake::new(&pool, 700_000);
-        assert!(intake.read(&mut &wire(&[700_000])[..500]).await.unwrap().is_none());
+        let mut frames = FrameReader::new(&pool, 700_000);
+        assert!(frames.read(&mut &wire(&[700_000])[..500]).await.unwrap().is_none());
         assert_eq!(pool.free(), 1 << 20);
 
         for start in
             [&b"GET / HT"[..], b"\x16\x03\x01\x02\x00\x01\x00\x01", b"\0\x30\0\0\0\x20\0\0", b"\0\0\0\x05\0\0\0\x02"]
         {
-            assert!(Intake::new(&pool, 700_000).read(&mut { start }).await.is_err(), "{start:?}");
+            assert!(FrameReader::new(&pool, 700_000).read(&mut { start }).await.is_err(), "{start:?}");
         }
     }
 }
