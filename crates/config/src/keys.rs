@@ -132,7 +132,8 @@ impl Keys {
         let lowercase = key.to_ascii_lowercase();
         // Whoever names these wants a feature of Gantry's, or a protection.
         let is_ours = ["gantry", "tls", "ssl", "acl", "auth"].iter().any(|word| lowercase.contains(word));
-        is_name && key.len() <= 100 && !is_ours && self.near_miss(key).is_none()
+        // A broker's key shows that a name server was given the wrong file.
+        is_name && key.len() <= 100 && !is_ours && !BROKER.contains(key) && self.near_miss(key).is_none()
     }
 
     /// Checks the value of a key that has no effect. Returns whether it merely turns off what Gantry does not have.
