@@ -116,7 +116,7 @@ fn completions(shell: Shell) -> String {
 fn main() -> ExitCode {
     let Cli { command, log_format } = Cli::parse();
     logging::init(log_format, if command.is_server() { LevelFilter::INFO } else { LevelFilter::WARN });
-    let Err(error) = run(command).map_err(tools::access::with_hint) else { return ExitCode::SUCCESS };
+    let Err(error) = run(command).map_err(tools::hints::with_hint) else { return ExitCode::SUCCESS };
     if error.is::<output::ReaderGone>() {
         // What a shell reports for a program that SIGPIPE ended.
         return ExitCode::from(141);

@@ -18,9 +18,6 @@ use std::path::PathBuf;
 
 pub use server::run;
 
-/// A field of the reply to request 106: the groups that should have registered, with commas between.
-pub const EXPECTED_GROUPS_FIELD: &str = "gantryExpectedGroups";
-
 /// Why a name server could not start.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -6,7 +6,7 @@ use gantry_config::NameServerConfig;
 use gantry_model::settings::DataVersion;
 use gantry_protocol::body::{TopicList, TopicRoute};
 use gantry_protocol::code::{request, response};
-use gantry_protocol::header::{BrokerIdentity, DeleteRoute, RouteQuery};
+use gantry_protocol::header::{BrokerIdentity, DeleteRoute, EXPECTED_GROUPS_FIELD, RouteQuery};
 use gantry_protocol::peer::{Peer, Purpose, Secret};
 use gantry_protocol::{Frame, Language, Refusal};
 use parking_lot::RwLock;
@@ -16,8 +16,8 @@ use crate::administrators::{self, Administrators};
 use crate::key_values::KeyValues;
 use crate::listeners::{self, View};
 use crate::metrics::Counts;
+use crate::registration;
 use crate::routes::{Caller, Departure, Queues, Routes, no_such_group};
-use crate::{EXPECTED_GROUPS_FIELD, registration};
 
 /// The namespace whose entries list the queues of ordered topics.
 const ORDERED_TOPICS: &str = "ORDER_TOPIC_CONFIG";

@@ -1,7 +1,9 @@
 //! `gantry topic`, `group`, `message` and `completions`, as a user runs them.
 
-use gantry_harness::{Calls, Cluster, Outcome, bodies, eventually, settles};
+use gantry_harness::{Calls, Cluster, Outcome, bodies, connect, eventually, settles};
+use gantry_model::consumer::{ConsumerData, Subscription};
 use gantry_model::record::properties;
+use gantry_protocol::body::Heartbeat;
 use gantry_protocol::code::request;
 use gantry_protocol::header::{Pull, SendBack};
 use gantry_protocol::{Client, Frame};
@@ -131,6 +133,26 @@ async fn dead_letters_are_replayed_once_and_only_to_their_group() {
     assert_eq!((first.reconsume_times, first.property(properties::RETRY_TOPIC)), (0, Some("Orders")));
     assert_eq!(first.property(properties::UNIQUE_KEY), letters[0]["msgId"].as_str());
     assert_eq!(member.max_offset("Orders", 0).await.unwrap(), 5);
+}
+
+#[tokio::test]
+async fn new_queues_take_no_sends_until_broadcasting_consumers_can_have_found_them() {
+    let cluster = five_orders().await;
+    let (listener, routes) = (cluster.client(BROKER_A).await, connect(cluster.name_server()).await);
+    let mut consumer = ConsumerData::new("news", vec![Subscription::tags("Orders", "*")]);
+    consumer.message_model = "BROADCASTING".into();
+    let heartbeat = Heartbeat { client_id: "tv".into(), consumer_data_set: vec![consumer], ..Heartbeat::default() };
+    listener.heartbeat(&heartbeat).await.unwrap();
+
+    let counts = async || {
+        let share = routes.route("Orders").await?.unwrap().queue_datas.remove(0);
+        anyhow::Ok((share.read_queue_nums, share.write_queue_nums))
+    };
+    tokio::select! {
+        () = settles((3, 1), counts) => {}
+        _ = run(&cluster, "topic update Orders --queues 3") => panic!("the command did not wait"),
+    }
+    assert!(text(&cluster, "topic update Orders --queues 4 --force").await.ends_with("broker-a 4 4\n"));
 }
 
 #[tokio::test]

@@ -5,12 +5,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-use gantry_protocol::code::response;
 use gantry_protocol::tls::{ClientTls, Trust};
-use gantry_protocol::{AccessKey, ClientError, Dialer};
+use gantry_protocol::{AccessKey, Dialer};
 
 /// Not an argument, which other users could see, and not known to the parser, which would show it in the help.
 const SECRET_VARIABLE: &str = "GANTRY_SECRET_KEY";
@@ -90,41 +89,4 @@ fn read_secret(path: &Path) -> Result<String> {
     secret
         .map(str::to_owned)
         .with_context(|| format!("--secret-key-file must hold one line of 1 to {MAX_SECRET_BYTES} bytes"))
-}
-
-pub fn is_denial(error: &ClientError) -> bool {
-    error.code() == Some(response::NO_PERMISSION)
-}
-
-/// `None` if the request was denied, for what a command can do without.
-pub fn if_allowed<T>(outcome: Result<T, ClientError>) -> Result<Option<T>, ClientError> {
-    match outcome {
-        Err(error) if is_denial(&error) => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
-/// Adds what to do about a denial.
-pub fn with_hint(error: anyhow::Error) -> anyhow::Error {
-    let denial = error.chain().filter_map(|cause| cause.downcast_ref()).find(|cause| is_denial(cause));
-    match denial.and_then(|denial| hint(&denial.to_string())) {
-        Some(hint) => anyhow!("{}; {hint}", crate::output::error_line(&error)),
-        None => error,
-    }
-}
-
-/// One code stands for every denial, even for a topic that is closed to sends, so only the words tell them apart.
-fn hint(remark: &str) -> Option<&'static str> {
-    const CHECK_KEY: &str = "check --access-key and the secret key";
-    const HINTS: [(&str, &str); 7] = [
-        (" lacks the ", "give the user that right, or use another key"),
-        ("another secret key", CHECK_KEY),
-        ("AccessKey", "give one with --access-key, and its secret key in GANTRY_SECRET_KEY or --secret-key-file"),
-        ("client certificate", "give one with --tls-cert and --tls-key"),
-        ("has no certificate", "check that the cluster has TLS, or leave out --tls-ca and --tls-insecure"),
-        ("only TLS", "give its authority with --tls-ca, or use --tls-insecure"),
-        // Apache's words.
-        ("signature", CHECK_KEY),
-    ];
-    HINTS.iter().find(|(words, _)| remark.contains(words)).map(|(_, hint)| *hint)
 }

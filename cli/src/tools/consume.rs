@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use gantry_admin::message::Message;
+use gantry_admin::{Cluster, Error};
 use gantry_model::names;
 use gantry_model::record::{Record, properties};
 use gantry_model::settings::perm;
@@ -16,8 +18,8 @@ use gantry_protocol::header::Pull;
 use gantry_protocol::{Client, ClientError, Pulled};
 use tokio::time::{Instant, interval_at, sleep};
 
-use super::cluster::{Cluster, ClusterArgs, no_such_topic};
-use super::message::Message;
+use super::cluster::ClusterArgs;
+use super::message::{body_text, tag_text};
 use crate::output::Output;
 
 /// Short, because a pull parked on a frozen master is noticed only when its time is up.
@@ -74,11 +76,11 @@ struct Reader<'a> {
 
 pub async fn run(args: ConsumeArgs) -> Result<()> {
     names::check_topic(&args.topic).and_then(|()| args.group.as_deref().map_or(Ok(()), names::check_group))?;
-    let reader = Reader { args: &args, cluster: Cluster::new(&args.cluster)? };
+    let reader = Reader { args: &args, cluster: args.cluster.open()? };
     let route = match reader.cluster.route(&args.topic).await? {
         Some(route) => route,
         None if args.follow => TopicRoute::default(),
-        None => return Err(no_such_topic(&args.topic)),
+        None => return Err(Error::NoSuchTopic(args.topic.clone()).into()),
     };
     let mut known = BTreeSet::new();
     let cursors = new_cursors(&route, &mut known, args.from);
@@ -131,13 +133,13 @@ impl Reader<'_> {
             Some(offset) => offset,
             None => {
                 let start = async |broker: &Client| self.start_offset(broker, &cursor).await;
-                self.cluster.patiently_at(&cursor.address, start).await.context(failed.clone())?
+                self.cluster.retrying_at(&cursor.address, start).await.context(failed.clone())?
             }
         };
         cursor.offset = Some(offset);
         let pull = Pull::new(group.as_deref().unwrap_or(names::TOOLS_GROUP), topic, cursor.queue_id, offset);
         let pull = Pull { subscription: Some(tag.clone()), ..if *follow { pull.parked_for(PARK) } else { pull } };
-        let pulled = self.cluster.patiently_at(&cursor.address, async |broker| broker.pull(&pull).await).await;
+        let pulled = self.cluster.retrying_at(&cursor.address, async |broker| broker.pull(&pull).await).await;
         let pulled = pulled.context(failed)?;
         if *follow && pulled.position.next_offset == offset {
             // A broker that does not park pulls would otherwise be asked without pause.
@@ -179,7 +181,7 @@ impl Reader<'_> {
         if let Some(group) = self.args.group.as_ref().filter(|_| moved || is_first_pull) {
             let commit =
                 async |broker: &Client| broker.commit_offset(group, &self.args.topic, cursor.queue_id, next).await;
-            let committed = self.cluster.patiently_at(&cursor.address, commit).await;
+            let committed = self.cluster.retrying_at(&cursor.address, commit).await;
             committed.with_context(|| format!("cannot commit the offset of {group} at {}", cursor.broker_name))?;
         }
         Ok(self.args.follow || (moved && next < end && pulled.code != response::PULL_NOT_FOUND))
@@ -188,7 +190,7 @@ impl Reader<'_> {
     fn print(&self, message: &Message) -> Result<()> {
         self.args.output.show(message, || {
             let (queue, offset) = (message.queue_id.to_string(), message.queue_offset.to_string());
-            row(message.broker_name.unwrap_or_default(), &queue, &offset, &message.tag(), &message.body())
+            row(message.broker_name.unwrap_or_default(), &queue, &offset, &tag_text(message), &body_text(message))
         })
     }
 }

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use gantry_admin::message::Message;
 use gantry_store::Options;
 use gantry_store::inspect::{self, Damage, Dumped, Loss, Report};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::message::{Message, time_text};
+use super::message::{body_text, tag_text};
+use super::time::time_text;
 use crate::output::{Output, printable};
 
 #[derive(Args)]
@@ -111,7 +113,8 @@ fn print_item(output: Output, span: Range<u64>, item: Dumped) -> Result<()> {
         Dumped::Message(record) => {
             let message = Message::new(&record, None);
             let place = format!("{}/{}/{}", printable(record.topic), record.queue_id, record.queue_offset);
-            let text = format!("{place} {} {} {}", time_text(record.store_timestamp), message.tag(), message.body());
+            let text =
+                format!("{place} {} {} {}", time_text(record.store_timestamp), tag_text(&message), body_text(&message));
             ("message", serde_json::to_value(&message)?, text)
         }
         Dumped::Change(json) => ("change", serde_json::from_slice(json)?, printable(&String::from_utf8_lossy(json))),

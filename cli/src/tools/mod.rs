@@ -1,15 +1,16 @@
 //! The commands that work on a running cluster, Gantry's or Apache's, through its name servers.
+//!
+//! They parse arguments and print results. The operations themselves are in `gantry_admin`.
 
-pub mod access;
+mod access;
 pub mod bench;
-mod brokers;
 mod cluster;
 pub mod consume;
 pub mod group;
+pub mod hints;
 mod inspect;
 pub mod lookup;
 mod message;
-mod producer;
 pub mod send;
 pub mod status;
 pub mod store;

@@ -5,14 +5,14 @@ use std::io::IsTerminal;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use clap::Args;
+use gantry_admin::producer::Producer;
 use gantry_model::names;
 use gantry_model::record::properties;
 use gantry_protocol::MAX_FRAME_BYTES;
 use gantry_protocol::header::SendMessage;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::cluster::{Cluster, ClusterArgs};
-use super::producer::Producer;
+use super::cluster::ClusterArgs;
 use crate::output::Output;
 use crate::servers::key_value;
 
@@ -48,7 +48,7 @@ pub async fn run(args: SendArgs) -> Result<()> {
     names::check_topic(&args.topic)?;
     let shared_properties = args.shared_properties()?;
     let SendArgs { topic, bodies, count, cluster, output, .. } = args;
-    let cluster = Cluster::new(&cluster)?;
+    let cluster = cluster.open()?;
     let mut producer = Producer::new(&cluster, &topic).await?;
     let mut send = async |body: Bytes| {
         for _ in 0..count {

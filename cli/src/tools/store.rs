@@ -6,14 +6,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
+use gantry_admin::Cluster;
+use gantry_admin::message::Message;
+use gantry_admin::producer::Producer;
 use gantry_model::record::Record;
 use gantry_store::diverged::{self, Tail};
 use serde_json::json;
 
-use super::cluster::{Cluster, ClusterArgs};
+use super::cluster::ClusterArgs;
 use super::inspect::{self, DumpArgs, RepairArgs, StoreArgs};
-use super::message::{Message, time_text};
-use super::producer::Producer;
+use super::message::{body_text, tag_text};
+use super::time::time_text;
 use crate::output::{Output, table};
 
 #[derive(Subcommand)]
@@ -70,7 +73,7 @@ async fn tails(args: DivergedArgs) -> Result<()> {
         ensure!(!tails.is_empty(), "{store} has no tail named {name:?}");
     }
     if args.resend && !tails.is_empty() {
-        resend(tails, &Cluster::new(&args.cluster)?, args.output).await
+        resend(tails, &args.cluster.open()?, args.output).await
     } else if args.discard {
         tails.into_iter().try_for_each(|tail| discard(tail, args.output))
     } else if args.messages {
@@ -112,7 +115,7 @@ fn print_messages(tails: &[Tail], output: Output) -> Result<()> {
         let message = Message::new(&Record::parse(&bytes)?, None);
         output.show(&message, || {
             let (stored, queue) = (time_text(message.store_timestamp), message.queue_id.to_string());
-            row(&stored, message.topic, &queue, &message.tag(), &message.body())
+            row(&stored, message.topic, &queue, &tag_text(&message), &body_text(&message))
         })?;
     }
     Ok(())
@@ -130,7 +133,7 @@ async fn resend(tails: Vec<Tail>, cluster: &Cluster, output: Output) -> Result<(
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(new) => new.insert(Producer::new(cluster, record.topic).await?),
                 };
-                producer.resend(&record).await
+                anyhow::Ok(producer.resend(&record).await?)
             };
             attempt.await.with_context(|| format!("tail {name} is kept whole, with {sent} of its messages sent"))?;
             sent += 1;

@@ -20,6 +20,10 @@ fn parse_at(text: &str, now: i64) -> Option<i64> {
     Some(millis.max(0))
 }
 
+pub fn time_text(millis: i64) -> String {
+    Timestamp::from_millisecond(millis).unwrap_or_default().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
 /// How long ago, in its two largest units.
 pub fn age_text(since: Option<i64>) -> String {
     since.map(|since| duration_text(now_millis().saturating_sub(since).max(0) / 1000)).unwrap_or_default()

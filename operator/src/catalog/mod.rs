@@ -7,7 +7,6 @@ mod copying;
 mod declaration;
 mod masters;
 mod plan;
-mod queues;
 mod report;
 mod round;
 

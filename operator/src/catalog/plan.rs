@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+use gantry_admin::queues::{self, Ages, Queues, Usage};
 use gantry_model::management::{Edit, HeldTopic, Inventory};
 use gantry_model::settings::{GroupConfig, TopicConfig, perm};
 
 use super::declaration::{Declaration, Wish};
-use super::queues::{self, Ages, Queues};
 use crate::resource::{DeletionPolicy, TopicSpec};
 
 /// What the masters have said in this round.
@@ -47,7 +47,13 @@ impl Survey<'_> {
         let is_broadcast = self.groups.iter().filter_map(|group| group.topic(topic)).any(|held| held.is_broadcast);
         // With no other queue to go to, sends would fail during the wait.
         let waits = is_broadcast && self.has_queues_that_stay(topic);
-        queues::step(group.topic(topic), self.ages.of(&group.name, topic, self.now), goal, waits)
+        let usage = group.topic(topic).map(|held| Usage {
+            queues: Queues::of(&held.config),
+            age: self.ages.of(&group.name, topic, self.now),
+            unconsumed: held.queues_in_use,
+            sent_to: held.config.read_queue_nums,
+        });
+        queues::step(usage.unwrap_or_default(), Queues { read: goal, write: goal }, waits)
     }
 
     pub fn has_queues_that_stay(&self, topic: &str) -> bool {

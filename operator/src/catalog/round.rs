@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use gantry_admin::queues::Ages;
 use gantry_model::management::{Edit, Selection};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
@@ -16,7 +17,6 @@ use super::copying::{self, Copies, Declared};
 use super::declaration::{self, Declaration, Wish};
 use super::masters::Master;
 use super::plan::{self, Group, Plan, State, Survey};
-use super::queues::Ages;
 use super::report;
 use crate::Context;
 use crate::cluster::objects::Objects;

@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand, value_parser};
 
-use super::cluster::{Cluster, ClusterArgs};
+use super::cluster::ClusterArgs;
 use crate::output::Output;
 
 #[derive(Args)]
@@ -72,7 +72,7 @@ pub async fn run(BenchArgs { action, load, cluster, output }: BenchArgs) -> Resu
     crate::process::raise_open_file_limit();
     let on_one_thread = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let cluster = Cluster::new(&cluster)?;
+        let cluster = cluster.open()?;
         runtime.block_on(async {
             match action {
                 Action::Send(args) => send::run(&cluster, &load, &args, output).await,

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
+use gantry_admin::Cluster;
 use gantry_protocol::Client;
 use gantry_protocol::header::Pull;
 
@@ -14,7 +15,6 @@ use super::Load;
 use super::queues::{self, IfMissing, Queue};
 use super::report::{Phase, Tally, with_progress};
 use crate::output::Output;
-use crate::tools::cluster::Cluster;
 
 #[derive(Args)]
 pub struct PullArgs {

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
+use gantry_admin::{Cluster, Error, master_of};
 use gantry_model::names;
 use gantry_model::settings::TopicConfig;
 use gantry_protocol::Client;
 use gantry_protocol::header::Pull;
 
 use super::Load;
-use crate::tools::cluster::{Cluster, master_of, no_such_topic};
 
 const GROUP: &str = "GantryBench";
 /// A broker that is being measured may be far behind.
@@ -60,7 +60,7 @@ pub async fn find(cluster: &Cluster, load: &Load, if_missing: IfMissing) -> Resu
                     let share = route.queue_datas.iter().find(|share| share.broker_name == *group);
                     share.map_or(0, |share| share.write_queue_nums.min(share.read_queue_nums))
                 }
-                None if if_missing == IfMissing::Fail => return Err(no_such_topic(&topic)),
+                None if if_missing == IfMissing::Fail => return Err(Error::NoSuchTopic(topic).into()),
                 None => {
                     let created = master.client.put_topic(&TopicConfig::new(&topic, load.queues)).await;
                     created.with_context(|| format!("cannot create {topic} on {group}"))?;

@@ -8,6 +8,7 @@ use clap::{Args, value_parser};
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt, stream};
+use gantry_admin::Cluster;
 use gantry_protocol::{Client, Dialer, Encoding, Stream};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
@@ -19,7 +20,6 @@ use super::report::{Phase, Tally, with_progress};
 use super::requests::{STAMP_BYTES, Shape};
 use super::sender::{Bits, Ledger, Plan, Sender};
 use crate::output::Output;
-use crate::tools::cluster::Cluster;
 
 const MAX_REQUEST_BYTES: u64 = 4 << 20;
 const PARK: Duration = Duration::from_secs(15);

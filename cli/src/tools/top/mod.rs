@@ -2,21 +2,21 @@
 
 mod picture;
 mod screen;
-mod survey;
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use gantry_admin::overview::{Sampler, Snapshot};
 use screen::Screen;
-use survey::{Snapshot, Surveyor};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::access::is_denial;
-use super::cluster::{Cluster, ClusterArgs};
+use super::cluster::ClusterArgs;
+use super::hints::with_hint;
+use super::status;
 use crate::output::{Output, error_line};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
@@ -41,10 +41,10 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub async fn run(args: TopArgs) -> Result<()> {
-    let (cluster, interval) = (Cluster::new(&args.cluster)?, args.interval.unwrap_or(DEFAULT_INTERVAL));
-    let surveyor = Surveyor::new(&cluster, interval);
+    let (cluster, interval) = (args.cluster.open()?, args.interval.unwrap_or(DEFAULT_INTERVAL));
+    let sampler = Sampler::new(&cluster, interval);
     let print = |snapshot: &Snapshot, gap: &str| args.output.show(snapshot, || picture::whole(snapshot) + gap);
-    let first = surveyor.look().await?;
+    let first = sample(&sampler).await?;
     let is_terminal = io::stdout().is_terminal();
     if args.once || (!is_terminal && args.interval.is_none()) {
         return print(&first, "");
@@ -71,20 +71,26 @@ pub async fn run(args: TopArgs) -> Result<()> {
     tokio::select! {
         () = stop.cancelled() => Ok(()),
         outcome = show => outcome,
-        error = keep_looking(&surveyor, interval, &publisher) => Err(error),
+        error = keep_sampling(&sampler, interval, &publisher) => Err(error),
     }
 }
 
-/// Ends only when the cluster denies access, which waiting does not mend.
-async fn keep_looking(surveyor: &Surveyor<'_>, interval: Duration, to: &watch::Sender<Snapshot>) -> anyhow::Error {
+/// A snapshot whose notes begin with what is wrong in the broker groups.
+async fn sample(sampler: &Sampler<'_>) -> gantry_admin::Result<Snapshot> {
+    let snapshot = sampler.sample().await?;
+    Ok(Snapshot { notes: [status::notes(&snapshot.broker_groups), snapshot.notes].concat(), ..snapshot })
+}
+
+/// Ends only when the cluster denies access, which waiting does not fix.
+async fn keep_sampling(sampler: &Sampler<'_>, interval: Duration, to: &watch::Sender<Snapshot>) -> anyhow::Error {
     let mut began = Instant::now();
     loop {
         sleep_until(began + interval).await;
         began = Instant::now();
-        to.send_replace(match surveyor.look().await {
+        to.send_replace(match sample(sampler).await {
             Ok(snapshot) => snapshot,
-            Err(error) if error.downcast_ref().is_some_and(is_denial) => return error,
-            Err(error) => Snapshot { notes: vec![error_line(&error)], ..surveyor.blank() },
+            Err(error) if error.is_denial() => return error.into(),
+            Err(error) => Snapshot { notes: vec![error_line(&with_hint(error.into()))], ..sampler.blank() },
         });
     }
 }

@@ -1,9 +1,9 @@
 //! A snapshot as lines of text. None holds a control character, whatever the cluster has said.
 
-use super::survey::{Figures, Snapshot};
+use gantry_admin::overview::{Figures, Snapshot};
+
 use crate::output::{printable, table};
-use crate::tools::message::time_text;
-use crate::tools::time::duration_text;
+use crate::tools::time::{duration_text, time_text};
 
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -96,23 +96,25 @@ fn rate_text(rate: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::survey::{Consumers, Member};
+    use gantry_admin::overview::{BrokerSample, ConsumerGroupSample};
+
     use super::*;
 
     fn snapshot(word: &str) -> Snapshot {
         let figures = Figures { in_per_second: Some(1234.4), out_per_second: Some(0.5), disk_ratio: Some(0.25) };
         let (group, name) = (word.to_owned(), format!("{word}-0"));
-        let consumers = |lag| Consumers {
+        let consumers = |lag| ConsumerGroupSample {
             name: format!("{word}{lag}"),
             lag,
             waiting_since: Some(0),
             topics: [word.to_owned()].into(),
-            ..Consumers::default()
+            ..ConsumerGroupSample::default()
         };
         Snapshot {
+            broker_groups: Vec::new(),
             timestamp: 61_000,
             name_server_address: word.into(),
-            members: vec![Member { group, name, role: "master", state: "serving", epoch: Some(2), figures }],
+            members: vec![BrokerSample { group, name, role: "master", state: "serving", epoch: Some(2), figures }],
             consumer_groups: [30, 20, 10].map(consumers).into(),
             notes: vec![format!("Degraded: a member of {word} has been away for a good while")],
         }

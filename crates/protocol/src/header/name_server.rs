@@ -1,5 +1,8 @@
 //! Headers of requests to a name server, and of their replies.
 
+/// A field of the reply to request 106: the groups that should have registered, with commas between.
+pub const EXPECTED_GROUPS_FIELD: &str = "gantryExpectedGroups";
+
 header! {
     /// Request 105.
     RouteQuery {

@@ -1,42 +1,39 @@
-//! `gantry topic show`: what each queue holds, and how far behind its readers are.
+//! What each queue of a topic holds, and how far behind its readers are.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
 use gantry_model::consumer::{MessageQueue, QueueProgress};
 use gantry_model::names::TOOLS_GROUP;
 use serde::Serialize;
 
-use crate::output::table;
-use crate::tools::access::if_allowed;
-use crate::tools::brokers::Broker;
-use crate::tools::cluster::Cluster;
-use crate::tools::message::time_text;
+use crate::broker_group::BrokerGroup;
+use crate::cluster::Cluster;
+use crate::error::{Result, if_allowed};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
-    name: String,
-    pub queues: Vec<Queue>,
+    pub name: String,
+    pub queues: Vec<QueueContents>,
     /// `None` for a group that the user may not see, and altogether if it may not see who reads the topic.
-    lag_by_group: Option<BTreeMap<String, Option<u64>>>,
+    pub lag_by_group: Option<BTreeMap<String, Option<u64>>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Queue {
+pub struct QueueContents {
     pub broker_name: String,
     pub queue_id: u32,
-    min_offset: u64,
-    max_offset: u64,
+    pub min_offset: u64,
+    pub max_offset: u64,
     pub messages: u64,
-    last_store_timestamp: Option<i64>,
+    pub last_store_timestamp: Option<i64>,
     /// The largest lag of any group that is known to read the topic.
     #[serde(skip)]
     lag: Option<u64>,
 }
 
-impl Queue {
+impl QueueContents {
     pub fn is_unread(&self) -> bool {
         self.lag.unwrap_or(self.messages) > 0
     }
@@ -44,10 +41,10 @@ impl Queue {
 
 pub async fn contents(cluster: &Cluster, name: &str) -> Result<Contents> {
     let mut contents = Contents { name: name.into(), queues: Vec::new(), lag_by_group: None };
-    let (brokers, mut groups) = (Broker::of(cluster, name).await?, Some(BTreeSet::new()));
+    let (brokers, mut groups) = (BrokerGroup::of(cluster, name).await?, Some(BTreeSet::new()));
     for broker in &brokers {
         let stats = broker.ask(async |client| client.topic_stats(name).await).await?;
-        contents.queues.extend(stats.offset_table.0.into_iter().map(|(queue, stats)| Queue {
+        contents.queues.extend(stats.offset_table.0.into_iter().map(|(queue, stats)| QueueContents {
             broker_name: queue.broker_name,
             queue_id: queue.queue_id,
             min_offset: stats.min_offset,
@@ -78,27 +75,4 @@ pub async fn contents(cluster: &Cluster, name: &str) -> Result<Contents> {
         lag_by_group.insert(group, lag);
     }
     Ok(contents)
-}
-
-impl Contents {
-    pub fn text(&self) -> String {
-        let queues = self.queues.iter().map(|queue| {
-            [
-                queue.broker_name.clone(),
-                queue.queue_id.to_string(),
-                queue.min_offset.to_string(),
-                queue.max_offset.to_string(),
-                queue.messages.to_string(),
-                queue.last_store_timestamp.map(time_text).unwrap_or_default(),
-            ]
-        });
-        let queues = table(["BROKER", "QUEUE", "FIRST", "END", "MESSAGES", "LAST STORED"], queues);
-        let Some(lag_by_group) = &self.lag_by_group else { return queues };
-        if lag_by_group.is_empty() {
-            return format!("{queues}\n\nNo consumer group reads {}.", self.name);
-        }
-        let groups =
-            lag_by_group.iter().map(|(group, lag)| [group.clone(), lag.map(|lag| lag.to_string()).unwrap_or_default()]);
-        format!("{queues}\n\n{}", table(["CONSUMER GROUP", "LAG"], groups))
-    }
 }

@@ -1,26 +1,26 @@
-//! The broker groups that a command asks one by one.
+//! The broker groups that an operation asks one by one.
 
-use anyhow::{Context, Result, bail};
 use gantry_model::names;
 use gantry_protocol::body::BrokerData;
 use gantry_protocol::{Client, ClientError};
 
-use super::cluster::{Cluster, no_such_topic};
+use crate::cluster::Cluster;
+use crate::error::{Context, Error, Result};
 
 /// A group of brokers, reached at its master or else at a slave.
-pub struct Broker<'a> {
+pub struct BrokerGroup<'a> {
     pub name: String,
     address: String,
     cluster: &'a Cluster,
 }
 
-impl<'a> Broker<'a> {
+impl<'a> BrokerGroup<'a> {
     pub async fn all(cluster: &'a Cluster) -> Result<Vec<Self>> {
         Ok(Self::listed(cluster, cluster.info().await?.broker_addr_table.into_values()))
     }
 
     /// Those that have the topic, which may be none.
-    pub async fn holding(cluster: &'a Cluster, topic: &str) -> Result<Vec<Self>> {
+    async fn holding(cluster: &'a Cluster, topic: &str) -> Result<Vec<Self>> {
         Ok(Self::listed(cluster, cluster.route(topic).await?.unwrap_or_default().broker_datas))
     }
 
@@ -28,17 +28,17 @@ impl<'a> Broker<'a> {
     pub async fn of(cluster: &'a Cluster, topic: &str) -> Result<Vec<Self>> {
         names::check_topic(topic)?;
         let brokers = Self::holding(cluster, topic).await?;
-        if brokers.is_empty() { Err(no_such_topic(topic)) } else { Ok(brokers) }
+        if brokers.is_empty() { Err(Error::NoSuchTopic(topic.into())) } else { Ok(brokers) }
     }
 
-    /// The one that `--broker` names. That can be left out if the topic is on only one.
+    /// The one called `name`, which can be left out if the topic is on only one.
     pub async fn one_of(cluster: &'a Cluster, topic: &str, name: Option<&str>) -> Result<Self> {
         let mut brokers = Self::of(cluster, topic).await?;
-        let choices = brokers.iter().map(|broker| broker.name.as_str()).collect::<Vec<_>>().join(", ");
+        let choices = brokers.iter().map(|broker| broker.name.clone()).collect();
         brokers.retain(|broker| name.is_none_or(|name| name == broker.name));
         match brokers.pop() {
             Some(broker) if brokers.is_empty() => Ok(broker),
-            _ => bail!("{topic} has queues on {choices}; name one of these with --broker"),
+            _ => Err(Error::BrokerGroupNeeded { topic: topic.into(), choices }),
         }
     }
 
@@ -53,6 +53,6 @@ impl<'a> Broker<'a> {
 
     /// Keeps trying through a failover.
     pub async fn ask<T>(&self, calls: impl AsyncFn(&Client) -> Result<T, ClientError>) -> Result<T> {
-        self.cluster.patiently_at(&self.address, calls).await.with_context(|| self.name.clone())
+        self.cluster.retrying_at(&self.address, calls).await.context(&self.name)
     }
 }

@@ -2,48 +2,46 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
 use gantry_model::names::RETRY_PREFIX;
 use gantry_protocol::body::ConsumeStats;
 use serde::Serialize;
 
-use super::Group;
-use super::members::Members;
-use crate::output::table;
-use crate::tools::brokers::Broker;
-use crate::tools::time::age_text;
+use super::ConsumerGroup;
+use super::online::Online;
+use crate::broker_group::BrokerGroup;
+use crate::error::Result;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
-    group: String,
+    pub group: String,
     pub lag: u64,
     pub messages_per_second: f64,
-    pub queues: Vec<Queue>,
+    pub queues: Vec<QueuePosition>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Queue {
+pub struct QueuePosition {
     pub topic: String,
-    broker_name: String,
-    queue_id: u32,
-    offset: u64,
-    max_offset: u64,
-    lag: u64,
-    in_flight: u64,
+    pub broker_name: String,
+    pub queue_id: u32,
+    pub offset: u64,
+    pub max_offset: u64,
+    pub lag: u64,
+    pub in_flight: u64,
     /// When the oldest message that lags was stored.
     pub waiting_since: Option<i64>,
     /// How many messages expired before the group came to them.
-    missed: u64,
+    pub missed: u64,
 }
 
-impl Group<'_> {
+impl ConsumerGroup<'_> {
     pub async fn progress(&self, topic: Option<&str>) -> Result<Progress> {
         let mut all = Progress { group: self.name.into(), ..Progress::default() };
         for stats in self.reports(topic).await? {
             all.messages_per_second += stats.consume_tps;
-            all.queues.extend(stats.offset_table.0.into_iter().map(|(queue, progress)| Queue {
+            all.queues.extend(stats.offset_table.0.into_iter().map(|(queue, progress)| QueuePosition {
                 topic: queue.topic,
                 broker_name: queue.broker_name,
                 queue_id: queue.queue_id,
@@ -61,8 +59,9 @@ impl Group<'_> {
     }
 
     async fn reports(&self, topic: Option<&str>) -> Result<Vec<ConsumeStats>> {
-        let ask =
-            async |broker: &Broker, topic| broker.ask(async |client| client.progress(self.name, topic).await).await;
+        let ask = async |broker: &BrokerGroup, topic| {
+            broker.ask(async |client| client.progress(self.name, topic).await).await
+        };
         let topics_in = |stats: &ConsumeStats| stats.offset_table.0.keys().map(|queue| queue.topic.clone()).collect();
         let mut reports = Vec::new();
         for broker in self.brokers {
@@ -86,27 +85,8 @@ impl Progress {
     }
 
     /// Those in which the group has offsets or subscribers, but for its retries.
-    pub fn topics(&self, members: &Members) -> BTreeSet<String> {
-        let topics = self.queues.iter().map(|queue| &queue.topic).chain(members.subscriptions.keys());
+    pub fn topics(&self, online: &Online) -> BTreeSet<String> {
+        let topics = self.queues.iter().map(|queue| &queue.topic).chain(online.subscriptions.keys());
         topics.filter(|topic| !topic.starts_with(RETRY_PREFIX)).cloned().collect()
-    }
-
-    pub fn text(&self) -> String {
-        if self.queues.is_empty() {
-            return format!("{} has no offsets on the brokers. Broadcasting consumers keep their own.", self.group);
-        }
-        let rows = self.queues.iter().map(|queue| {
-            let [id, offset, end, lag, in_flight] =
-                [queue.queue_id.into(), queue.offset, queue.max_offset, queue.lag, queue.in_flight]
-                    .map(|number| number.to_string());
-            let oldest = age_text(queue.waiting_since);
-            [queue.topic.clone(), queue.broker_name.clone(), id, offset, end, lag, in_flight, oldest]
-        });
-        let table = table(["TOPIC", "BROKER", "QUEUE", "OFFSET", "END", "LAG", "IN FLIGHT", "OLDEST"], rows);
-        let missed = match self.queues.iter().map(|queue| queue.missed).sum() {
-            0_u64 => String::new(),
-            missed => format!(" Expired before they were consumed: {missed}."),
-        };
-        format!("{table}\n\nLag: {}. Pulled in the last minute: {:.1}/s.{missed}", self.lag, self.messages_per_second)
     }
 }

@@ -1,6 +1,5 @@
 //! Sends messages as a stock producer does: to each queue in turn, creating the topic if the brokers allow it.
 
-use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use gantry_model::names::AUTO_CREATE_TEMPLATE;
 use gantry_model::record::{Record, properties, sys_flag};
@@ -10,7 +9,8 @@ use gantry_protocol::code::response;
 use gantry_protocol::header::SendMessage;
 use serde::Serialize;
 
-use super::cluster::{Cluster, patiently};
+use crate::cluster::{Cluster, retrying};
+use crate::error::{Context, Error, Result};
 
 /// How many queues stock producers ask a new topic to have.
 const NEW_TOPIC_QUEUES: u32 = 4;
@@ -46,14 +46,14 @@ impl<'a> Producer<'a> {
             None => {
                 let Some(template) = cluster.route(AUTO_CREATE_TEMPLATE).await? else {
                     cluster.info().await?;
-                    bail!(
-                        "no broker has the topic {topic} or creates topics by itself; run `gantry topic create {topic}`"
-                    );
+                    return Err(Error::TopicNotCreated(topic.into()));
                 };
                 writable_queues(&template, NEW_TOPIC_QUEUES)
             }
         };
-        ensure!(!queues.is_empty(), "no master takes sends to {topic}; see `gantry status`");
+        if queues.is_empty() {
+            return Err(Error::NotWritable(topic.into()));
+        }
         Ok(Self { cluster, turn: fastrand::usize(..queues.len()), queues })
     }
 
@@ -85,7 +85,7 @@ impl<'a> Producer<'a> {
     /// Moves on by `step` queues before each try.
     async fn send_stepping(&mut self, step: usize, header: &SendMessage<'_>, body: Bytes) -> Result<Receipt> {
         let (cluster, queues, turn) = (self.cluster, &self.queues, &mut self.turn);
-        let sent = patiently(async || {
+        let sent = retrying(async || {
             *turn = (*turn + step) % queues.len();
             let queue = &queues[*turn];
             let header = SendMessage { queue_id: queue.id as i32, ..header.clone() };
@@ -100,7 +100,7 @@ impl<'a> Producer<'a> {
             Some(_) => "refused the message",
             None => "did not acknowledge the message",
         };
-        let sent = sent.with_context(|| format!("{group} {verdict}"))?;
+        let sent = sent.context(format_args!("{group} {verdict}"))?;
         Ok(Receipt {
             broker_name: group.clone(),
             queue_id: sent.queue_id,

@@ -1,10 +1,10 @@
-//! One look at a cluster, which takes a bounded time whoever fails to answer.
+//! A snapshot of a cluster's members, rates and consumer groups. It takes a bounded time, whoever fails to answer.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::Result;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use gantry_failover::GroupView;
@@ -15,11 +15,11 @@ use gantry_protocol::{Client, ClientError, Frame};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use crate::tools::access::is_denial;
-use crate::tools::brokers::Broker;
-use crate::tools::cluster::Cluster;
-use crate::tools::group::Group;
-use crate::tools::status::{self, ANSWER_TIMEOUT};
+use crate::broker_group::BrokerGroup;
+use crate::cluster::Cluster;
+use crate::consumer_group::ConsumerGroup;
+use crate::error::{Result, is_denial};
+use crate::status::{self, ANSWER_TIMEOUT, BrokerGroupStatus};
 
 /// The consumer groups get this long together, or a whole interval if that is longer.
 const CONSUMERS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,16 +30,18 @@ const CONSUMERS_AT_ONCE: usize = 16;
 pub struct Snapshot {
     pub timestamp: i64,
     pub name_server_address: String,
-    pub members: Vec<Member>,
+    pub members: Vec<BrokerSample>,
     /// Furthest behind first.
-    pub consumer_groups: Vec<Consumers>,
-    /// What is wrong, and what this look lacks.
+    pub consumer_groups: Vec<ConsumerGroupSample>,
+    /// What this snapshot lacks.
     pub notes: Vec<String>,
+    #[serde(skip)]
+    pub broker_groups: Vec<BrokerGroupStatus>,
 }
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Member {
+pub struct BrokerSample {
     pub group: String,
     /// Its address, if it has no name.
     pub name: String,
@@ -61,7 +63,7 @@ pub struct Figures {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Consumers {
+pub struct ConsumerGroupSample {
     pub name: String,
     pub members: usize,
     pub lag: u64,
@@ -73,14 +75,14 @@ pub struct Consumers {
 /// What each address of a group said about itself, by its id. Those that did not answer are missing.
 type Answers = BTreeMap<u64, RuntimeInfo>;
 
-pub struct Surveyor<'a> {
+pub struct Sampler<'a> {
     cluster: &'a Cluster,
     interval: Duration,
     /// Asking again and again would fill the brokers' logs and their count of refusals.
-    is_denied: Cell<bool>,
+    is_denied: AtomicBool,
 }
 
-impl<'a> Surveyor<'a> {
+impl<'a> Sampler<'a> {
     pub fn new(cluster: &'a Cluster, interval: Duration) -> Self {
         Self { cluster, interval, is_denied: false.into() }
     }
@@ -90,34 +92,34 @@ impl<'a> Surveyor<'a> {
         Snapshot { timestamp: now_millis(), name_server_address, ..Snapshot::default() }
     }
 
-    pub async fn look(&self) -> Result<Snapshot> {
+    pub async fn sample(&self) -> Result<Snapshot> {
         let routed = status::routed_groups(self.cluster).await?;
         let (groups, answers) = tokio::join!(
-            status::look_at_all(self.cluster, routed.clone()),
+            status::ask_groups(self.cluster, routed.clone()),
             join_all(routed.iter().map(|group| self.ask_members(group)))
         );
         let groups = groups?;
-        let mut snapshot = Snapshot { notes: status::notes(&groups), ..self.blank() };
+        let mut snapshot = self.blank();
         for (group, answers) in groups.iter().zip(&answers) {
-            let answers = Some(answers).filter(|_| !self.is_denied.get());
+            let answers = Some(answers).filter(|_| !self.is_denied.load(Relaxed));
             snapshot.members.extend(members(&group.routed, &group.view, answers));
         }
-        if self.is_denied.get() {
+        if self.is_denied.load(Relaxed) {
             snapshot.notes.push("Rates and consumer groups need the admin right.".into());
         } else {
             self.add_consumers(routed, &answers, &mut snapshot).await;
         }
-        Ok(snapshot)
+        Ok(Snapshot { broker_groups: groups, ..snapshot })
     }
 
     async fn ask<T>(&self, address: &str, call: impl AsyncFnOnce(&Client) -> Result<T, ClientError>) -> Option<T> {
-        if self.is_denied.get() {
+        if self.is_denied.load(Relaxed) {
             return None;
         }
         // The inner limit has a silent connection given up. The outer one covers connecting.
-        let hasty = self.cluster.at(address, async |client| call(&client.with_timeout(ANSWER_TIMEOUT)).await);
-        let outcome = timeout(ANSWER_TIMEOUT * 3 / 2, hasty).await.ok()?;
-        self.is_denied.update(|before| before || outcome.as_ref().is_err_and(is_denial));
+        let bounded = self.cluster.at(address, async |client| call(&client.with_timeout(ANSWER_TIMEOUT)).await);
+        let outcome = timeout(ANSWER_TIMEOUT * 3 / 2, bounded).await.ok()?;
+        self.is_denied.fetch_or(outcome.as_ref().is_err_and(is_denial), Relaxed);
         outcome.ok()
     }
 
@@ -143,9 +145,9 @@ impl<'a> Surveyor<'a> {
                 None => snapshot.notes.push(format!("The lag on {} is left out: no answer.", group.broker_name)),
             }
         }
-        let brokers = Broker::listed(self.cluster, reached);
+        let brokers = BrokerGroup::listed(self.cluster, reached);
         let measured = stream::iter(&names)
-            .map(|name| measure(Group { name, cluster: self.cluster, brokers: &brokers }))
+            .map(|name| measure(ConsumerGroup { name, cluster: self.cluster, brokers: &brokers }))
             .buffer_unordered(CONSUMERS_AT_ONCE)
             .take_until(sleep(CONSUMERS_TIMEOUT.max(self.interval)));
         let mut measured: Vec<_> = measured.collect::<Vec<_>>().await.into_iter().flatten().collect();
@@ -160,11 +162,11 @@ impl<'a> Surveyor<'a> {
     }
 }
 
-async fn measure(group: Group<'_>) -> Result<Consumers> {
-    let (progress, members) = tokio::try_join!(group.progress(None), group.members())?;
-    Ok(Consumers {
+async fn measure(group: ConsumerGroup<'_>) -> Result<ConsumerGroupSample> {
+    let (progress, members) = tokio::try_join!(group.progress(None), group.online())?;
+    Ok(ConsumerGroupSample {
         name: group.name.into(),
-        members: members.members.len(),
+        members: members.consumers.len(),
         lag: progress.lag,
         waiting_since: progress.waiting_since(),
         messages_per_second: progress.messages_per_second,
@@ -173,13 +175,13 @@ async fn measure(group: Group<'_>) -> Result<Consumers> {
 }
 
 /// A group's rows, the master's first. `answers` is `None` if the user may not ask.
-fn members(routed: &BrokerData, view: &GroupView, answers: Option<&Answers>) -> Vec<Member> {
+fn members(routed: &BrokerData, view: &GroupView, answers: Option<&Answers>) -> Vec<BrokerSample> {
     let row = |name: &str, role, state, answer: Option<&RuntimeInfo>| {
         let figures = answer.map(figures).unwrap_or_default();
         // Some slaves count what they copy, which would count each message twice.
         let figures = Figures { in_per_second: figures.in_per_second.filter(|_| role == "master"), ..figures };
         let epoch = view.known.then_some(view.epoch);
-        Member { group: routed.broker_name.clone(), name: name.into(), role, state, epoch, figures }
+        BrokerSample { group: routed.broker_name.clone(), name: name.into(), role, state, epoch, figures }
     };
     let unless_silent = |answer: Option<_>, state| if answers.is_some() && answer.is_none() { "silent" } else { state };
     let mut rows = Vec::new();

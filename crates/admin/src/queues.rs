@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use gantry_model::management::HeldTopic;
 use gantry_model::settings::TopicConfig;
 
 /// Producers fetch their routes every 30 s.
 const PRODUCERS_LEARN: Duration = Duration::from_secs(35);
 /// Consumers do too, and then take up to 20 s to rebalance.
-const CONSUMERS_LEARN: Duration = Duration::from_secs(60);
+pub(crate) const CONSUMERS_LEARN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Queues {
@@ -27,17 +26,28 @@ impl Queues {
     }
 }
 
-/// The counts to have now on a group that has had `held`'s for `age`.
+/// How a topic's queues on one broker group are used.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub queues: Queues,
+    /// How long the topic has had those counts.
+    pub age: Duration,
+    /// The queues from this id on hold no message that has yet to be consumed.
+    pub unconsumed: u32,
+    /// No producer uses the queues from this id on. Where that is unknown, it is the read count.
+    pub sent_to: u32,
+}
+
+/// The counts to have now, on the way to `goal`.
 ///
 /// A broadcasting consumer starts a new queue at its end, whatever the broker says. With `waits_for_consumers`, new
 /// queues therefore take writes only once such consumers have them.
-pub fn step(held: Option<&HeldTopic>, age: Duration, goal: u32, waits_for_consumers: bool) -> Queues {
-    let now = held.map(|held| Queues::of(&held.config)).unwrap_or_default();
-    let are_known = now.read >= goal && age >= CONSUMERS_LEARN;
-    let write = if goal > now.write && waits_for_consumers && !are_known { now.write } else { goal };
-    let may_be_written = now.write > goal || age < PRODUCERS_LEARN;
-    let needed = goal.max(held.map_or(0, |held| held.queues_in_use));
-    Queues { read: if may_be_written { needed.max(now.read) } else { needed }, write }
+pub fn step(usage: Usage, goal: Queues, waits_for_consumers: bool) -> Queues {
+    let Usage { queues: now, age, unconsumed, sent_to } = usage;
+    let are_known = now.read >= goal.write && age >= CONSUMERS_LEARN;
+    let write = if goal.write > now.write && waits_for_consumers && !are_known { now.write } else { goal.write };
+    let may_be_written = now.write > goal.read || age < PRODUCERS_LEARN;
+    Queues { read: goal.read.max(unconsumed).max(if may_be_written { sent_to } else { 0 }), write }
 }
 
 /// Since when topics that are between two counts have had the ones that they have. A new leader counts afresh.
@@ -66,9 +76,13 @@ mod tests {
     use super::*;
 
     fn next((read, write): (u32, u32), in_use: u32, seconds: u64, goal: u32, broadcast: bool) -> (u32, u32) {
-        let config = Queues { read, write }.given_to(TopicConfig::default());
-        let held = HeldTopic { config, queues_in_use: in_use, ..HeldTopic::default() };
-        let next = step(Some(&held), Duration::from_secs(seconds), goal, broadcast);
+        let usage = Usage {
+            queues: Queues { read, write },
+            age: Duration::from_secs(seconds),
+            unconsumed: in_use,
+            sent_to: read,
+        };
+        let next = step(usage, Queues { read: goal, write: goal }, broadcast);
         (next.read, next.write)
     }
 
@@ -78,6 +92,13 @@ mod tests {
         assert_eq!(next((8, 2), 0, 34, 2, false), (8, 2));
         assert_eq!(next((8, 2), 5, 35, 2, false), (5, 2));
         assert_eq!(next((5, 2), 0, 35, 2, false), (2, 2));
+    }
+
+    #[test]
+    fn a_queue_that_no_producer_uses_goes_at_once() {
+        let usage = |sent_to| Usage { queues: Queues { read: 8, write: 8 }, sent_to, ..Usage::default() };
+        let next = |sent_to| step(usage(sent_to), Queues { read: 2, write: 2 }, false).read;
+        assert_eq!([next(0), next(2), next(5)], [2, 2, 5]);
     }
 
     #[test]
@@ -91,6 +112,6 @@ mod tests {
         assert_eq!(next((2, 2), 0, 999, 4, true), (4, 2));
         assert_eq!(next((4, 2), 0, 59, 4, true), (4, 2));
         assert_eq!(next((4, 2), 0, 60, 4, true), (4, 4));
-        assert_eq!(step(None, Duration::ZERO, 4, true), Queues { read: 4, write: 0 });
+        assert_eq!(next((0, 0), 0, 0, 4, true), (4, 0));
     }
 }

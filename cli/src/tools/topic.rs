@@ -1,0 +1,144 @@
+//! `gantry topic`.
+
+use anyhow::Result;
+use clap::builder::RangedI64ValueParser;
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use gantry_admin::topic::{self, Contents, Deleted, Topic, Update};
+use gantry_model::settings::perm;
+use serde_json::json;
+
+use super::cluster::ClusterArgs;
+use super::time::time_text;
+use crate::output::{Output, table};
+
+#[derive(Args)]
+pub struct TopicArgs {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Create a topic on every group that lacks it
+    Create {
+        /// Up to 127 letters, digits and % - _ |
+        topic: String,
+        /// Queues on each group [default: 8, or as many as the topic has elsewhere]
+        #[arg(long, value_name = "N", value_parser = queue_count())]
+        queues: Option<u32>,
+    },
+    /// Show what each queue holds, and each consumer group's lag
+    Show { topic: String },
+    /// Change a topic's queues, or what clients may do with it
+    Update(UpdateArgs),
+    /// Delete a topic, and with it its messages
+    Delete { topic: String },
+    /// List the topics and their queues
+    List {
+        /// Include system, retry and dead-letter topics
+        #[arg(long)]
+        all: bool,
+    },
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("change").args(["queues", "write_queues", "allow"]).required(true).multiple(true))]
+struct UpdateArgs {
+    topic: String,
+    /// Queues on each group. Keys that a selector maps to queues will move
+    #[arg(long, value_name = "N", value_parser = queue_count())]
+    queues: Option<u32>,
+    /// Send to only this many of them, to drain the others before they are removed
+    #[arg(long, value_name = "N", value_parser = queue_count())]
+    write_queues: Option<u32>,
+    /// What clients may do
+    #[arg(long)]
+    allow: Option<Access>,
+    /// Remove queues even if they hold messages that are not consumed, and wait for no broadcasting consumer
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Access {
+    Read,
+    Write,
+    ReadWrite,
+}
+
+fn queue_count() -> RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=1024)
+}
+
+pub async fn run(args: TopicArgs) -> Result<()> {
+    let (cluster, output) = (args.cluster.open()?, args.output);
+    let show = |topic: Topic| output.show(&topic, || text(std::slice::from_ref(&topic)));
+    match args.action {
+        Action::Create { topic, queues } => show(topic::create(&cluster, topic, queues).await?),
+        Action::Show { topic } => {
+            let contents = topic::contents(&cluster, &topic).await?;
+            output.show(&contents, || contents_text(&contents))
+        }
+        Action::Update(UpdateArgs { topic, queues, write_queues, allow, force }) => {
+            let perm = allow.map(|access| match access {
+                Access::Read => perm::READ,
+                Access::Write => perm::WRITE,
+                Access::ReadWrite => perm::READ_WRITE,
+            });
+            let on_wait = |wait| {
+                tracing::warn!("the new queues take sends in {wait:?}, once broadcasting consumers have found them")
+            };
+            show(topic::update(&cluster, &topic, Update { queues, write_queues, perm, force }, on_wait).await?)
+        }
+        Action::Delete { topic } => {
+            let Deleted { broker_groups, unreached } = topic::delete(&cluster, &topic).await?;
+            for (address, error) in unreached {
+                tracing::warn!("the name server at {address} may still list {topic}: {error}");
+            }
+            output.show(&json!({"name": topic, "deletedFrom": broker_groups}), || {
+                format!("deleted {topic} from {}", broker_groups.join(", "))
+            })
+        }
+        Action::List { all } => {
+            let topics = topic::list(&cluster, all).await?;
+            output.show(&topics, || text(&topics))
+        }
+    }
+}
+
+fn text(topics: &[Topic]) -> String {
+    let rows = topics.iter().flat_map(|topic| {
+        topic.groups.iter().map(|share| {
+            let allowed = |bit, queues: u32| if share.perm & bit == 0 { String::new() } else { queues.to_string() };
+            let (read, write) =
+                (allowed(perm::READ, share.read_queue_nums), allowed(perm::WRITE, share.write_queue_nums));
+            [topic.name.clone(), share.broker_name.clone(), read, write]
+        })
+    });
+    table(["TOPIC", "GROUP", "READ QUEUES", "WRITE QUEUES"], rows)
+}
+
+fn contents_text(contents: &Contents) -> String {
+    let queues = contents.queues.iter().map(|queue| {
+        [
+            queue.broker_name.clone(),
+            queue.queue_id.to_string(),
+            queue.min_offset.to_string(),
+            queue.max_offset.to_string(),
+            queue.messages.to_string(),
+            queue.last_store_timestamp.map(time_text).unwrap_or_default(),
+        ]
+    });
+    let queues = table(["BROKER", "QUEUE", "FIRST", "END", "MESSAGES", "LAST STORED"], queues);
+    let Some(lag_by_group) = &contents.lag_by_group else { return queues };
+    if lag_by_group.is_empty() {
+        return format!("{queues}\n\nNo consumer group reads {}.", contents.name);
+    }
+    let groups =
+        lag_by_group.iter().map(|(group, lag)| [group.clone(), lag.map(|lag| lag.to_string()).unwrap_or_default()]);
+    format!("{queues}\n\n{}", table(["CONSUMER GROUP", "LAG"], groups))
+}

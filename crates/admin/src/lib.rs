@@ -1,0 +1,20 @@
+//! Operations on a whole cluster, Gantry's or Apache's. They return typed values and print nothing.
+//!
+//! A [`Cluster`] finds the [`BrokerGroup`]s through the name servers, and the other modules ask those.
+
+mod broker_group;
+mod cluster;
+pub mod consumer_group;
+mod error;
+pub mod lookup;
+pub mod message;
+pub mod overview;
+pub mod producer;
+pub mod queues;
+pub mod status;
+pub mod switchover;
+pub mod topic;
+
+pub use broker_group::BrokerGroup;
+pub use cluster::{Cluster, master_of};
+pub use error::{Error, Result, is_denial};

@@ -1,0 +1,100 @@
+//! Creates, changes, deletes and lists topics.
+
+mod contents;
+mod route;
+mod update;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use gantry_model::names;
+use gantry_model::settings::{TopicConfig, perm};
+use gantry_protocol::body::{ClusterInfo, TopicList};
+use gantry_protocol::code::request;
+use gantry_protocol::header::{DeleteRoute, PutTopic};
+use gantry_protocol::{Client, ClientError, Frame};
+
+pub use self::contents::{Contents, QueueContents, contents};
+pub use self::route::Topic;
+use self::route::{look_up, wait_for_route};
+pub use self::update::{Update, update};
+use crate::cluster::{Cluster, master_of};
+use crate::error::{Context, Error, Result};
+
+const DEFAULT_QUEUES: u32 = 8;
+
+pub struct Deleted {
+    pub broker_groups: Vec<String>,
+    /// The name servers that could not be told, and may still list the topic.
+    pub unreached: Vec<(String, ClientError)>,
+}
+
+/// Changes no existing topic, so that running it again after a failure is safe.
+pub async fn create(cluster: &Cluster, name: String, queues: Option<u32>) -> Result<Topic> {
+    names::check_topic(&name)?;
+    let groups = cluster.info().await?.broker_addr_table;
+    let mut existing = look_up(cluster, name.clone()).await?.groups;
+    existing.retain(|share| !share.is_placeholder());
+    if let Some(other) = existing.iter().find(|share| queues.is_some_and(|queues| queues != share.write_queue_nums)) {
+        return Err(Error::TopicExists {
+            topic: name,
+            queues: other.write_queue_nums,
+            broker: other.broker_name.clone(),
+        });
+    }
+    let queues = queues.or(existing.first().map(|share| share.write_queue_nums)).unwrap_or(DEFAULT_QUEUES);
+    let header = PutTopic { if_absent: Some(true), ..PutTopic::from(&TopicConfig::new(&name, queues)) };
+    let put = async |broker: &Client| broker.ask(Frame::request(request::PUT_TOPIC).with_header(&header)).await;
+    let lacking = groups.values().filter(|group| !existing.iter().any(|share| share.broker_name == group.broker_name));
+    let masters: Vec<_> = lacking.map(|group| Ok((&group.broker_name, master_of(group)?))).collect::<Result<_>>()?;
+    for (group, master) in masters {
+        cluster.retrying_at(master, put).await.context(format!("cannot create {name} on {group}"))?;
+    }
+    wait_for_route(cluster, &name, |topic| topic.groups.len() >= groups.len() && !topic.is_placeholder()).await
+}
+
+pub async fn delete(cluster: &Cluster, name: &str) -> Result<Deleted> {
+    let groups = cluster.route(name).await?.ok_or_else(|| Error::NoSuchTopic(name.into()))?.broker_datas;
+    let masters: Vec<_> =
+        groups.iter().map(|group| Ok((&group.broker_name, master_of(group)?))).collect::<Result<_>>()?;
+    for (group, master) in masters {
+        let deleted = cluster.retrying_at(master, async |broker| broker.delete_topic(name).await).await;
+        deleted.context(format!("cannot delete {name} from {group}"))?;
+    }
+    // Apache's brokers leave this to whoever deletes the topic.
+    let order =
+        Frame::request(request::DELETE_ROUTE).with_header(&DeleteRoute { topic: name.to_owned(), cluster: None });
+    let mut unreached = Vec::new();
+    for address in &cluster.name_servers {
+        if let Err(error) = cluster.at(address, async |name_server| name_server.ask(order.clone()).await).await {
+            unreached.push((address.clone(), error));
+        }
+    }
+    wait_for_route(cluster, name, |topic| topic.groups.is_empty() || topic.is_placeholder()).await?;
+    Ok(Deleted { broker_groups: groups.into_iter().map(|group| group.broker_name).collect(), unreached })
+}
+
+/// Leaves out system, retry and dead-letter topics, unless `all` are wanted.
+pub async fn list(cluster: &Cluster, all: bool) -> Result<Vec<Topic>> {
+    let ask = async |client: &Client| {
+        let list: TopicList = client.ask(Frame::request(request::TOPIC_LIST)).await?.json()?;
+        Ok((list.topic_list, client.cluster_info().await?))
+    };
+    let (names, info) = cluster.ask_name_server(ask).await?;
+    let names = names.into_iter().filter(|name| all || !is_internal(name, &info));
+    let topics: Vec<_> = stream::iter(names).map(|name| look_up(cluster, name)).buffered(32).try_collect().await?;
+    Ok(topics.into_iter().filter(|topic| all || !is_for_tools(topic, &info)).collect())
+}
+
+fn is_internal(topic: &str, info: &ClusterInfo) -> bool {
+    names::is_reserved_topic(topic)
+        || ["RMQ_SYS_", names::RETRY_PREFIX, names::DEAD_LETTER_PREFIX].iter().any(|prefix| topic.starts_with(prefix))
+        || topic.strip_suffix("_REPLY_TOPIC").is_some_and(|cluster| info.cluster_addr_table.contains_key(cluster))
+}
+
+/// A user may have a topic of such a name too. Apache's broker gives its own the right to be inherited.
+fn is_for_tools(topic: &Topic, info: &ClusterInfo) -> bool {
+    let has_a_servers_name =
+        info.broker_addr_table.contains_key(&topic.name) || info.cluster_addr_table.contains_key(&topic.name);
+    topic.is_placeholder()
+        || topic.name == names::BENCHMARK_TOPIC
+        || (has_a_servers_name && topic.groups.iter().all(|share| share.perm & perm::INHERIT != 0))
+}

@@ -1,0 +1,49 @@
+//! A topic as the name servers list it.
+
+use std::time::Duration;
+
+use gantry_protocol::body::QueueData;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Serialize)]
+pub struct Topic {
+    pub name: String,
+    pub groups: Vec<QueueData>,
+}
+
+impl Topic {
+    pub(super) fn is_placeholder(&self) -> bool {
+        self.groups.iter().any(QueueData::is_placeholder)
+    }
+}
+
+pub(super) async fn look_up(cluster: &Cluster, name: String) -> Result<Topic> {
+    let mut groups = cluster.route(&name).await?.unwrap_or_default().queue_datas;
+    groups.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
+    Ok(Topic { name, groups })
+}
+
+/// Brokers tell the name servers in the background, and the user's next command should find the change.
+pub(super) async fn wait_for_route(
+    cluster: &Cluster,
+    name: &str,
+    is_current: impl Fn(&Topic) -> bool,
+) -> Result<Topic> {
+    let deadline = Instant::now() + ROUTE_TIMEOUT;
+    loop {
+        let topic = look_up(cluster, name.to_owned()).await?;
+        if is_current(&topic) {
+            return Ok(topic);
+        }
+        if Instant::now() >= deadline {
+            return Err(Error::RouteIsStale(name.into()));
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+}
