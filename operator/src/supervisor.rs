@@ -4,47 +4,42 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
-use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
 
-use crate::Context;
 use crate::catalog::Catalog;
-use crate::cluster::Worker;
-use crate::kubernetes::{Change, Kind};
-use crate::rounds::{Key, Tasks};
-use crate::users::Users;
+use crate::cluster::ClusterTasks;
+use crate::context::Context;
+use crate::kubernetes::{Change, ClusterKey, Kind};
+use crate::reconciler::ReconcilerTasks;
+use crate::users::UserReconciler;
 
-type Workers = HashMap<Key, Worker>;
+type Clusters = HashMap<ClusterKey, ClusterTasks>;
 
 pub async fn run(context: Arc<Context>, mut changes: impl Stream<Item = Change> + Unpin, stop: CancellationToken) {
-    let (mut workers, mut catalogs, mut users) = (Workers::new(), Tasks::<Catalog>::new(), Tasks::<Users>::new());
+    let mut clusters = Clusters::new();
+    let (mut catalogs, mut users) = (ReconcilerTasks::<Catalog>::new(), ReconcilerTasks::<UserReconciler>::new());
     while let Some(change) = changes.next().await {
-        catalogs.notice(&context, &change);
-        users.notice(&context, &change);
+        catalogs.on_change(&context, &change);
+        users.on_change(&context, &change);
         let changed = match change {
-            Change::Cluster { namespace, name } => vec![(namespace, name)],
-            Change::Any => {
-                let listed = context.cache.clusters().into_iter();
-                let listed = listed.map(|cluster| (cluster.namespace().unwrap_or_default(), cluster.name_any()));
-                listed.chain(workers.keys().cloned()).collect()
-            }
+            Change::Cluster(key) => vec![key],
+            Change::Any => context.cache.cluster_keys(Kind::RocketCluster).chain(clusters.keys().cloned()).collect(),
         };
         for key in changed {
-            tend(&mut workers, key, &context, &stop);
+            update(&mut clusters, key, &context, &stop);
         }
     }
 }
 
-/// Starts, wakes or ends the worker of one name.
-fn tend(workers: &mut Workers, key: Key, context: &Arc<Context>, stop: &CancellationToken) {
-    let cluster = context.cache.get(Kind::RocketCluster, &key.0, &key.1);
-    let Some(cluster) = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none()) else {
-        workers.remove(&key);
-        context.reconciles.forget(&key);
+/// Starts, wakes or ends the tasks of one cluster.
+fn update(clusters: &mut Clusters, key: ClusterKey, context: &Arc<Context>, stop: &CancellationToken) {
+    let Some(cluster) = context.cache.cluster(&key).filter(|it| it.metadata.deletion_timestamp.is_none()) else {
+        clusters.remove(&key);
+        context.stats.forget(&key);
         return;
     };
-    match workers.get(&key).filter(|worker| worker.serves(&cluster)) {
-        Some(worker) => worker.update(cluster),
-        None => _ = workers.insert(key, Worker::start(context.clone(), cluster, stop.child_token())),
+    match clusters.get(&key).filter(|tasks| tasks.are_for(&cluster)) {
+        Some(tasks) => tasks.update(cluster),
+        None => _ = clusters.insert(key, ClusterTasks::start(context.clone(), cluster, stop.child_token())),
     }
 }

@@ -8,9 +8,8 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 use tracing::error;
 
-use crate::kubernetes::{Cache, Kind};
+use crate::kubernetes::{Cache, ClusterKey, Kind};
 use crate::resource::{ConsumerGroupSpec, DeclaredStatus, DeletionPolicy, TopicSpec};
-use crate::rounds::{Key, declared};
 
 pub const KINDS: [Kind; 2] = [Kind::RocketTopic, Kind::RocketConsumerGroup];
 
@@ -58,8 +57,8 @@ impl Declaration {
     }
 }
 
-pub fn read_all(cache: &Cache, key: &Key) -> Vec<Declaration> {
-    let all = KINDS.into_iter().flat_map(|kind| declared(cache, kind, key).into_iter().map(move |it| (kind, it)));
+pub fn read_all(cache: &Cache, key: &ClusterKey) -> Vec<Declaration> {
+    let all = KINDS.into_iter().flat_map(|kind| cache.declared(kind, key).into_iter().map(move |it| (kind, it)));
     let read = all.filter_map(|(kind, object)| {
         let name = object.name_any();
         let unreadable = |error: &_| error!(%kind, name, %error, "a resource is unreadable; is the CRD newer?");

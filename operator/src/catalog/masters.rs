@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 use gantry_model::management::{Edit, Inventory, Selection};
 use gantry_protocol::peer::{Credentials, Manager};
 
-use crate::cluster::objects::{Objects, pod_ip};
-use crate::kubernetes::Kind;
+use crate::cluster::objects::Objects;
 use crate::manifests::{group, secret};
 
 /// Few enough for a busy master to confirm within a call's deadline.
@@ -23,8 +22,8 @@ impl Master {
         let cluster = objects.cluster;
         let contact = || {
             let group = cluster.status.as_ref()?.groups.iter().find(|group| group.name == name)?;
-            let ip = pod_ip(&*objects.get(Kind::Pod, group.master.as_ref()?)?)?;
-            let secret = secret::read(cluster, &*objects.get(Kind::Secret, &secret::name(cluster))?)?;
+            let ip = objects.pod_ip(group.master.as_ref()?)?;
+            let secret = secret::read(cluster, &*objects.get(&secret::name(cluster))?)?;
             Some((SocketAddr::new(ip, group::PEER_PORT), secret::credentials(cluster, &secret)))
         };
         Self { contact: contact().ok_or_else(|| "it has no master".to_owned()) }

@@ -4,8 +4,8 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::declaration::Declaration;
 use super::plan::State;
+use crate::kubernetes::cluster_of;
 use crate::resource::{DeclaredStatus, declared_condition};
-use crate::rounds::cluster_of;
 
 pub fn status(declaration: &Declaration, groups: Vec<String>, state: &State, now: Timestamp) -> DeclaredStatus {
     let (before, generation) = (&declaration.status, declaration.object.metadata.generation);

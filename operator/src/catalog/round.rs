@@ -1,5 +1,6 @@
 //! One round of work on a cluster's topics and consumer groups: ask, decide, edit, report.
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +11,6 @@ use gantry_model::management::{Edit, Selection};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
-use serde_json::json;
 use tracing::{info, warn};
 
 use super::copying::{self, Copies, Declared};
@@ -18,12 +18,13 @@ use super::declaration::{self, Declaration, Wish};
 use super::masters::Master;
 use super::plan::{self, Group, Plan, State, Survey};
 use super::report;
-use crate::Context;
 use crate::cluster::objects::Objects;
-use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace};
-use crate::manifests::{group, labels};
-use crate::resource::{DeletionPolicy, RocketCluster};
-use crate::rounds::{Key, Reconciler};
+use crate::context::Context;
+use crate::kubernetes::{ApiError, Attempt, ClusterKey, Events, Kind, MetadataPatch, Namespace};
+use crate::labels;
+use crate::manifests::group;
+use crate::reconciler::Reconciler;
+use crate::resource::DeletionPolicy;
 
 /// On a resource whose deletion must first delete something on the brokers.
 const FINALIZER: &str = "gantry.rs/delete-from-brokers";
@@ -35,7 +36,7 @@ const POLL: Duration = Duration::from_secs(5);
 pub struct Catalog {
     context: Arc<Context>,
     api: Namespace,
-    key: Key,
+    key: ClusterKey,
     ages: Ages,
 }
 
@@ -43,17 +44,15 @@ impl Reconciler for Catalog {
     const NAME: &str = "catalog";
     const KINDS: &[Kind] = &declaration::KINDS;
 
-    fn new(context: Arc<Context>, key: Key) -> Self {
+    fn new(context: Arc<Context>, key: ClusterKey) -> Self {
         Self { api: Namespace::new(context.client.clone(), &key.0), context, key, ages: Ages::default() }
     }
 
-    async fn round(&mut self, attempt: &Attempt) -> Duration {
+    async fn reconcile(&mut self, attempt: &Attempt) -> Duration {
         let context = self.context.clone();
         let declarations = declaration::read_all(&context.cache, &self.key);
-        let cluster = context.cache.get(Kind::RocketCluster, &self.key.0, &self.key.1);
-        let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
         let all = |plan: fn(&Declaration) -> Plan| (declarations.iter().map(plan).collect(), false);
-        let (plans, has_edited) = match cluster.map(|it| DynamicObject::clone(&it).try_parse::<RocketCluster>()) {
+        let (plans, has_edited) = match context.cache.parsed_cluster(&self.key) {
             None => all(|_| Plan { state: State::NoCluster, ..Plan::default() }),
             Some(Err(_)) => return POLL,
             Some(Ok(cluster)) if cluster.spec.paused => {
@@ -177,8 +176,10 @@ impl Catalog {
         if let Some(Err(why)) = outcomes.iter().find(|outcome| outcome.is_err()) {
             warn!(group = name, why, "a topic or consumer group was not copied, and will be tried again");
         } else if group.is_new && copies.is_complete {
-            let mark = json!({"metadata": {"annotations": {COPIED: "copied"}}});
-            attempt.check(self.api.merge(Kind::ConfigMap, &group::config_name(objects.cluster, name), mark).await);
+            let mark = MetadataPatch::annotation(COPIED, Some("copied"));
+            attempt.check(
+                self.api.patch_metadata(Kind::ConfigMap, &group::config_name(objects.cluster, name), mark).await,
+            );
         }
         made > 0
     }
@@ -196,16 +197,15 @@ impl Catalog {
         // Kubernetes lets no finalizer be added once a deletion has begun.
         if is_held == own.is_empty() && !(is_held && declaration.is_deleted()) {
             finalizers.extend(is_held.then_some(FINALIZER));
-            let metadata = json!({"resourceVersion": object.resource_version(), "finalizers": finalizers});
-            return self.api.merge(*kind, &object.name_any(), json!({"metadata": metadata})).await.map(drop);
+            let finalizers = Some(finalizers.into_iter().map(str::to_owned).collect());
+            let patch = MetadataPatch { finalizers, ..Default::default() }.if_unchanged(&**object);
+            return self.api.patch_metadata(*kind, &object.name_any(), patch).await;
         }
         let status = report::status(declaration, groups, &state, Timestamp::now());
         if status == declaration.status || (declaration.is_deleted() && !is_held) {
             return Ok(());
         }
-        let mut update = kind.object(&object.name_any(), json!({"status": status}));
-        update.metadata.resource_version = object.resource_version();
-        self.api.apply_status(*kind, &update).await?;
+        self.api.apply_status(*kind, &object.metadata, &status).await?;
         if let Some(conflict) =
             status.condition("Conflict").filter(|_| status.is("Conflict") && !declaration.status.is("Conflict"))
         {
@@ -224,9 +224,9 @@ fn groups_of(objects: Objects<'_>) -> Vec<Group> {
     let (cluster, wanted) = (objects.cluster, objects.cluster.group_names());
     let running = cluster.status.iter().flat_map(|status| &status.groups).map(|group| group.name.clone());
     let group = |name: String| {
-        let config = objects.get(Kind::ConfigMap, &group::config_name(cluster, &name));
+        let config = objects.get::<ConfigMap>(&group::config_name(cluster, &name));
         let is_leaving = !wanted.contains(&name);
-        let is_new = !is_leaving && config.is_none_or(|config| labels::annotation(&config, COPIED).is_none());
+        let is_new = !is_leaving && config.is_none_or(|config| labels::annotation(&config.metadata, COPIED).is_none());
         Group { name, is_leaving, is_new, inventory: Ok(Default::default()) }
     };
     running.chain(wanted.clone()).collect::<BTreeSet<_>>().into_iter().map(group).collect()

@@ -3,10 +3,9 @@
 use kube::ResourceExt;
 
 use super::objects::Objects;
-use crate::kubernetes::Kind;
-use crate::manifests::{labels, users};
+use crate::labels;
+use crate::manifests::users;
 use crate::resource::RocketCluster;
-use crate::users::admin;
 
 /// The condition `Open`.
 #[derive(Default)]
@@ -17,10 +16,10 @@ pub struct Access {
 }
 
 pub fn of(objects: Objects<'_>) -> Access {
-    let pods = objects.labelled(Kind::Pod, labels::COMPONENT, "broker");
-    let unchecked = pods.iter().filter(|pod| labels::annotation(pod, labels::AUTH).is_none());
-    let secret = objects.get(Kind::Secret, &users::admin_name(objects.cluster));
-    let has_admin = secret.is_some_and(|secret| admin::account_in(&secret).is_some());
+    let pods = objects.broker_pods();
+    let unchecked = pods.iter().filter(|pod| labels::annotation(&pod.metadata, labels::AUTH).is_none());
+    let secret = objects.get(&users::admin_name(objects.cluster));
+    let has_admin = secret.is_some_and(|secret| users::admin_account_in(&secret).is_some());
     judge(objects.cluster, &Vec::from_iter(unchecked.map(|pod| pod.name_any())), has_admin)
 }
 

@@ -1,13 +1,15 @@
 //! Remembers the Services' cluster IPs, which clients keep in their routes and settings.
 //!
-//! They are noted on the volume claims, since only those outlive the RocketCluster.
+//! They are recorded on the volume claims, since only those outlive the RocketCluster.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+
 use super::objects::Objects;
-use crate::kubernetes::Kind;
-use crate::manifests::{Group, group, labels, name_server};
+use crate::labels;
+use crate::manifests::{BrokerGroup, group, name_server};
 
 /// The last IP of each Service, by name.
 #[derive(Default)]
@@ -19,12 +21,13 @@ impl Addresses {
     }
 
     /// Learns each address from its Service or, failing that, from a claim.
-    pub fn observe(&mut self, objects: Objects<'_>, layout: &[Group]) {
-        for Group { name: group, .. } in layout {
-            let claims = objects.labelled(Kind::PersistentVolumeClaim, labels::GROUP, group);
+    pub fn observe(&mut self, objects: Objects<'_>, layout: &[BrokerGroup]) {
+        for BrokerGroup { name: group, .. } in layout {
+            let claims = objects.labelled::<PersistentVolumeClaim>(labels::GROUP, group);
             for (annotation, service) in services(objects, group) {
-                let noted = || claims.iter().find_map(|claim| labels::annotation(claim, annotation)?.parse().ok());
-                if let Some(ip) = objects.service_ip(&service).or(self.last(&service)).or_else(noted) {
+                let recorded =
+                    || claims.iter().find_map(|claim| labels::annotation(&claim.metadata, annotation)?.parse().ok());
+                if let Some(ip) = objects.service_ip(&service).or(self.last(&service)).or_else(recorded) {
                     self.0.insert(service, ip);
                 }
             }

@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 
 use gantry_controller::{Home, HomeError, MemberAddress, MemberId, Notice, Record, Swap};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
 
 use super::objects::pod_ip;
 use crate::kubernetes::drift::{self, Ownership};
-use crate::kubernetes::{Events, Kind, Namespace};
+use crate::kubernetes::{Events, Namespace, Object};
 use crate::manifests::group::{self, RECORD_KEY};
 use crate::resource::RocketCluster;
 
@@ -22,11 +23,12 @@ pub struct KubernetesHome {
 
 impl KubernetesHome {
     /// The record's ConfigMap, and the record in it.
-    async fn read(&self) -> Result<(Option<DynamicObject>, Option<Record>), HomeError> {
+    async fn read(&self) -> Result<(Option<ConfigMap>, Option<Record>), HomeError> {
         let name = group::record_name(&self.cluster, &self.group);
-        let Some(live) = self.api.get(Kind::ConfigMap, &name).await? else { return Ok((None, None)) };
-        refuse_foreign(Kind::ConfigMap, &live, &group::record(&self.cluster, &self.group, ""))?;
-        let record = live.data["data"][RECORD_KEY].as_str().map(serde_json::from_str).transpose().map_err(|error| {
+        let Some(live) = self.api.get::<ConfigMap>(&name).await? else { return Ok((None, None)) };
+        refuse_foreign(&live, &group::record(&self.cluster, &self.group, ""))?;
+        let text = live.data.as_ref().and_then(|data| data.get(RECORD_KEY));
+        let record = text.map(|text| serde_json::from_str(text)).transpose().map_err(|error| {
             format!("ConfigMap {name} holds no valid record ({error}); delete it, and the members' logs give a new one")
         })?;
         Ok((Some(live), record))
@@ -47,19 +49,19 @@ impl KubernetesHome {
         // The other replica's controller often makes the same change at the same moment, and then a second look finds it.
         let mut lost_once = false;
         loop {
-            let live = self.api.get(Kind::EndpointSlice, &slice.name_any()).await?;
+            let live = self.api.get::<EndpointSlice>(&slice.name_any()).await?;
             if let Some(live) = &live {
-                refuse_foreign(Kind::EndpointSlice, live, &slice)?;
+                refuse_foreign(live, &slice)?;
                 if drift::matches(live, &slice) {
                     return Ok(true);
                 }
             }
-            let (record, pod) = tokio::join!(self.load(), self.api.get(Kind::Pod, member));
+            let (record, pod) = tokio::join!(self.load(), self.api.get::<Pod>(member));
             let is_there = pod?.and_then(|pod| pod_ip(&pod)) == Some(address.ip());
             if !is_there || !allowed(record?.and_then(|record| Some(record.master?.member))) {
                 return Ok(false);
             }
-            match self.api.swap(Kind::EndpointSlice, &succeeding(live, slice.clone())).await {
+            match self.api.swap(&next_version(live, slice.clone())).await {
                 Err(error) if error.lost_race() && !lost_once => lost_once = true,
                 result => return Ok(result.map(|_| true)?),
             }
@@ -78,7 +80,7 @@ impl Home for KubernetesHome {
             return Ok(Swap::Conflict);
         }
         let record = group::record(&self.cluster, &self.group, &serde_json::to_string(new)?);
-        match self.api.swap(Kind::ConfigMap, &succeeding(live, record)).await {
+        match self.api.swap(&next_version(live, record)).await {
             Ok(_) => Ok(Swap::Done),
             Err(error) if error.lost_race() => Ok(Swap::Conflict),
             Err(error) => Err(error.into()),
@@ -104,17 +106,18 @@ impl Home for KubernetesHome {
     }
 }
 
-fn refuse_foreign(kind: Kind, live: &DynamicObject, manifest: &DynamicObject) -> Result<(), HomeError> {
+fn refuse_foreign<K: Object>(live: &K, manifest: &K) -> Result<(), HomeError> {
     match drift::ownership(live, manifest) {
-        Ownership::Foreign => Err(format!("{kind} {} exists and is not this cluster's", live.name_any()).into()),
-        Ownership::Ours | Ownership::Leaving => Ok(()),
+        Ownership::Foreign => Err(format!("{} {} exists and is not this cluster's", K::KIND, live.name_any()).into()),
+        Ownership::Ours | Ownership::Terminating => Ok(()),
     }
 }
 
 /// `manifest` as the next version of `live`, with the labels and annotations that others put on it.
-fn succeeding(live: Option<DynamicObject>, manifest: DynamicObject) -> DynamicObject {
-    let Some(mut next) = live else { return manifest };
-    next.labels_mut().extend(manifest.labels().clone());
-    next.metadata.owner_references = manifest.metadata.owner_references;
-    next.data(manifest.data)
+fn next_version<K: Object>(live: Option<K>, mut manifest: K) -> K {
+    let Some(mut live) = live else { return manifest };
+    live.labels_mut().extend(manifest.labels().clone());
+    live.meta_mut().owner_references = manifest.meta_mut().owner_references.take();
+    std::mem::swap(manifest.meta_mut(), live.meta_mut());
+    manifest
 }

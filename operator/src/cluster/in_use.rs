@@ -1,19 +1,19 @@
-//! Finds what a cluster has run with, for the fields on which its manifest is silent.
+//! Finds what a cluster has run with, for the fields that its manifest leaves unset.
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
 
-use super::layout::{Seat, is_in_service};
+use super::layout::{MemberRef, is_in_service};
 use super::objects::Objects;
-use crate::kubernetes::{Cache, Kind};
-use crate::manifests::labels;
+use crate::kubernetes::Cache;
+use crate::labels;
 use crate::resource::{InUse, RocketCluster};
 
 /// `None` for a new cluster. The status remembers, and so do the claims, for one that is deleted and applied again.
 pub fn before(cache: &Cache, cluster: &RocketCluster) -> Option<InUse> {
-    let claims = || Objects { cache, cluster }.labelled(Kind::PersistentVolumeClaim, labels::COMPONENT, "broker");
+    let claims = || Objects { cache, cluster }.claims();
     cluster.status.as_ref().and_then(|status| status.in_use).or_else(|| on_claims(cluster, claims()))
 }
 
@@ -24,17 +24,18 @@ pub fn filled_in(cache: &Cache, cluster: &RocketCluster) -> (RocketCluster, Vec<
     (filled, withheld)
 }
 
-fn on_claims(cluster: &RocketCluster, mut claims: Vec<Arc<DynamicObject>>) -> Option<InUse> {
-    // Under `whenDeleted: Delete`, an earlier cluster's claims are about to follow it.
-    let is_doomed = |claim: &DynamicObject| {
+fn on_claims(cluster: &RocketCluster, mut claims: Vec<Arc<PersistentVolumeClaim>>) -> Option<InUse> {
+    // Under `whenDeleted: Delete`, an earlier cluster's claims are about to be deleted with it.
+    let is_about_to_go = |claim: &PersistentVolumeClaim| {
         claim.owner_references().iter().any(|it| it.kind == "RocketCluster" && Some(&it.uid) != cluster.uid().as_ref())
     };
-    claims.retain(|claim| is_in_service(claim) && !is_doomed(claim));
-    let noted = claims.iter().find_map(|claim| serde_json::from_str(labels::annotation(claim, labels::IN_USE)?).ok());
-    noted.or_else(|| {
-        // Format 1 noted only addresses, and left a cluster open unless its manifest said otherwise.
-        claims.iter().find(|claim| labels::annotation(claim, labels::GROUP_IP).is_some())?;
-        let replicas = claims.iter().filter_map(|claim| Some(Seat::of(claim)?.ordinal + 1)).max()?;
+    claims.retain(|claim| is_in_service(claim) && !is_about_to_go(claim));
+    let recorded =
+        claims.iter().find_map(|claim| serde_json::from_str(labels::annotation(&claim.metadata, labels::IN_USE)?).ok());
+    recorded.or_else(|| {
+        // Format 1 recorded only addresses, and left a cluster open unless its manifest said otherwise.
+        claims.iter().find(|claim| labels::annotation(&claim.metadata, labels::GROUP_IP).is_some())?;
+        let replicas = claims.iter().filter_map(|claim| Some(MemberRef::of(&claim.metadata)?.ordinal + 1)).max()?;
         Some(InUse { replicas, auth: false, any_source: true, exposed: true })
     })
 }
@@ -63,7 +64,7 @@ mod tests {
     }
 
     #[test]
-    fn retained_claims_give_their_note_or_else_their_number() {
+    fn retained_claims_give_their_annotation_or_else_their_number() {
         let five = InUse { replicas: 5, ..InUse::NEW_CLUSTER };
         let notes = json!({labels::GROUP_IP: "10.0.0.1", labels::IN_USE: json!(five).to_string()});
         assert_eq!(on_two_claims(json!({"annotations": notes})), Some(five));

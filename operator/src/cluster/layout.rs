@@ -1,36 +1,38 @@
-//! Which groups and members a cluster has: those of its spec, and those on their way out.
+//! Which groups and members a cluster has: those of its spec, and those that are being removed.
 //!
 //! A member exists for as long as it has a volume claim that is not marked as retired. Claims outlive operators,
 //! StatefulSets and the resource itself, so no accident makes the operator forget a log that still counts.
 
-use kube::ResourceExt;
-use kube::api::DynamicObject;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::objects::Objects;
-use crate::kubernetes::Kind;
-use crate::manifests::{Group, labels};
+use crate::labels;
+use crate::manifests::BrokerGroup;
 use crate::resource::{MAX_MEMBERS, RocketCluster, all_group_names};
 
 /// By name, so the groups that leave come last.
-pub fn of(objects: Objects<'_>) -> Vec<Group> {
-    let seats = |kind, counts: fn(&DynamicObject) -> bool| {
-        let mut found = objects.labelled(kind, labels::COMPONENT, "broker");
-        found.retain(|object| counts(object));
-        found.iter().filter_map(|object| Seat::of(object)).collect::<Vec<_>>()
-    };
-    arrange(objects.cluster, &seats(Kind::PersistentVolumeClaim, is_in_service), &seats(Kind::Pod, |_| true))
+pub fn of(objects: Objects<'_>) -> Vec<BrokerGroup> {
+    let (claims, pods) = (objects.claims(), objects.broker_pods());
+    let claims = claims.iter().filter(|claim| is_in_service(claim)).filter_map(|claim| MemberRef::of(&claim.metadata));
+    arrange(
+        objects.cluster,
+        &Vec::from_iter(claims),
+        &Vec::from_iter(pods.iter().filter_map(|pod| MemberRef::of(&pod.metadata))),
+    )
 }
 
 /// The member that a pod or a claim belongs to.
-pub struct Seat {
+pub struct MemberRef {
     pub group: String,
     pub ordinal: u16,
 }
 
-impl Seat {
-    pub fn of(object: &DynamicObject) -> Option<Self> {
-        let ordinal = object.name_any().rsplit('-').next()?.parse().ok().filter(|ordinal| *ordinal < MAX_MEMBERS)?;
-        Some(Self { group: labels::get(object, labels::GROUP)?.to_owned(), ordinal })
+impl MemberRef {
+    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+        let ordinal =
+            metadata.name.as_ref()?.rsplit('-').next()?.parse().ok().filter(|ordinal| *ordinal < MAX_MEMBERS)?;
+        Some(Self { group: labels::get(metadata, labels::GROUP)?.to_owned(), ordinal })
     }
 
     pub fn is_wanted_by(&self, cluster: &RocketCluster) -> bool {
@@ -38,25 +40,30 @@ impl Seat {
     }
 }
 
-pub fn is_in_service(claim: &DynamicObject) -> bool {
-    claim.metadata.deletion_timestamp.is_none() && labels::annotation(claim, labels::RETIRED).is_none()
+pub fn is_in_service(claim: &PersistentVolumeClaim) -> bool {
+    claim.metadata.deletion_timestamp.is_none() && labels::annotation(&claim.metadata, labels::RETIRED).is_none()
 }
 
-fn arrange(cluster: &RocketCluster, claims: &[Seat], pods: &[Seat]) -> Vec<Group> {
+fn arrange(cluster: &RocketCluster, claims: &[MemberRef], pods: &[MemberRef]) -> Vec<BrokerGroup> {
     let (wanted, paused) = (cluster.group_names(), cluster.spec.paused);
     let group = |name: String| {
-        let count = |seats: &[Seat]| {
-            seats.iter().filter(|seat| seat.group == name).map(|seat| seat.ordinal + 1).max().unwrap_or_default()
+        let count = |members: &[MemberRef]| {
+            members
+                .iter()
+                .filter(|member| member.group == name)
+                .map(|member| member.ordinal + 1)
+                .max()
+                .unwrap_or_default()
         };
         let asked_for = if wanted.contains(&name) && !paused { cluster.spec.broker.members() } else { 0 };
-        let members = count(claims).max(asked_for);
+        let replicas = count(claims).max(asked_for);
         let was_leaving = || {
             let mut groups = cluster.status.iter().flat_map(|status| &status.groups);
             groups.any(|group| group.name == name && group.remaining.is_some())
         };
         let leaving = if paused { was_leaving() } else { !wanted.contains(&name) };
-        let seats = members.max(count(pods));
-        (members > 0).then_some(Group { name, members, seats, leaving })
+        let member_count = replicas.max(count(pods));
+        (replicas > 0).then_some(BrokerGroup { name, replicas, member_count, leaving })
     };
     all_group_names().filter_map(group).collect()
 }
@@ -65,14 +72,15 @@ fn arrange(cluster: &RocketCluster, claims: &[Seat], pods: &[Seat]) -> Vec<Group
 mod tests {
     use super::*;
 
-    fn seats(names: &[&str]) -> Vec<Seat> {
-        let seat = |name: &&str| Seat { group: format!("broker-{}", &name[..1]), ordinal: name[1..].parse().unwrap() };
-        names.iter().map(seat).collect()
+    fn members(names: &[&str]) -> Vec<MemberRef> {
+        let member =
+            |name: &&str| MemberRef { group: format!("broker-{}", &name[..1]), ordinal: name[1..].parse().unwrap() };
+        names.iter().map(member).collect()
     }
 
     fn shape(cluster: &RocketCluster, claims: &[&str], pods: &[&str]) -> Vec<(u16, u16, bool)> {
-        let groups = arrange(cluster, &seats(claims), &seats(pods));
-        groups.iter().map(|group| (group.members, group.seats, group.leaving)).collect()
+        let groups = arrange(cluster, &members(claims), &members(pods));
+        groups.iter().map(|group| (group.replicas, group.member_count, group.leaving)).collect()
     }
 
     #[test]

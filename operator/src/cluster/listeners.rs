@@ -6,17 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::Observation;
 use super::objects::{Objects, is_serving};
-use crate::Context;
-use crate::kubernetes::{ApiError, Kind, Namespace, drift};
+use super::observation::Observation;
+use crate::context::Context;
+use crate::kubernetes::{ApiError, Namespace, drift};
+use crate::labels;
 use crate::manifests::listeners::{self, LABEL, NAME_SERVERS};
-use crate::manifests::{Group, group, labels};
+use crate::manifests::{BrokerGroup, group};
 use crate::resource::{ListenerSpec, ListenerStatus, ListenerType};
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -27,7 +29,7 @@ pub fn of_group(objects: Objects<'_>, group: &str) -> BTreeMap<String, String> {
     listeners.filter_map(|listener| Some((listener.name.clone(), address(objects, listener, group)?))).collect()
 }
 
-pub fn status(objects: Objects<'_>, layout: &[Group]) -> Vec<ListenerStatus> {
+pub fn status(objects: Objects<'_>, layout: &[BrokerGroup]) -> Vec<ListenerStatus> {
     let status = |listener: &ListenerSpec| {
         let groups = layout.iter().map(|group| group.name.clone());
         ListenerStatus {
@@ -40,25 +42,26 @@ pub fn status(objects: Objects<'_>, layout: &[Group]) -> Vec<ListenerStatus> {
 }
 
 fn address(objects: Objects<'_>, listener: &ListenerSpec, target: &str) -> Option<String> {
-    let service = objects.get(Kind::Service, &listeners::service_name(objects.cluster, target, listener))?;
-    let (port, balancer) = (&service.data["spec"]["ports"][0], &service.data["status"]["loadBalancer"]["ingress"][0]);
+    let service = objects.get::<Service>(&listeners::service_name(objects.cluster, target, listener))?;
+    let port = service.spec.as_ref()?.ports.as_ref()?.first()?;
     let advertised = listener.host_of(target);
     let (host, port) = match listener.kind {
-        ListenerType::NodePort => (advertised.or_else(|| Some(node(objects)?.to_string()))?, &port["nodePort"]),
+        ListenerType::NodePort => (advertised.or_else(|| Some(node_ip(objects)?.to_string()))?, port.node_port?),
         ListenerType::LoadBalancer => {
-            let assigned = balancer["ip"].as_str().or(balancer["hostname"].as_str())?;
-            (advertised.unwrap_or_else(|| assigned.to_owned()), &port["port"])
+            let balancer = service.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref()?.first()?;
+            let assigned = balancer.ip.as_ref().or(balancer.hostname.as_ref())?;
+            (advertised.unwrap_or_else(|| assigned.clone()), port.port)
         }
     };
-    Some(format!("{host}:{}", port.as_u64()?))
+    Some(format!("{host}:{port}"))
 }
 
 /// The lowest address among the nodes that run a ready pod of the cluster. Every replica of the operator picks the
 /// same, it seldom changes, and it needs no right to read nodes.
-fn node(objects: Objects<'_>) -> Option<IpAddr> {
-    let pods = objects.labelled(Kind::Pod, labels::CLUSTER, objects.cluster.name());
+fn node_ip(objects: Objects<'_>) -> Option<IpAddr> {
+    let pods = objects.all::<Pod>();
     let nodes =
-        pods.iter().filter_map(|pod| Some((!is_serving(pod), pod.data["status"]["hostIP"].as_str()?.parse().ok()?)));
+        pods.iter().filter_map(|pod| Some((!is_serving(pod), pod.status.as_ref()?.host_ip.as_ref()?.parse().ok()?)));
     nodes.min().map(|(_, ip)| ip)
 }
 
@@ -70,9 +73,10 @@ pub async fn run(context: Arc<Context>, api: Namespace, mut observations: watch:
         let mut failed = false;
         if let Some(observation) = observation {
             let objects = Objects { cache: &context.cache, cluster: &observation.cluster };
-            let mut services = objects.labelled(Kind::Service, labels::CLUSTER, objects.cluster.name());
-            services.retain(|it| labels::get(it, LABEL).is_some() && it.metadata.deletion_timestamp.is_none());
-            for outcome in join_all(services.iter().map(|service| tend(&api, objects, service, leads))).await {
+            let mut services = objects.all::<Service>();
+            services
+                .retain(|it| labels::get(&it.metadata, LABEL).is_some() && it.metadata.deletion_timestamp.is_none());
+            for outcome in join_all(services.iter().map(|service| sync_service(&api, objects, service, leads))).await {
                 failed |= outcome.is_err();
                 if let Some(error) = outcome.err().filter(|error| !error.lost_race()) {
                     warn!(%error, "a listener's write failed, and will be tried again");
@@ -87,21 +91,23 @@ pub async fn run(context: Arc<Context>, api: Namespace, mut observations: watch:
     }
 }
 
-async fn tend(api: &Namespace, objects: Objects<'_>, service: &DynamicObject, leads: bool) -> Result<(), ApiError> {
-    let (cluster, group) = (objects.cluster, labels::get(service, labels::GROUP));
-    let is_listed = cluster.spec.listeners.iter().any(|listener| labels::get(service, LABEL) == Some(&listener.name));
+/// Deletes a Service whose listener has left the spec, and otherwise copies its group's EndpointSlice for it.
+async fn sync_service(api: &Namespace, objects: Objects<'_>, service: &Service, leads: bool) -> Result<(), ApiError> {
+    let (cluster, group) = (objects.cluster, labels::get(&service.metadata, labels::GROUP));
+    let is_listed =
+        cluster.spec.listeners.iter().any(|listener| labels::get(&service.metadata, LABEL) == Some(&listener.name));
     if leads && !cluster.spec.paused && !is_listed {
-        return api.delete(Kind::Service, service).await;
+        return api.delete(service).await;
     }
-    let Some(original) = group.and_then(|name| objects.get(Kind::EndpointSlice, &group::name(cluster, name))) else {
+    let Some(original) = group.and_then(|name| objects.get::<EndpointSlice>(&group::name(cluster, name))) else {
         return Ok(());
     };
     let mut slice = listeners::endpoint_slice(service, &original);
-    let cached = objects.get(Kind::EndpointSlice, &slice.name_any());
-    if cached.as_ref().is_some_and(|cached| drift::matches(cached, &slice)) {
+    let cached = objects.get::<EndpointSlice>(&slice.name_any());
+    if cached.as_ref().is_some_and(|cached| drift::matches(&**cached, &slice)) {
         return Ok(());
     }
     // One watch brings both slices in order, so a replica that has an old original has an old version here too.
     slice.metadata.resource_version = cached.and_then(|cached| cached.resource_version());
-    api.swap(Kind::EndpointSlice, &slice).await.map(drop)
+    api.swap(&slice).await.map(drop)
 }

@@ -1,6 +1,6 @@
 //! Checks the Secrets that pods mount. A pod cannot start without them, so until they are right none is replaced.
 
-use kube::api::DynamicObject;
+use k8s_openapi::api::core::v1::Secret;
 
 use super::children::NotApplied;
 use super::objects::Objects;
@@ -13,28 +13,28 @@ pub async fn check(api: &Namespace, objects: Objects<'_>) -> Result<(), NotAppli
     let cluster = objects.cluster;
     if let Some(tls) = &cluster.spec.tls {
         // It has no label of ours, so it is not in the cache.
-        let live = api.get(Kind::Secret, &tls.secret_name).await?;
-        if let Some(flaw) = flaw(tls, live.as_ref()) {
-            return Err(NotApplied::BadTlsSecret(tls.secret_name.clone(), flaw));
+        let live = api.get::<Secret>(&tls.secret_name).await?;
+        if let Some(problem) = problem(tls, live.as_ref()) {
+            return Err(NotApplied::BadTlsSecret(tls.secret_name.clone(), problem));
         }
     }
     if cluster.spec.auth.is_on() {
         let (name, empty) = (users::file_name(cluster), users::file(cluster, ""));
-        let ownership = match objects.get(Kind::Secret, &name) {
-            Some(cached) => Some(drift::ownership(&cached, &empty)),
-            None => api.get(Kind::Secret, &name).await?.map(|live| drift::ownership(&live, &empty)),
+        let ownership = match objects.get::<Secret>(&name) {
+            Some(cached) => Some(drift::ownership(&*cached, &empty)),
+            None => api.get::<Secret>(&name).await?.map(|live| drift::ownership(&live, &empty)),
         };
         match ownership {
             Some(Ownership::Ours) => {}
             Some(Ownership::Foreign) => return Err(NotApplied::NameTaken(Kind::Secret, name)),
-            Some(Ownership::Leaving) => return Err(NotApplied::Leaving(Kind::Secret, name)),
+            Some(Ownership::Terminating) => return Err(NotApplied::Terminating(Kind::Secret, name)),
             None => return Err(NotApplied::NoUsersYet(name)),
         }
     }
     Ok(())
 }
 
-fn flaw(tls: &TlsSpec, live: Option<&DynamicObject>) -> Option<String> {
+fn problem(tls: &TlsSpec, live: Option<&Secret>) -> Option<String> {
     let Some(live) = live else { return Some("does not exist".to_owned()) };
     tls.files().iter().find_map(|&file| {
         let kind = if file == TlsSpec::KEY { "PRIVATE KEY" } else { "CERTIFICATE" };
@@ -50,7 +50,6 @@ fn flaw(tls: &TlsSpec, live: Option<&DynamicObject>) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::ByteString;
     use serde_json::json;
 
     use super::*;
@@ -59,9 +58,8 @@ mod tests {
     fn a_tls_secret_needs_just_the_files_that_servers_read() {
         let of = |client_auth: &str, key: &str| {
             let tls = serde_json::from_value(json!({"secretName": "tls", "clientAuth": client_auth})).unwrap();
-            let certificate = ByteString("-----BEGIN CERTIFICATE-----".into());
-            let data = json!({"data": {"tls.crt": certificate, "tls.key": ByteString(key.into())}});
-            flaw(&tls, Some(&Kind::Secret.object("tls", data)))
+            let files = [("tls.crt", "-----BEGIN CERTIFICATE-----".as_bytes()), ("tls.key", key.as_bytes())];
+            problem(&tls, Some(&secret::holding(files)))
         };
         assert_eq!(of("None", "-----BEGIN EC PRIVATE KEY-----"), None);
         assert_eq!(of("None", "").unwrap(), "has no PEM private key in tls.key");

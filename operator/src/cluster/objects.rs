@@ -1,13 +1,13 @@
-//! One cluster's objects as the cache has them.
+//! One cluster's objects as the cache has them, and the fields that several modules read.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use kube::api::DynamicObject;
+use k8s_openapi::api::core::v1::{ContainerStatus, PersistentVolumeClaim, Pod, Service};
 
-use crate::kubernetes::{Cache, Kind};
-use crate::manifests::labels;
+use crate::kubernetes::{Cache, Object};
 use crate::resource::RocketCluster;
+use crate::{labels, quantity};
 
 #[derive(Clone, Copy)]
 pub struct Objects<'a> {
@@ -16,23 +16,39 @@ pub struct Objects<'a> {
 }
 
 impl Objects<'_> {
-    pub fn get(&self, kind: Kind, name: &str) -> Option<Arc<DynamicObject>> {
-        let object = self.cache.get(kind, self.namespace(), name);
-        object.filter(|object| labels::get(object, labels::CLUSTER) == Some(self.cluster.name()))
+    pub fn get<K: Object>(&self, name: &str) -> Option<Arc<K>> {
+        let object = self.cache.get::<K>(self.namespace(), name);
+        object.filter(|object| labels::get(object.meta(), labels::CLUSTER) == Some(self.cluster.name()))
     }
 
-    pub fn labelled(&self, kind: Kind, label: &str, value: &str) -> Vec<Arc<DynamicObject>> {
-        let mut objects = self.cache.of_cluster(kind, self.namespace(), self.cluster.name());
-        objects.retain(|object| labels::get(object, label) == Some(value));
+    pub fn all<K: Object>(&self) -> Vec<Arc<K>> {
+        self.cache.of_cluster(self.namespace(), self.cluster.name())
+    }
+
+    pub fn labelled<K: Object>(&self, label: &str, value: &str) -> Vec<Arc<K>> {
+        let mut objects = self.all::<K>();
+        objects.retain(|object| labels::get(object.meta(), label) == Some(value));
         objects
     }
 
-    pub fn name_server_pods(&self) -> Vec<Arc<DynamicObject>> {
-        self.labelled(Kind::Pod, labels::COMPONENT, "namesrv")
+    pub fn broker_pods(&self) -> Vec<Arc<Pod>> {
+        self.labelled(labels::COMPONENT, "broker")
+    }
+
+    pub fn name_server_pods(&self) -> Vec<Arc<Pod>> {
+        self.labelled(labels::COMPONENT, "namesrv")
+    }
+
+    pub fn claims(&self) -> Vec<Arc<PersistentVolumeClaim>> {
+        self.labelled(labels::COMPONENT, "broker")
+    }
+
+    pub fn pod_ip(&self, name: &str) -> Option<IpAddr> {
+        pod_ip(&*self.get(name)?)
     }
 
     pub fn service_ip(&self, name: &str) -> Option<IpAddr> {
-        service_ip(&*self.get(Kind::Service, name)?)
+        service_ip(&*self.get(name)?)
     }
 
     fn namespace(&self) -> &str {
@@ -40,28 +56,51 @@ impl Objects<'_> {
     }
 }
 
-pub fn service_ip(service: &DynamicObject) -> Option<IpAddr> {
-    service.data["spec"]["clusterIP"].as_str()?.parse().ok()
+pub fn service_ip(service: &Service) -> Option<IpAddr> {
+    service.spec.as_ref()?.cluster_ip.as_ref()?.parse().ok()
 }
 
 /// A terminating pod keeps its address, since a master hands over on SIGTERM. One that has ended loses it, since
 /// another pod may get it.
-pub fn pod_ip(pod: &DynamicObject) -> Option<IpAddr> {
-    let status = &pod.data["status"];
-    let has_ended = matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"));
-    status["podIP"].as_str().filter(|_| !has_ended)?.parse().ok()
+pub fn pod_ip(pod: &Pod) -> Option<IpAddr> {
+    let status = pod.status.as_ref()?;
+    let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+    status.pod_ip.as_ref().filter(|_| !has_ended)?.parse().ok()
 }
 
 /// The node that a pod has been given.
-pub fn node(pod: &DynamicObject) -> Option<&str> {
-    pod.data["spec"]["nodeName"].as_str()
+pub fn node(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
+/// The status of the pod's first container.
+pub fn container(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.container_statuses.as_ref()?.first()
+}
+
+pub fn is_running(pod: &Pod) -> bool {
+    container(pod).and_then(|container| container.state.as_ref()).is_some_and(|state| state.running.is_some())
+}
+
+pub fn claim_phase(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.status.as_ref()?.phase.as_deref()
+}
+
+/// In [thousandths](quantity::parse) of a byte.
+pub fn requested_size(claim: &PersistentVolumeClaim) -> Option<u128> {
+    quantity::parse(&claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?.0)
+}
+
+/// In [thousandths](quantity::parse) of a byte.
+pub fn granted_size(claim: &PersistentVolumeClaim) -> Option<u128> {
+    quantity::parse(&claim.status.as_ref()?.capacity.as_ref()?.get("storage")?.0)
 }
 
 /// Whether a Service sends new connections to this pod.
-pub fn is_serving(pod: &DynamicObject) -> bool {
-    let mut conditions = pod.data["status"]["conditions"].as_array().into_iter().flatten();
+pub fn is_serving(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
     pod.metadata.deletion_timestamp.is_none()
-        && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 #[cfg(test)]

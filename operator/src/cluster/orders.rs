@@ -7,11 +7,10 @@ use std::collections::BTreeMap;
 
 use gantry_controller::{GroupView, MemberId, Order, OrderKind};
 use kube::ResourceExt;
-use serde_json::json;
 
-use super::Observation;
-use crate::kubernetes::{ApiError, Events, Kind, Namespace};
-use crate::manifests::Group;
+use super::observation::Observation;
+use crate::kubernetes::{ApiError, Events, Kind, MetadataPatch, Namespace};
+use crate::manifests::BrokerGroup;
 use crate::resource::RocketCluster;
 
 const KINDS: [OrderKind; 2] = [OrderKind::Switchover, OrderKind::Promotion];
@@ -24,7 +23,7 @@ fn annotation(kind: OrderKind) -> &'static str {
 }
 
 /// The order of this kind for one group, once it has an id.
-pub fn for_group(cluster: &RocketCluster, kind: OrderKind, group: &Group) -> Option<Order> {
+pub fn for_group(cluster: &RocketCluster, kind: OrderKind, group: &BrokerGroup) -> Option<Order> {
     let (target, id) = cluster.annotations().get(annotation(kind))?.split_once('@')?;
     Some(Order { id: id.to_owned(), to: resolve(cluster, group, target)?, without_loss: false })
 }
@@ -51,8 +50,8 @@ pub async fn advance(api: &Namespace, events: &Events, seen: &Observation) -> Re
 
 /// The version keeps this from touching an order that was written since.
 async fn write(api: &Namespace, cluster: &RocketCluster, kind: OrderKind, value: Option<&str>) -> Result<(), ApiError> {
-    let metadata = json!({"resourceVersion": cluster.resource_version(), "annotations": {annotation(kind): value}});
-    api.merge(Kind::RocketCluster, cluster.name(), json!({"metadata": metadata})).await.map(drop)
+    let patch = MetadataPatch::annotation(annotation(kind), value).if_unchanged(cluster);
+    api.patch_metadata(Kind::RocketCluster, cluster.name(), patch).await
 }
 
 /// What the leader must do to an annotation.
@@ -66,7 +65,7 @@ enum Step {
 
 fn next_step(
     cluster: &RocketCluster,
-    layout: &[Group],
+    layout: &[BrokerGroup],
     kind: OrderKind,
     views: &BTreeMap<String, GroupView>,
 ) -> Option<Step> {
@@ -83,8 +82,8 @@ fn next_step(
 }
 
 /// If `target` is this group or in it: the member that it names, if any.
-fn resolve(cluster: &RocketCluster, group: &Group, target: &str) -> Option<Option<MemberId>> {
-    let member = (0..group.seats).find(|ordinal| cluster.member_name(&group.name, *ordinal) == target);
+fn resolve(cluster: &RocketCluster, group: &BrokerGroup, target: &str) -> Option<Option<MemberId>> {
+    let member = (0..group.member_count).find(|ordinal| cluster.member_name(&group.name, *ordinal) == target);
     (group.name == target || member.is_some()).then_some(member.map(MemberId))
 }
 
@@ -96,8 +95,13 @@ mod tests {
 
     const KIND: OrderKind = OrderKind::Switchover;
 
-    fn layout() -> [Group; 2] {
-        ["broker-a", "broker-b"].map(|name| Group { name: name.to_owned(), members: 2, seats: 2, leaving: false })
+    fn layout() -> [BrokerGroup; 2] {
+        ["broker-a", "broker-b"].map(|name| BrokerGroup {
+            name: name.to_owned(),
+            replicas: 2,
+            member_count: 2,
+            leaving: false,
+        })
     }
 
     fn annotated(value: &str) -> RocketCluster {

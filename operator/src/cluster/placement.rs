@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 
 use super::layout::is_in_service;
-use super::objects::{Objects, node};
-use crate::kubernetes::Kind;
-use crate::manifests::{Group, labels};
+use super::objects::{Objects, claim_phase, node};
+use crate::labels;
+use crate::manifests::BrokerGroup;
 
 /// A sentence for each node that runs several members of one group.
-pub fn shared_nodes(objects: Objects<'_>, layout: &[Group]) -> Vec<String> {
-    let of_group = |group: &Group| {
+pub fn shared_nodes(objects: Objects<'_>, layout: &[BrokerGroup]) -> Vec<String> {
+    let of_group = |group: &BrokerGroup| {
         let mut members = BTreeMap::<String, Vec<String>>::new();
-        for pod in objects.labelled(Kind::Pod, labels::GROUP, &group.name) {
+        for pod in objects.labelled::<Pod>(labels::GROUP, &group.name) {
             if let Some(node) = node(&pod) {
                 members.entry(node.to_owned()).or_default().push(pod.name_any());
             }
@@ -30,11 +31,11 @@ pub fn shared_nodes(objects: Objects<'_>, layout: &[Group]) -> Vec<String> {
 ///
 /// The scheduler counts every empty node as room, even for a pod whose volume cannot leave its node. A strict spread
 /// would keep such a member from ever starting again.
-pub fn loosely_spread(objects: Objects<'_>, layout: &[Group]) -> Vec<String> {
-    let is_loose = |group: &&Group| {
-        let mut claims = objects.labelled(Kind::PersistentVolumeClaim, labels::GROUP, &group.name);
-        claims.retain(|claim| is_in_service(claim) && claim.data["status"]["phase"] == "Bound");
-        may_share(&Vec::from_iter(claims.iter().map(|claim| labels::annotation(claim, labels::NODE))))
+pub fn loosely_spread(objects: Objects<'_>, layout: &[BrokerGroup]) -> Vec<String> {
+    let is_loose = |group: &&BrokerGroup| {
+        let mut claims = objects.labelled::<PersistentVolumeClaim>(labels::GROUP, &group.name);
+        claims.retain(|claim| is_in_service(claim) && claim_phase(claim) == Some("Bound"));
+        may_share(&Vec::from_iter(claims.iter().map(|claim| labels::annotation(&claim.metadata, labels::NODE))))
     };
     layout.iter().filter(is_loose).map(|group| group.name.clone()).collect()
 }

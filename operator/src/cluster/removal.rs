@@ -8,20 +8,25 @@ use futures::future::join_all;
 use gantry_controller::GroupView;
 use gantry_model::drain::Remains;
 use gantry_protocol::peer::Manager;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
-use serde_json::json;
 use tokio::time::timeout;
 
-use super::objects::{Objects, pod_ip};
+use super::claims;
+use super::objects::Objects;
+use super::observation::Observation;
 use super::status::Unfinished;
-use super::{Observation, claims};
-use crate::kubernetes::{ApiError, Events, Kind, Namespace};
-use crate::manifests::{Group, group, labels, secret};
+use crate::kubernetes::{ApiError, Events, Kind, MetadataPatch, Namespace, Object};
+use crate::labels;
+use crate::manifests::{BrokerGroup, group, secret};
 use crate::resource::all_group_names;
 
 /// Names the groups, joined by commas, that may go with whatever they still hold.
 const FORCE: &str = "gantry.rs/force-removal";
-const DEADLINE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Retires each leaving group that is empty or forced. Returns what remains in the others, by group.
 pub async fn advance(
@@ -53,8 +58,8 @@ pub async fn advance(
 
     // Left in place, the order would one day apply to a group that nobody meant.
     if order.is_some() && !cluster.spec.paused && !leaving.iter().any(|name| forced.contains(&name.as_str())) {
-        let metadata = json!({"resourceVersion": cluster.resource_version(), "annotations": {FORCE: null}});
-        api.merge(Kind::RocketCluster, cluster.name(), json!({"metadata": metadata})).await?;
+        let patch = MetadataPatch::annotation(FORCE, None).if_unchanged(cluster);
+        api.patch_metadata(Kind::RocketCluster, cluster.name(), patch).await?;
         let is_gone = |name: &&str| all_group_names().skip(cluster.spec.broker.groups.into()).any(|gone| gone == *name);
         if let Some(name) = forced.iter().find(|name| !is_gone(name)) {
             let note = format!("{FORCE}: {name:?} is not a group that is leaving; lower spec.broker.groups first");
@@ -76,30 +81,45 @@ pub fn unfinished(objects: Objects<'_>, remaining: &BTreeMap<String, String>, ro
 }
 
 async fn ask(objects: Objects<'_>, view: Option<&GroupView>, secret: Option<&str>) -> Result<Remains, String> {
-    let address = view.and_then(|view| pod_ip(&*objects.get(Kind::Pod, view.master.as_ref()?)?));
+    let address = view.and_then(|view| objects.pod_ip(view.master.as_ref()?));
     let (Some(ip), Some(secret)) = (address, secret) else { return Err("the group has no master".to_owned()) };
     let credentials = secret::credentials(objects.cluster, secret);
     let question =
         async { Manager::connect(SocketAddr::new(ip, group::PEER_PORT), &credentials).await?.remains().await };
-    match timeout(DEADLINE, question).await {
+    match timeout(TIMEOUT, question).await {
         Ok(answer) => answer.map_err(|error| format!("its master cannot say: {error}")),
         Err(_) => Err("its master does not answer".to_owned()),
     }
 }
 
 /// Deletes the objects of the groups that have been retired: the StatefulSet first, the rest when its pods are gone.
-pub async fn sweep(api: &Namespace, events: &Events, objects: Objects<'_>, layout: &[Group]) -> Result<(), ApiError> {
-    for kind in [Kind::StatefulSet, Kind::PodDisruptionBudget, Kind::Service, Kind::EndpointSlice, Kind::ConfigMap] {
-        for object in objects.labelled(kind, labels::COMPONENT, "broker") {
-            let Some(name) = labels::get(&object, labels::GROUP) else { continue };
-            let is_ours =
-                object.owner_references().iter().any(|owner| Some(&owner.uid) == objects.cluster.uid().as_ref());
-            let is_retired = is_ours && layout.iter().all(|group| group.name != name);
-            let is_due = || kind == Kind::StatefulSet || objects.labelled(Kind::Pod, labels::GROUP, name).is_empty();
-            if is_retired && object.metadata.deletion_timestamp.is_none() && is_due() {
-                api.delete(kind, &object).await?;
-                events.normal("Deleted", &format!("deleted {kind} {}", object.name_any())).await;
-            }
+pub async fn delete_retired(
+    api: &Namespace,
+    events: &Events,
+    objects: Objects<'_>,
+    layout: &[BrokerGroup],
+) -> Result<(), ApiError> {
+    delete_kind::<StatefulSet>(api, events, objects, layout).await?;
+    delete_kind::<PodDisruptionBudget>(api, events, objects, layout).await?;
+    delete_kind::<Service>(api, events, objects, layout).await?;
+    delete_kind::<EndpointSlice>(api, events, objects, layout).await?;
+    delete_kind::<ConfigMap>(api, events, objects, layout).await
+}
+
+async fn delete_kind<K: Object>(
+    api: &Namespace,
+    events: &Events,
+    objects: Objects<'_>,
+    layout: &[BrokerGroup],
+) -> Result<(), ApiError> {
+    for object in objects.labelled::<K>(labels::COMPONENT, "broker") {
+        let Some(name) = labels::get(object.meta(), labels::GROUP) else { continue };
+        let is_ours = object.owner_references().iter().any(|owner| Some(&owner.uid) == objects.cluster.uid().as_ref());
+        let is_retired = is_ours && layout.iter().all(|group| group.name != name);
+        let is_due = || K::KIND == Kind::StatefulSet || objects.labelled::<Pod>(labels::GROUP, name).is_empty();
+        if is_retired && object.meta().deletion_timestamp.is_none() && is_due() {
+            api.delete(&*object).await?;
+            events.normal("Deleted", &format!("deleted {} {}", K::KIND, object.name_any())).await;
         }
     }
     Ok(())

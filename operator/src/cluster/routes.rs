@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures::future::join_all;
 use gantry_protocol::Client;
 use gantry_protocol::peer::{Credentials, Purpose};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
 
-use super::objects::{Objects, is_serving, pod_ip};
-use crate::manifests::{Group, name_server};
+use super::objects::{Objects, container, is_serving, pod_ip};
+use crate::manifests::{BrokerGroup, name_server};
 
-pub const DEADLINE: Duration = Duration::from_secs(1);
+pub const TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Routes {
@@ -27,7 +27,7 @@ pub enum Routes {
     Unreachable {
         service: String,
     },
-    /// It has, a moment ago.
+    /// Every Service answers, but other nodes may not have caught up yet.
     Settling,
 }
 
@@ -35,15 +35,18 @@ pub enum Routes {
 #[derive(Default)]
 pub struct RouteCheck {
     /// A pod's uid and restarts, and the number of groups that it knew.
-    complete: HashSet<(Option<String>, Option<u64>, usize)>,
+    complete: HashSet<(Option<String>, Option<i32>, usize)>,
 }
 
 impl RouteCheck {
-    pub async fn run(&mut self, objects: Objects<'_>, layout: &[Group], credentials: Option<&Credentials>) -> Routes {
+    pub async fn run(
+        &mut self,
+        objects: Objects<'_>,
+        layout: &[BrokerGroup],
+        credentials: Option<&Credentials>,
+    ) -> Routes {
         let groups: Vec<_> = layout.iter().filter(|group| !group.leaving).map(|group| group.name.clone()).collect();
-        let key = |pod: &DynamicObject| {
-            (pod.uid(), pod.data["status"]["containerStatuses"][0]["restartCount"].as_u64(), groups.len())
-        };
+        let key = |pod: &Pod| (pod.uid(), container(pod).map(|it| it.restart_count), groups.len());
         let mut pods = objects.name_server_pods();
         pods.retain(|pod| is_serving(pod));
         self.complete.retain(|known| pods.iter().any(|pod| key(pod) == *known));
@@ -70,6 +73,6 @@ pub async fn groups_known_at(address: SocketAddr, credentials: Option<&Credentia
     let ask = async {
         Client::connect_peer(address, credentials?, Purpose::Management).await.ok()?.cluster_info().await.ok()
     };
-    let groups = tokio::time::timeout(DEADLINE, ask).await.ok()??.broker_addr_table.into_iter();
+    let groups = tokio::time::timeout(TIMEOUT, ask).await.ok()??.broker_addr_table.into_iter();
     Some(groups.filter(|(_, group)| group.broker_addrs.contains_key(&0)).map(|(name, _)| name).collect())
 }

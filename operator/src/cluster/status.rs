@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use super::access::Access;
 use super::children::NotApplied;
 use super::routes::Routes;
-use crate::manifests::{Group, name_server};
+use crate::manifests::{BrokerGroup, name_server};
 use crate::resource::{ClusterStatus, RocketCluster};
 
 const SHARED_NODE_REMEDY: &str = "Losing such a node loses those copies together. Once another node has room, delete \
@@ -20,7 +20,7 @@ const SHARED_NODE_REMEDY: &str = "Losing such a node loses those copies together
 pub struct Findings<'a> {
     pub image: &'a str,
     pub name_server_ip: Option<IpAddr>,
-    pub layout: &'a [Group],
+    pub layout: &'a [BrokerGroup],
     pub views: &'a BTreeMap<String, GroupView>,
     /// What each leaving group still holds.
     pub remaining: &'a BTreeMap<String, String>,
@@ -52,12 +52,12 @@ impl Unfinished {
 
 /// `cluster` has the config that is in use, and the previous status.
 pub fn build(cluster: &RocketCluster, found: &Findings<'_>, now: SystemTime) -> ClusterStatus {
-    let view = |group: &Group| {
+    let view = |group: &BrokerGroup| {
         let mut view = found.views.get(&group.name).cloned().unwrap_or_default();
         view.takes_sends |= group.leaving;
-        // So every group begins. With no member up, there is nothing that a person could decide.
-        let replicas = usize::from(group.seats);
-        view.stuck.take_if(|stuck| matches!(stuck, Stuck::WaitingForMembers { away } if away.len() == replicas));
+        // Every group starts this way. With no member up, there is nothing that a person could decide.
+        let members = usize::from(group.member_count);
+        view.stuck.take_if(|stuck| matches!(stuck, Stuck::WaitingForMembers { away } if away.len() == members));
         (group.name.clone(), view)
     };
     let groups: Vec<_> = found.layout.iter().map(view).collect();
@@ -125,9 +125,9 @@ pub fn build(cluster: &RocketCluster, found: &Findings<'_>, now: SystemTime) -> 
 const ROUTINE_REASONS: [&str; 6] =
     ["Paused", "WaitingForDeletion", "WaitingForUsers", "RollingOut", "Draining", "Resizing"];
 
-/// The conditions whose change deserves an event, each with whether it is bad news. Controllers announce the rest.
-pub fn news<'a>(previous: Option<&ClusterStatus>, status: &'a ClusterStatus) -> Vec<(&'a Condition, bool)> {
-    let is_news = |condition: &'a Condition| {
+/// The conditions whose change deserves an event, each with whether it is a warning. Controllers report elections.
+pub fn notable_changes<'a>(previous: Option<&ClusterStatus>, status: &'a ClusterStatus) -> Vec<(&'a Condition, bool)> {
+    let notable = |condition: &'a Condition| {
         let old = previous.and_then(|previous| previous.condition(&condition.type_));
         let holds = condition.status == "True";
         let flipped = old.is_some_and(|old| old.status != condition.status);
@@ -146,7 +146,7 @@ pub fn news<'a>(previous: Option<&ClusterStatus>, status: &'a ClusterStatus) -> 
             _ => None,
         }
     };
-    status.conditions.iter().filter_map(is_news).collect()
+    status.conditions.iter().filter_map(notable).collect()
 }
 
 fn has_started(status: &ClusterStatus) -> bool {
@@ -165,7 +165,7 @@ mod tests {
     ) -> ClusterStatus {
         let view = GroupView { known: true, takes_sends: true, ..GroupView::default() };
         let (views, remaining) = (&BTreeMap::from([("broker-a".to_owned(), view)]), &BTreeMap::new());
-        let layout = &[Group { name: "broker-a".to_owned(), members: 2, seats: 2, leaving: false }];
+        let layout = &[BrokerGroup { name: "broker-a".to_owned(), replicas: 2, member_count: 2, leaving: false }];
         let image = cluster.spec.image.as_deref().unwrap_or("gantry:1");
         let (shared_nodes, access) = (&[], &Access::default());
         let found = Findings {
@@ -210,11 +210,11 @@ mod tests {
     }
 
     #[test]
-    fn a_refused_config_leaves_the_cluster_ready_and_is_news_once() {
+    fn a_refused_config_leaves_the_cluster_ready_and_is_reported_once() {
         let good = status_with(&Routes::Complete, None);
         let bad = status_with(&Routes::Complete, Some(&NotApplied::InvalidConfig("why".to_owned())));
         assert_eq!((bad.is("Ready"), bad.is("Applied")), (true, false));
-        assert_eq!(news(Some(&good), &bad), [(bad.condition("Applied").unwrap(), true)]);
-        assert_eq!(news(Some(&bad), &bad), []);
+        assert_eq!(notable_changes(Some(&good), &bad), [(bad.condition("Applied").unwrap(), true)]);
+        assert_eq!(notable_changes(Some(&bad), &bad), []);
     }
 }

@@ -1,88 +1,24 @@
-//! The API calls that the operator makes, each with a deadline.
+//! The API calls that the operator makes, each with a timeout.
 
+use std::collections::BTreeMap;
 use std::error::Error;
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
-use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
-use k8s_openapi::api::events::v1::Event;
-use k8s_openapi::api::networking::v1::NetworkPolicy;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 use tracing::warn;
 
-use crate::metrics;
-use crate::resource::{RocketCluster, RocketConsumerGroup, RocketTopic, RocketUser};
+use super::kind::{Kind, Object, to_dynamic};
+use super::requests;
 
 /// The name under which the API server records the fields that the operator wrote.
-pub const FIELD_MANAGER: &str = "gantry";
+pub(super) const FIELD_MANAGER: &str = "gantry";
 const WRITE_STATUS: &str = "write the status of";
-const DEADLINE: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    ConfigMap,
-    Deployment,
-    EndpointSlice,
-    Event,
-    Lease,
-    NetworkPolicy,
-    PersistentVolumeClaim,
-    Pod,
-    PodDisruptionBudget,
-    RocketCluster,
-    RocketConsumerGroup,
-    RocketTopic,
-    RocketUser,
-    Secret,
-    Service,
-    StatefulSet,
-}
-
-impl Kind {
-    pub fn resource(self) -> ApiResource {
-        match self {
-            Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
-            Self::Deployment => ApiResource::erase::<Deployment>(&()),
-            Self::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
-            Self::Event => ApiResource::erase::<Event>(&()),
-            Self::Lease => ApiResource::erase::<Lease>(&()),
-            Self::NetworkPolicy => ApiResource::erase::<NetworkPolicy>(&()),
-            Self::PersistentVolumeClaim => ApiResource::erase::<PersistentVolumeClaim>(&()),
-            Self::Pod => ApiResource::erase::<Pod>(&()),
-            Self::PodDisruptionBudget => ApiResource::erase::<PodDisruptionBudget>(&()),
-            Self::RocketCluster => ApiResource::erase::<RocketCluster>(&()),
-            Self::RocketConsumerGroup => ApiResource::erase::<RocketConsumerGroup>(&()),
-            Self::RocketTopic => ApiResource::erase::<RocketTopic>(&()),
-            Self::RocketUser => ApiResource::erase::<RocketUser>(&()),
-            Self::Secret => ApiResource::erase::<Secret>(&()),
-            Self::Service => ApiResource::erase::<Service>(&()),
-            Self::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
-        }
-    }
-
-    /// Whether users write it, and name its cluster in its spec.
-    pub fn is_declared(self) -> bool {
-        matches!(self, Self::RocketConsumerGroup | Self::RocketTopic | Self::RocketUser)
-    }
-
-    /// An object of this kind. `body` holds every top-level field but the type and the metadata.
-    pub fn object(self, name: &str, body: Value) -> DynamicObject {
-        DynamicObject::new(name, &self.resource()).data(body)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, formatter)
-    }
-}
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A call that failed, or whose outcome is unknown.
 #[derive(Debug, thiserror::Error)]
@@ -129,7 +65,35 @@ impl Attempt {
     }
 }
 
-/// The objects of one namespace.
+/// A change to an object's metadata. A label or an annotation whose value is `None` is removed.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MetadataPatch {
+    /// The patch is refused unless the object still has this version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_version: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<&'static str, Option<String>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<&'static str, Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner_references: Option<Vec<OwnerReference>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finalizers: Option<Vec<String>>,
+}
+
+impl MetadataPatch {
+    pub fn annotation(key: &'static str, value: Option<&str>) -> Self {
+        Self { annotations: [(key, value.map(str::to_owned))].into(), ..Self::default() }
+    }
+
+    /// Makes the patch fail if `object` has changed since it was read.
+    pub fn if_unchanged(self, object: &impl ResourceExt) -> Self {
+        Self { resource_version: object.resource_version(), ..self }
+    }
+}
+
+/// The calls on the objects of one namespace.
 #[derive(Clone)]
 pub struct Namespace {
     client: Client,
@@ -141,57 +105,85 @@ impl Namespace {
         Self { client, name: name.to_owned() }
     }
 
-    pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<DynamicObject>, ApiError> {
-        call("get", kind, name, self.api(kind).get_opt(name)).await
+    pub async fn get<K: Object>(&self, name: &str) -> Result<Option<K>, ApiError> {
+        call("get", K::KIND, name, self.api(K::KIND).get_opt(name)).await?.map(parse).transpose()
     }
 
     /// Compare-and-swap: replaces the version that `object` names, or creates the object if it names none.
-    pub async fn swap(&self, kind: Kind, object: &DynamicObject) -> Result<DynamicObject, ApiError> {
-        let (api, name) = (self.api(kind), object.name_any());
+    pub async fn swap<K: Object>(&self, object: &K) -> Result<K, ApiError> {
+        let (api, name, object) = (self.api(K::KIND), object.name_any(), to_dynamic(object));
         let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
-        match object.metadata.resource_version {
-            Some(_) => call("update", kind, &name, api.replace(&name, &params, object)).await,
-            None => call("create", kind, &name, api.create(&params, object)).await,
-        }
+        parse(match object.metadata.resource_version {
+            Some(_) => call("update", K::KIND, &name, api.replace(&name, &params, &object)).await?,
+            None => call("create", K::KIND, &name, api.create(&params, &object)).await?,
+        })
     }
 
     /// Server-side apply, which takes back the fields that others have changed.
-    pub async fn apply(&self, kind: Kind, object: &DynamicObject) -> Result<DynamicObject, ApiError> {
-        let (name, params) = (object.name_any(), PatchParams::apply(FIELD_MANAGER).force());
-        call("apply", kind, &name, self.api(kind).patch(&name, &params, &Patch::Apply(object))).await
+    pub async fn apply<K: Object>(&self, object: &K) -> Result<K, ApiError> {
+        let (api, name, params) = (self.api(K::KIND), object.name_any(), PatchParams::apply(FIELD_MANAGER).force());
+        parse(call("apply", K::KIND, &name, api.patch(&name, &params, &Patch::Apply(to_dynamic(object)))).await?)
     }
 
-    /// Server-side apply of the status alone.
-    pub async fn apply_status(&self, kind: Kind, object: &DynamicObject) -> Result<DynamicObject, ApiError> {
-        let (api, name, params) = (self.api(kind), object.name_any(), PatchParams::apply(FIELD_MANAGER).force());
-        call(WRITE_STATUS, kind, &name, api.patch_status(&name, &params, &Patch::Apply(object))).await
+    /// Server-side apply of the status alone. It fails if the resource has changed since `metadata` was read.
+    pub async fn apply_status(
+        &self,
+        kind: Kind,
+        metadata: &ObjectMeta,
+        status: &impl Serialize,
+    ) -> Result<(), ApiError> {
+        let (name, params) = (metadata.name.as_deref().unwrap_or_default(), PatchParams::apply(FIELD_MANAGER).force());
+        let mut update = DynamicObject::new(name, &kind.resource()).data(json!({"status": status}));
+        update.metadata.resource_version = metadata.resource_version.clone();
+        call(WRITE_STATUS, kind, name, self.api(kind).patch_status(name, &params, &Patch::Apply(update)))
+            .await
+            .map(drop)
     }
 
-    /// A JSON merge patch, in which `null` removes a key.
-    pub async fn merge(&self, kind: Kind, name: &str, patch: Value) -> Result<DynamicObject, ApiError> {
+    pub async fn patch_metadata(&self, kind: Kind, name: &str, patch: MetadataPatch) -> Result<(), ApiError> {
+        self.merge(kind, name, json!({"metadata": patch})).await
+    }
+
+    /// Changes the fields that `spec` sets, and no others.
+    pub async fn patch_spec(&self, kind: Kind, name: &str, spec: &impl Serialize) -> Result<(), ApiError> {
+        self.merge(kind, name, json!({"spec": spec})).await
+    }
+
+    async fn merge(&self, kind: Kind, name: &str, patch: Value) -> Result<(), ApiError> {
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        call("patch", kind, name, self.api(kind).patch(name, &params, &Patch::Merge(patch))).await
+        call("patch", kind, name, self.api(kind).patch(name, &params, &Patch::Merge(patch))).await.map(drop)
     }
 
     /// Deletes this very object, and never a successor of the same name.
-    pub async fn delete(&self, kind: Kind, object: &DynamicObject) -> Result<(), ApiError> {
-        self.delete_with(kind, object, DeleteParams::default()).await
+    pub async fn delete<K: Object>(&self, object: &K) -> Result<(), ApiError> {
+        self.delete_with(K::KIND, object.meta(), DeleteParams::default()).await
     }
 
     /// As [`Self::delete`], but what the object owns stays, for a successor to adopt.
-    pub async fn orphan(&self, kind: Kind, object: &DynamicObject) -> Result<(), ApiError> {
-        self.delete_with(kind, object, DeleteParams::orphan()).await
+    pub async fn orphan<K: Object>(&self, object: &K) -> Result<(), ApiError> {
+        self.delete_with(K::KIND, object.meta(), DeleteParams::orphan()).await
     }
 
-    async fn delete_with(&self, kind: Kind, object: &DynamicObject, params: DeleteParams) -> Result<(), ApiError> {
-        let params = params.preconditions(Preconditions { uid: object.uid(), resource_version: None });
-        let name = object.name_any();
-        call("delete", kind, &name, self.api(kind).delete(&name, &params)).await.map(drop)
+    async fn delete_with(&self, kind: Kind, metadata: &ObjectMeta, params: DeleteParams) -> Result<(), ApiError> {
+        let params = params.preconditions(Preconditions { uid: metadata.uid.clone(), resource_version: None });
+        let name = metadata.name.as_deref().unwrap_or_default();
+        call("delete", kind, name, self.api(kind).delete(name, &params)).await.map(drop)
     }
 
     fn api(&self, kind: Kind) -> Api<DynamicObject> {
         Api::namespaced_with(self.client.clone(), &self.name, &kind.resource())
     }
+}
+
+pub(super) fn parse<K: Object>(object: DynamicObject) -> Result<K, ApiError> {
+    let name = object.name_any();
+    object.try_parse().map_err(|error| ApiError {
+        verb: "read",
+        kind: K::KIND,
+        name,
+        cause: error.to_string(),
+        code: None,
+    })
 }
 
 /// A failure to connect says why only in its innermost source.
@@ -209,17 +201,35 @@ async fn call<T>(
     name: &str,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, ApiError> {
-    let count = |result| metrics::count_request(if verb == WRITE_STATUS { "status" } else { verb }, kind, result);
-    let (cause, code) = match tokio::time::timeout(DEADLINE, Box::pin(request)).await {
+    let count = |result| requests::count(if verb == WRITE_STATUS { "status" } else { verb }, kind, result);
+    let (cause, code) = match tokio::time::timeout(TIMEOUT, Box::pin(request)).await {
         Ok(Ok(answer)) => {
             count("success");
             return Ok(answer);
         }
         Ok(Err(kube::Error::Api(status))) => (status.message, Some(status.code)),
         Ok(Err(error)) => (with_root_cause(&error), None),
-        Err(_) => (format!("the API server did not answer in {DEADLINE:?}"), None),
+        Err(_) => (format!("the API server did not answer in {TIMEOUT:?}"), None),
     };
     let error = ApiError { verb, kind, name: name.to_owned(), cause, code };
     count(if error.lost_race() { "conflict" } else { "error" });
     Err(error)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    #[test]
+    fn a_metadata_patch_names_only_what_it_changes() {
+        assert_eq!(json!(MetadataPatch::annotation("a", Some("1"))), json!({"annotations": {"a": "1"}}));
+        let mut pod = Pod::default();
+        pod.metadata.resource_version = Some("7".to_owned());
+        let removal = MetadataPatch::annotation("a", None).if_unchanged(&pod);
+        assert_eq!(json!(removal), json!({"resourceVersion": "7", "annotations": {"a": null}}));
+        let cleared = MetadataPatch { owner_references: Some(vec![]), finalizers: Some(vec![]), ..Default::default() };
+        assert_eq!(json!(cleared), json!({"ownerReferences": [], "finalizers": []}));
+    }
 }

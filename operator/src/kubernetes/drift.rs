@@ -1,21 +1,20 @@
 //! Compares a live object with its manifest, so that a cluster at rest causes no writes.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{FIELD_MANAGER, quantity};
-use crate::manifests::labels;
+use super::api::FIELD_MANAGER;
+use super::kind::{Object, to_json};
+use crate::{labels, quantity};
 
 /// `kubectl rollout restart` works by annotating the pod template, and undoing that would undo the restart.
-const WELCOME_MANAGERS: [&str; 2] = [FIELD_MANAGER, "kubectl-rollout"];
+const ALLOWED_MANAGERS: [&str; 2] = [FIELD_MANAGER, "kubectl-rollout"];
 
 /// Whether `live` says all that `manifest` says, and nobody has added to its body. It may have more labels and
 /// annotations, and the API server's defaults.
-pub fn matches(live: &DynamicObject, manifest: &DynamicObject) -> bool {
-    covers(&json!(live.metadata), &json!(manifest.metadata))
-        && covers(&live.data, &manifest.data)
-        && !has_additions(live)
+pub fn matches<K: Object>(live: &K, manifest: &K) -> bool {
+    covers(&to_json(live), &to_json(manifest)) && !live.managed_fields().iter().any(is_addition)
 }
 
 fn covers(live: &Value, wanted: &Value) -> bool {
@@ -39,55 +38,48 @@ fn covers(live: &Value, wanted: &Value) -> bool {
 }
 
 fn is_same_amount(one: &Value, other: &Value) -> bool {
-    one == other || quantity::parse(one).is_some_and(|amount| quantity::parse(other) == Some(amount))
-}
-
-/// Whether a StatefulSet's claim template has another size or other labels, which only a new StatefulSet can have.
-pub fn needs_successor(live: &DynamicObject, manifest: &DynamicObject) -> bool {
-    let size = |object: &DynamicObject| {
-        quantity::parse(object.data.pointer("/spec/volumeClaimTemplates/0/spec/resources/requests/storage")?)
-    };
-    let labels = "/spec/volumeClaimTemplates/0/metadata/labels";
-    size(live) != size(manifest) || live.data.pointer(labels) != manifest.data.pointer(labels)
+    let parse = |amount: &Value| quantity::parse(amount.as_str()?);
+    one == other || parse(one).is_some_and(|amount| parse(other) == Some(amount))
 }
 
 /// Defaults belong to no manager, which tells them from fields that someone set.
-fn has_additions(live: &DynamicObject) -> bool {
-    live.managed_fields().iter().any(|entry| {
-        let is_welcome = entry.manager.as_deref().is_some_and(|manager| WELCOME_MANAGERS.contains(&manager));
-        let owns = |field| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get(field).is_some());
-        !is_welcome && (owns("f:spec") || owns("f:data"))
-    })
+fn is_addition(entry: &ManagedFieldsEntry) -> bool {
+    let is_allowed = entry.manager.as_deref().is_some_and(|manager| ALLOWED_MANAGERS.contains(&manager));
+    let owns = |field| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get(field).is_some());
+    !is_allowed && (owns("f:spec") || owns("f:data"))
 }
 
-/// Whose an object is that has the name of one of a cluster's.
+/// Who owns a live object that has the name of one of a cluster's manifests.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ownership {
     /// This cluster's, or left for it by `kubectl delete --cascade=orphan`.
     Ours,
     /// It is being deleted, or soon will be along with an earlier cluster of the same name.
-    Leaving,
+    Terminating,
     Foreign,
 }
 
-pub fn ownership(live: &DynamicObject, manifest: &DynamicObject) -> Ownership {
+pub fn ownership<K: Object>(live: &K, manifest: &K) -> Ownership {
     let controller =
-        |object: &DynamicObject| object.owner_references().iter().find(|owner| owner.controller == Some(true)).cloned();
-    let is_marked = labels::get(live, labels::CLUSTER) == labels::get(manifest, labels::CLUSTER);
+        |object: &K| object.owner_references().iter().find(|owner| owner.controller == Some(true)).cloned();
+    let is_labelled = labels::get(live.meta(), labels::CLUSTER) == labels::get(manifest.meta(), labels::CLUSTER);
     match (controller(live), controller(manifest)) {
-        _ if live.metadata.deletion_timestamp.is_some() => Ownership::Leaving,
+        _ if live.meta().deletion_timestamp.is_some() => Ownership::Terminating,
         (Some(owner), Some(us)) if owner.uid == us.uid => Ownership::Ours,
-        (Some(owner), Some(us)) if (&owner.kind, &owner.name) == (&us.kind, &us.name) => Ownership::Leaving,
-        (None, _) if is_marked => Ownership::Ours,
+        (Some(owner), Some(us)) if (&owner.kind, &owner.name) == (&us.kind, &us.name) => Ownership::Terminating,
+        (None, _) if is_labelled => Ownership::Ours,
         _ => Ownership::Foreign,
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::core::v1::{Pod, Service};
+    use serde_json::json;
+
     use super::*;
 
-    fn service(metadata: Value, spec: Value) -> DynamicObject {
+    fn service(metadata: Value, spec: Value) -> Service {
         serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
     }
 
@@ -111,9 +103,13 @@ mod tests {
 
     #[test]
     fn the_api_servers_spelling_is_no_drift() {
-        let manifest = service(json!({}), json!({"limits": {"cpu": "0.5"}, "env": [{"value": ""}], "tolerations": []}));
-        assert!(matches(&service(json!({}), json!({"limits": {"cpu": "500m"}, "env": [{}]})), &manifest));
-        assert!(!matches(&service(json!({}), json!({"limits": {"cpu": "5"}, "env": [{}]})), &manifest));
+        let pod = |cpu: &str, variable: Value, tolerations: Value| -> Pod {
+            let container = json!({"resources": {"limits": {"cpu": cpu}}, "env": [variable]});
+            serde_json::from_value(json!({"spec": {"containers": [container], "tolerations": tolerations}})).unwrap()
+        };
+        let manifest = pod("0.5", json!({"value": ""}), json!([]));
+        assert!(matches(&pod("500m", json!({}), Value::Null), &manifest));
+        assert!(!matches(&pod("5", json!({}), Value::Null), &manifest));
     }
 
     #[test]
@@ -121,7 +117,7 @@ mod tests {
         let judge = |metadata| ownership(&service(metadata, json!({})), &service(owned_by("new"), json!({})));
         assert_eq!(judge(owned_by("new")), Ownership::Ours);
         assert_eq!(judge(json!({"labels": {labels::CLUSTER: "orders"}})), Ownership::Ours);
-        assert_eq!(judge(owned_by("old")), Ownership::Leaving);
+        assert_eq!(judge(owned_by("old")), Ownership::Terminating);
         assert_eq!(judge(json!({})), Ownership::Foreign);
     }
 }

@@ -1,12 +1,13 @@
 //! Events about one resource, as `kubectl describe` shows them.
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::json;
 use tracing::{info, warn};
 
-use super::{Kind, Namespace};
+use super::api::Namespace;
+use super::kind::Object;
 
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -34,21 +35,23 @@ impl Events {
         self.publish("Warning", reason, note).await;
     }
 
-    /// Each event is an object of its own: in a series, all would show the first one's note.
+    /// Each event is an object of its own. kube's `Recorder` would join those of one reason into a series, in which all
+    /// show the first one's note.
     async fn publish(&self, severity: &str, reason: &str, note: &str) {
         let now = Timestamp::now();
         let name = format!("{}.{:x}", self.regarding.name.as_deref().unwrap_or_default(), now.as_nanosecond());
-        let event = json!({
-            "type": severity,
-            "reason": reason,
-            "action": reason,
-            "note": note[..note.floor_char_boundary(MAX_NOTE_BYTES)],
-            "eventTime": MicroTime(now),
-            "regarding": self.regarding,
-            "reportingController": "gantry.rs/operator",
-            "reportingInstance": self.instance,
-        });
-        if let Err(error) = self.api.swap(Kind::Event, &Kind::Event.object(&name, event)).await {
+        let event = Event {
+            type_: Some(severity.to_owned()),
+            reason: Some(reason.to_owned()),
+            action: Some(reason.to_owned()),
+            note: Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].to_owned()),
+            event_time: Some(MicroTime(now)),
+            regarding: Some(self.regarding.clone()),
+            reporting_controller: Some("gantry.rs/operator".to_owned()),
+            reporting_instance: Some(self.instance.clone()),
+            ..Default::default()
+        };
+        if let Err(error) = self.api.swap(&event.named(&name)).await {
             warn!(%error, "an event is only in this log");
         }
     }

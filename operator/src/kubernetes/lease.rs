@@ -5,16 +5,16 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::DynamicObject;
-use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{ApiError, Kind, Namespace};
+use super::api::{ApiError, Namespace};
+use super::kind::Object;
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const STEP_DOWN_AFTER: Duration = Duration::from_secs(7);
@@ -50,23 +50,23 @@ async fn compete(api: &Namespace, name: &str, candidate: &mut Candidate, leading
 }
 
 async fn acquire(api: &Namespace, name: &str, candidate: &mut Candidate) -> Result<bool, ApiError> {
-    let lease = api.get(Kind::Lease, name).await?.unwrap_or_else(|| Kind::Lease.object(name, json!({})));
+    let lease = api.get::<Lease>(name).await?.unwrap_or_else(|| Lease::default().named(name));
     match candidate.bid(lease, Instant::now()) {
-        Some(bid) => api.swap(Kind::Lease, &bid).await.map(|_| true),
+        Some(bid) => api.swap(&bid).await.map(|_| true),
         None => Ok(false),
     }
 }
 
 async fn release(api: &Namespace, name: &str, identity: &str) -> Result<(), ApiError> {
-    if let Some(mut lease) = api.get(Kind::Lease, name).await?.filter(|lease| holder(lease) == identity) {
-        lease.data["spec"]["holderIdentity"] = json!("");
-        api.swap(Kind::Lease, &lease).await?;
+    if let Some(mut lease) = api.get::<Lease>(name).await?.filter(|lease| holder(lease) == identity) {
+        lease.spec.get_or_insert_default().holder_identity = Some(String::new());
+        api.swap(&lease).await?;
     }
     Ok(())
 }
 
-fn holder(lease: &DynamicObject) -> &str {
-    lease.data["spec"]["holderIdentity"].as_str().unwrap_or_default()
+fn holder(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
 struct Candidate {
@@ -77,7 +77,7 @@ struct Candidate {
 
 impl Candidate {
     /// The Lease as this replica would write it, or `None` while another holds it.
-    fn bid(&mut self, mut lease: DynamicObject, now: Instant) -> Option<DynamicObject> {
+    fn bid(&mut self, mut lease: Lease, now: Instant) -> Option<Lease> {
         let version = &lease.metadata.resource_version;
         self.last_seen.take_if(|(seen, _)| seen != version);
         let (_, since) = self.last_seen.get_or_insert_with(|| (version.clone(), now));
@@ -85,13 +85,13 @@ impl Candidate {
         if !is_mine && !holder(&lease).is_empty() && now < *since + EXPIRES_AFTER {
             return None;
         }
-        let (spec, time) = (&mut lease.data["spec"], json!(MicroTime(Timestamp::now())));
+        let (spec, time) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));
         if !is_mine {
-            spec["holderIdentity"] = json!(self.identity);
-            spec["acquireTime"] = time.clone();
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = time.clone();
         }
-        spec["leaseDurationSeconds"] = json!(EXPIRES_AFTER.as_secs());
-        spec["renewTime"] = time;
+        spec.lease_duration_seconds = Some(EXPIRES_AFTER.as_secs() as i32);
+        spec.renew_time = time;
         Some(lease)
     }
 }
@@ -100,8 +100,9 @@ impl Candidate {
 mod tests {
     use super::*;
 
-    fn lease(holder: &str, version: u32) -> DynamicObject {
-        let mut lease = Kind::Lease.object("lease", json!({"spec": {"holderIdentity": holder}}));
+    fn lease(holder: &str, version: u32) -> Lease {
+        let mut lease = Lease::default();
+        lease.spec.get_or_insert_default().holder_identity = Some(holder.to_owned());
         lease.metadata.resource_version = Some(version.to_string());
         lease
     }

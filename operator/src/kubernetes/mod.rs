@@ -1,12 +1,14 @@
-//! Talking to the API server: calls with deadlines, watches, drift, the Lease and events.
+//! Talking to the API server: calls with timeouts, watches, drift, the Lease and events.
 
 mod api;
 mod cache;
 pub mod drift;
 mod events;
+mod kind;
 pub mod lease;
-pub mod quantity;
+pub mod requests;
 
-pub use api::{ApiError, Attempt, FIELD_MANAGER, Kind, Namespace};
-pub use cache::{Cache, Change};
+pub use api::{ApiError, Attempt, MetadataPatch, Namespace};
+pub use cache::{Cache, Change, ClusterKey, cluster_of};
 pub use events::Events;
+pub use kind::{Kind, Object, to_dynamic};

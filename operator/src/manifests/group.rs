@@ -1,15 +1,24 @@
-//! One group of brokers: its StatefulSet and broker.conf, its stable address, and its record.
+//! One group of brokers: its StatefulSet and broker.conf, its stable address, and its election state.
 
 use std::net::SocketAddr;
 use std::path::Path;
 
+use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
+use k8s_openapi::api::core::v1::{
+    ConfigMap, ConfigMapVolumeSource, EnvVar, EnvVarSource, ObjectFieldSelector, PersistentVolumeClaim,
+    PersistentVolumeClaimSpec, Service, ServiceSpec, Volume, VolumeResourceRequirements,
+};
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
-use serde_json::{Value, json};
 
-use super::labels::{self, Labels};
-use super::{Group, Manifest, Runtime, child, disruption_budget, name_server, pod, revision, secret, users};
-use crate::kubernetes::Kind;
+use super::common::{self, child, matching, owned, service_port};
+use super::digest::revision;
+use super::inputs::{BrokerGroup, Inputs};
+use super::{name_server, pod, secret, users};
+use crate::kubernetes::Object;
+use crate::labels::{self, Labels};
 use crate::resource::{RocketCluster, properties_text};
 
 pub const CLIENT_PORT: u16 = 10911;
@@ -33,40 +42,52 @@ pub fn record_name(cluster: &RocketCluster, group: &str) -> String {
     format!("{}-record", name(cluster, group))
 }
 
-pub(super) fn manifests(cluster: &RocketCluster, group: &Group, runtime: &Runtime<'_>) -> [Manifest; 4] {
-    let Group { name: group, members, .. } = group;
-    let (name, selector) = (name(cluster, group), labels::group_selector(cluster, group));
-    let (config_name, config) = (config_name(cluster, group), broker_conf(cluster, group));
-    let port = |name: &str, port: u16| json!({"name": name, "port": port, "targetPort": GROUP_PORT});
-    // With no selector, Kubernetes leaves the endpoints to the group's controllers.
-    let service = json!({"type": "ClusterIP", "ports": [port("broker", CLIENT_PORT), port("vip", VIP_PORT)]});
+/// It has no selector, so Kubernetes leaves its endpoints to the group's controllers.
+pub(super) fn service(cluster: &RocketCluster, group: &str) -> Service {
+    let ports = vec![service_port("broker", CLIENT_PORT, GROUP_PORT), service_port("vip", VIP_PORT, GROUP_PORT)];
+    let spec = ServiceSpec { type_: Some("ClusterIP".to_owned()), ports: Some(ports), ..Default::default() };
+    let service = Service { spec: Some(spec), ..Default::default() };
+    child(cluster, &name(cluster, group), &labels::group_selector(cluster, group), service)
+}
 
-    let mut template =
-        pod::template(cluster, &selector, runtime, &cluster.spec.broker.pod, server(cluster, &config_name));
-    template["metadata"]["annotations"][labels::REVISION] = json!(revision(cluster, runtime.image));
+pub(super) fn config(cluster: &RocketCluster, group: &str) -> ConfigMap {
+    let config = config_map("broker.conf", broker_conf(cluster, group));
+    child(cluster, &config_name(cluster, group), &labels::group_selector(cluster, group), config)
+}
+
+fn config_map(key: &str, value: String) -> ConfigMap {
+    ConfigMap { data: Some([(key.to_owned(), value)].into()), ..Default::default() }
+}
+
+pub(super) fn stateful_set(cluster: &RocketCluster, group: &BrokerGroup, inputs: &Inputs<'_>) -> StatefulSet {
+    let (name, selector) = (name(cluster, &group.name), labels::group_selector(cluster, &group.name));
+    let settings = &cluster.spec.broker.pod;
+    let mut template = pod::template(cluster, &selector, inputs, settings, server(cluster, &group.name));
+    let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
+    annotations.insert(labels::REVISION.to_owned(), revision(cluster, inputs.image));
     if cluster.spec.auth.is_on() {
-        template["metadata"]["annotations"][labels::AUTH] = json!("true");
+        annotations.insert(labels::AUTH.to_owned(), "true".to_owned());
     }
-    if !runtime.loosely_spread.contains(group) {
-        pod::spread_strictly(&mut template, &cluster.spec.broker.pod, &selector);
+    if !inputs.loosely_spread.contains(&group.name) {
+        pod::spread_strictly(template.spec.get_or_insert_default(), settings, &selector);
     }
-    let stateful_set = json!({
-        "replicas": members,
-        "serviceName": name,
-        "selector": {"matchLabels": selector},
+    let spec = StatefulSetSpec {
+        replicas: Some(group.replicas.into()),
+        service_name: Some(name.clone()),
+        selector: matching(&selector),
         // No member is ready before an election, and an election may need all of them.
-        "podManagementPolicy": "Parallel",
+        pod_management_policy: Some("Parallel".to_owned()),
         // Kubernetes would replace members by ordinal. The operator does it by role.
-        "updateStrategy": {"type": "OnDelete"},
-        "template": template,
-        "volumeClaimTemplates": [claim_template(cluster, &selector)],
-    });
-    [
-        child(cluster, Kind::Service, &name, &selector, json!({"spec": service})),
-        child(cluster, Kind::ConfigMap, &config_name, &selector, json!({"data": {"broker.conf": config}})),
-        child(cluster, Kind::StatefulSet, &name, &selector, json!({"spec": stateful_set})),
-        disruption_budget(cluster, &name, &selector),
-    ]
+        update_strategy: Some(StatefulSetUpdateStrategy { type_: Some("OnDelete".to_owned()), rolling_update: None }),
+        template,
+        volume_claim_templates: Some(vec![claim_template(cluster, &selector)]),
+        ..Default::default()
+    };
+    child(cluster, &name, &selector, StatefulSet { spec: Some(spec), ..Default::default() })
+}
+
+pub(super) fn disruption_budget(cluster: &RocketCluster, group: &str) -> PodDisruptionBudget {
+    common::disruption_budget(cluster, &name(cluster, group), &labels::group_selector(cluster, group))
 }
 
 fn broker_conf(cluster: &RocketCluster, group: &str) -> String {
@@ -83,8 +104,16 @@ fn broker_conf(cluster: &RocketCluster, group: &str) -> String {
     properties_text(&settings)
 }
 
-fn server(cluster: &RocketCluster, config_name: &str) -> pod::Server<'static> {
-    let from_pod = |name: &str, field: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}});
+fn server(cluster: &RocketCluster, group: &str) -> pod::Server<'static> {
+    let from_pod = |name: &str, field: &str| {
+        let field_ref = Some(ObjectFieldSelector { field_path: field.to_owned(), api_version: None });
+        EnvVar {
+            name: name.to_owned(),
+            value: None,
+            value_from: Some(EnvVarSource { field_ref, ..Default::default() }),
+        }
+    };
+    let config_map = Some(ConfigMapVolumeSource { name: config_name(cluster, group), ..Default::default() });
     let args = ["-c", "/etc/gantry/config/broker.conf", "--set=gantryMember=$(POD_NAME)", "--set=brokerIP1=$(POD_IP)"];
     let exporter = cluster.spec.broker.config.get("metricsExporterType");
     let mut server = pod::Server {
@@ -92,12 +121,10 @@ fn server(cluster: &RocketCluster, config_name: &str) -> pod::Server<'static> {
         args: args.map(str::to_owned).into(),
         env: vec![from_pod("POD_NAME", "metadata.name"), from_pod("POD_IP", "status.podIP")],
         ports: &[("broker", CLIENT_PORT), ("vip", VIP_PORT), ("peer", PEER_PORT), ("group", GROUP_PORT)],
-        requests: json!({"cpu": "100m", "memory": "256Mi"}),
-        mounts: vec![
-            json!({"name": "data", "mountPath": "/data"}),
-            json!({"name": "config", "mountPath": "/etc/gantry/config", "readOnly": true}),
-        ],
-        volumes: vec![json!({"name": "config", "configMap": {"name": config_name}})],
+        cpu: "100m",
+        memory: "256Mi",
+        mounts: vec![pod::data_mount(), pod::read_only_mount("config", "/etc/gantry/config")],
+        volumes: vec![Volume { name: "config".to_owned(), config_map, ..Default::default() }],
         has_metrics: exporter.is_none_or(|exporter| !exporter.0.trim().eq_ignore_ascii_case("DISABLE")),
     };
     // Not in broker.conf, which a container also reads when it restarts in an older pod that lacks these mounts.
@@ -109,39 +136,55 @@ fn server(cluster: &RocketCluster, config_name: &str) -> pod::Server<'static> {
     server
 }
 
-fn claim_template(cluster: &RocketCluster, selector: &Labels) -> Value {
-    let storage = &cluster.spec.broker.storage;
-    let mut spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage.size}}});
-    if let Some(class) = &storage.storage_class_name {
-        spec["storageClassName"] = json!(class);
-    }
-    json!({"metadata": {"name": "data", "labels": labels::retained(cluster, selector)}, "spec": spec})
+fn claim_template(cluster: &RocketCluster, selector: &Labels) -> PersistentVolumeClaim {
+    let spec = PersistentVolumeClaimSpec {
+        access_modes: Some(vec!["ReadWriteOnce".to_owned()]),
+        resources: Some(storage_request(cluster)),
+        storage_class_name: cluster.spec.broker.storage.storage_class_name.clone(),
+        ..Default::default()
+    };
+    let mut claim = PersistentVolumeClaim { spec: Some(spec), ..Default::default() }.named("data");
+    claim.metadata.labels = Some(labels::retained(cluster, selector));
+    claim
+}
+
+pub fn storage_request(cluster: &RocketCluster) -> VolumeResourceRequirements {
+    let size = Quantity(cluster.spec.broker.storage.size.clone());
+    VolumeResourceRequirements { requests: Some([("storage".to_owned(), size)].into()), limits: None }
 }
 
 /// Sends the group's Service to one member's group port.
 ///
 /// The endpoint is ready for as long as its pod has the address: a Service without one would refuse connections that
-/// a slave could have served.
-pub fn endpoint_slice(cluster: &RocketCluster, group: &str, member: SocketAddr) -> DynamicObject {
-    let name = name(cluster, group);
-    let body = json!({
-        "addressType": if member.is_ipv4() { "IPv4" } else { "IPv6" },
-        "endpoints": [{"addresses": [member.ip()], "conditions": {"ready": true}}],
-        "ports": [{"name": "broker", "port": member.port()}, {"name": "vip", "port": member.port()}],
-    });
-    let mut slice = child(cluster, Kind::EndpointSlice, &name, &labels::group_selector(cluster, group), body).object;
+/// a slave could have served. The slice has no digest, since operators of two versions may both write it and would
+/// take each other's digest for drift.
+pub fn endpoint_slice(cluster: &RocketCluster, group: &str, member: SocketAddr) -> EndpointSlice {
+    let conditions = Some(EndpointConditions { ready: Some(true), ..Default::default() });
+    let slice = EndpointSlice {
+        address_type: if member.is_ipv4() { "IPv4" } else { "IPv6" }.to_owned(),
+        endpoints: vec![Endpoint { addresses: vec![member.ip().to_string()], conditions, ..Default::default() }],
+        ports: Some(vec![endpoint_port("broker", member.port()), endpoint_port("vip", member.port())]),
+        ..Default::default()
+    };
+    bound_to_service(owned(cluster, &name(cluster, group), &labels::group_selector(cluster, group), slice))
+}
+
+pub(super) fn endpoint_port(name: &str, port: u16) -> EndpointPort {
+    EndpointPort { name: Some(name.to_owned()), port: Some(port.into()), ..Default::default() }
+}
+
+/// Labels a slice as that of the Service with the same name, and as one that Kubernetes must leave alone.
+pub(super) fn bound_to_service(mut slice: EndpointSlice) -> EndpointSlice {
+    let name = slice.name_any();
     slice.labels_mut().insert("kubernetes.io/service-name".to_owned(), name);
     slice.labels_mut().insert("endpointslice.kubernetes.io/managed-by".to_owned(), "gantry.rs".to_owned());
-    // Replicas of two versions both write it, and must not take each other's digest for drift.
-    slice.metadata.annotations = None;
     slice
 }
 
-pub fn record(cluster: &RocketCluster, group: &str, json: &str) -> DynamicObject {
+/// The ConfigMap that holds the group's election state.
+pub fn record(cluster: &RocketCluster, group: &str, json: &str) -> ConfigMap {
     let (name, selector) = (record_name(cluster, group), labels::group_selector(cluster, group));
-    let mut record = child(cluster, Kind::ConfigMap, &name, &selector, json!({"data": {RECORD_KEY: json}})).object;
-    record.metadata.annotations = None;
-    record
+    owned(cluster, &name, &selector, config_map(RECORD_KEY, json.to_owned()))
 }
 
 #[cfg(test)]

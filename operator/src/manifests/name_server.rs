@@ -1,11 +1,16 @@
 //! The name servers: a Deployment, a Service for clients, and a headless one through which brokers find every pod.
 
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
+use k8s_openapi::api::core::v1::{PodTemplateSpec, Service, ServiceSpec, Volume};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use serde_json::json;
 
-use super::{Manifest, Runtime, child, disruption_budget, labels, pod, secret};
-use crate::kubernetes::Kind;
-use crate::resource::RocketCluster;
+use super::common::{self, child, matching, service_port};
+use super::inputs::Inputs;
+use super::{pod, secret};
+use crate::labels;
+use crate::resource::{ListenerSpec, RocketCluster};
 
 pub const PORT: u16 = 9876;
 
@@ -31,17 +36,28 @@ fn address(cluster: &RocketCluster, service: &str) -> String {
     format!("{service}.{}.svc:{PORT}", cluster.namespace().unwrap_or_default())
 }
 
-pub(super) fn manifests(cluster: &RocketCluster, runtime: &Runtime<'_>) -> [Manifest; 4] {
+pub(super) fn services(cluster: &RocketCluster) -> [Service; 2] {
     let selector = labels::name_server_selector(cluster);
-    let ports = json!([{"name": "namesrv", "port": PORT, "targetPort": PORT}]);
-    let for_clients = json!({"type": "ClusterIP", "selector": selector, "ports": ports});
+    let ports = Some(vec![service_port("namesrv", PORT, PORT)]);
+    let spec = ServiceSpec { selector: Some(selector.clone()), ports, ..Default::default() };
+    let for_clients = ServiceSpec { type_: Some("ClusterIP".to_owned()), ..spec.clone() };
     // A pod turns ready when brokers have registered with it, so they must find it before that.
     let for_brokers =
-        json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": selector, "ports": ports});
+        ServiceSpec { cluster_ip: Some("None".to_owned()), publish_not_ready_addresses: Some(true), ..spec };
+    [(name(cluster), for_clients), (headless_name(cluster), for_brokers)]
+        .map(|(name, spec)| child(cluster, &name, &selector, Service { spec: Some(spec), ..Default::default() }))
+}
+
+pub(super) fn disruption_budget(cluster: &RocketCluster) -> PodDisruptionBudget {
+    common::disruption_budget(cluster, &name(cluster), &labels::name_server_selector(cluster))
+}
+
+pub(super) fn deployment(cluster: &RocketCluster, inputs: &Inputs<'_>) -> Deployment {
+    let selector = labels::name_server_selector(cluster);
     let mut args = vec![
         pod::setting("gantryClusterName", cluster.name()),
         pod::setting("gantrySecretFile", secret::FILE),
-        pod::setting("gantryExpectedGroups", &runtime.routed.join(",")),
+        pod::setting("gantryExpectedGroups", &inputs.routed.join(",")),
         pod::setting("kvConfigPath", "/data/kvConfig.json"),
         pod::setting("metricsPromExporterPort", &pod::HTTP_PORT.to_string()),
     ];
@@ -51,22 +67,42 @@ pub(super) fn manifests(cluster: &RocketCluster, runtime: &Runtime<'_>) -> [Mani
         args,
         env: Vec::new(),
         ports: &[("namesrv", PORT)],
-        requests: json!({"cpu": "10m", "memory": "32Mi"}),
-        mounts: vec![json!({"name": "data", "mountPath": "/data"})],
-        volumes: vec![json!({"name": "data", "emptyDir": {}})],
+        cpu: "10m",
+        memory: "32Mi",
+        mounts: vec![pod::data_mount()],
+        volumes: vec![Volume { name: "data".to_owned(), empty_dir: Some(Default::default()), ..Default::default() }],
         has_metrics: true,
     };
-    let template = pod::template(cluster, &selector, runtime, &cluster.spec.name_server.pod, server);
-    let deployment = json!({
-        "replicas": cluster.spec.name_server.replicas,
-        "selector": {"matchLabels": selector},
-        "strategy": {"rollingUpdate": {"maxUnavailable": 0}},
-        "template": super::listeners::with_ports(cluster, template),
-    });
-    [
-        child(cluster, Kind::Service, &name(cluster), &selector, json!({"spec": for_clients})),
-        child(cluster, Kind::Service, &headless_name(cluster), &selector, json!({"spec": for_brokers})),
-        child(cluster, Kind::Deployment, &name(cluster), &selector, json!({"spec": deployment})),
-        disruption_budget(cluster, &name(cluster), &selector),
-    ]
+    let mut template = pod::template(cluster, &selector, inputs, &cluster.spec.name_server.pod, server);
+    add_listener_ports(cluster, &mut template);
+    let rolling_update = Some(RollingUpdateDeployment { max_unavailable: Some(IntOrString::Int(0)), max_surge: None });
+    let spec = DeploymentSpec {
+        replicas: Some(cluster.spec.name_server.replicas.into()),
+        selector: matching(&selector),
+        strategy: Some(DeploymentStrategy { rolling_update, type_: None }),
+        template,
+        ..Default::default()
+    };
+    child(cluster, &name(cluster), &selector, Deployment { spec: Some(spec), ..Default::default() })
+}
+
+/// Name servers have a port for each listener, on which their routes hold that listener's addresses.
+pub(super) fn listener_ports(cluster: &RocketCluster) -> impl Iterator<Item = (&ListenerSpec, u16)> {
+    cluster.spec.listeners.iter().zip(PORT + 1..)
+}
+
+pub(super) fn listener_port_name(listener: &ListenerSpec) -> String {
+    format!("for-{}", listener.name)
+}
+
+fn add_listener_ports(cluster: &RocketCluster, template: &mut PodTemplateSpec) {
+    let container = &mut template.spec.get_or_insert_default().containers[0];
+    let mut ports = Vec::new();
+    for (listener, port) in listener_ports(cluster) {
+        container.ports.get_or_insert_default().push(pod::port(&listener_port_name(listener), port));
+        ports.push(format!("{}:{port}", listener.name));
+    }
+    if !ports.is_empty() {
+        container.args.get_or_insert_default().push(pod::setting("gantryListeners", &ports.join(",")));
+    }
 }

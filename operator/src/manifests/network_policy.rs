@@ -1,71 +1,86 @@
 //! The NetworkPolicies that say who may reach the brokers and the name servers.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::networking::v1::{
+    NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::labels::{self, Labels};
-use super::{Manifest, child, group, listeners, name_server, pod};
-use crate::kubernetes::Kind;
+use super::common::{child, matching};
+use super::{group, name_server, pod};
+use crate::labels::{self, Labels};
 use crate::resource::RocketCluster;
 
 /// The policies that the cluster should have. With no `from`, its clients may come from anywhere.
-pub fn manifests(cluster: &RocketCluster, operator_namespace: &str) -> Vec<Manifest> {
+pub fn policies(cluster: &RocketCluster, operator_namespace: &str) -> Vec<NetworkPolicy> {
     let spec = &cluster.spec.network_policy;
     if !spec.enabled {
         return Vec::new();
     }
-    let operators = json!({
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": operator_namespace}},
-        "podSelector": {"matchLabels": {"app.kubernetes.io/name": "gantry", labels::COMPONENT: "operator"}},
-    });
+    let pods = |selector| NetworkPolicyPeer { pod_selector: Some(selector), ..Default::default() };
+    let operators = NetworkPolicyPeer {
+        namespace_selector: Some(matching(&labels::from_pairs([("kubernetes.io/metadata.name", operator_namespace)]))),
+        ..pods(matching(&labels::from_pairs([("app.kubernetes.io/name", "gantry"), (labels::COMPONENT, "operator")])))
+    };
     let members = labels::broker_selector(cluster);
-    let peers =
-        json!({"ports": ports([group::PEER_PORT]), "from": [{"podSelector": {"matchLabels": members}}, operators]});
+    let peers = rule([group::PEER_PORT], Some(vec![pods(matching(&members)), operators.clone()]));
     let brokers = |rules| policy(cluster, &format!("{}-brokers", cluster.name()), &members, rules);
     // A policy sees the port that a Service has chosen, so the group's address needs the group port.
     let client_ports = [group::CLIENT_PORT, group::VIP_PORT, group::GROUP_PORT];
     let Some(from) = &spec.from else {
-        return vec![brokers(json!([{"ports": ports(client_ports.into_iter().chain([pod::HTTP_PORT]))}, peers]))];
+        return vec![brokers(vec![rule(client_ports.into_iter().chain([pod::HTTP_PORT]), None), peers])];
     };
 
-    let further = from.iter().map(|source| json!(source));
-    let clients: Vec<_> = [json!({"podSelector": {}}), operators].into_iter().chain(further).collect();
+    let clients: Vec<_> = [pods(Default::default()), operators].into_iter().chain(from.iter().cloned()).collect();
     // A listener's clients arrive with any node's address, so its ports cannot be limited here.
     let for_listeners = (!cluster.spec.listeners.is_empty()).then_some(group::GROUP_PORT);
-    let to_brokers = json!([
-        {"ports": ports(client_ports), "from": clients},
+    let to_brokers = vec![
+        rule(client_ports, Some(clients.clone())),
         peers,
-        {"ports": ports([pod::HTTP_PORT].into_iter().chain(for_listeners))},
-    ]);
-    let to_name_servers = json!([
-        {"ports": ports([name_server::PORT]), "from": clients},
-        {"ports": ports([pod::HTTP_PORT].into_iter().chain(listeners::name_server_ports(cluster).map(|it| it.1)))},
-    ]);
+        rule([pod::HTTP_PORT].into_iter().chain(for_listeners), None),
+    ];
+    let to_name_servers = vec![
+        rule([name_server::PORT], Some(clients)),
+        rule([pod::HTTP_PORT].into_iter().chain(name_server::listener_ports(cluster).map(|it| it.1)), None),
+    ];
     let name_servers = labels::name_server_selector(cluster);
     vec![brokers(to_brokers), policy(cluster, &name_server::name(cluster), &name_servers, to_name_servers)]
 }
 
-fn ports(ports: impl IntoIterator<Item = u16>) -> Vec<Value> {
-    ports.into_iter().map(|port| json!({"port": port})).collect()
+/// With no `from`, any source may reach these ports.
+fn rule(ports: impl IntoIterator<Item = u16>, from: Option<Vec<NetworkPolicyPeer>>) -> NetworkPolicyIngressRule {
+    let port = |port: u16| NetworkPolicyPort { port: Some(IntOrString::Int(port.into())), ..Default::default() };
+    NetworkPolicyIngressRule { ports: Some(ports.into_iter().map(port).collect()), from }
 }
 
-fn policy(cluster: &RocketCluster, name: &str, selector: &Labels, rules: Value) -> Manifest {
-    let spec = json!({"podSelector": {"matchLabels": selector}, "policyTypes": ["Ingress"], "ingress": rules});
-    child(cluster, Kind::NetworkPolicy, name, selector, json!({"spec": spec}))
+fn policy(
+    cluster: &RocketCluster,
+    name: &str,
+    selector: &Labels,
+    rules: Vec<NetworkPolicyIngressRule>,
+) -> NetworkPolicy {
+    let spec = NetworkPolicySpec {
+        pod_selector: Some(matching(selector)),
+        policy_types: Some(vec!["Ingress".to_owned()]),
+        ingress: Some(rules),
+        egress: None,
+    };
+    child(cluster, name, selector, NetworkPolicy { spec: Some(spec), ..Default::default() })
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     /// The ports of each policy that any source may reach.
     fn open_ports(spec: Value) -> Value {
-        let policies = manifests(&RocketCluster::new("orders", serde_json::from_value(spec).unwrap()), "gantry");
-        let open = |policy: &Manifest| {
-            let rules = policy.object.data["spec"]["ingress"].as_array().unwrap().iter();
-            let ports = rules.filter(|rule| rule["from"].is_null()).flat_map(|rule| rule["ports"].as_array().unwrap());
-            Vec::from_iter(ports.map(|port| port["port"].clone()))
+        let policies = policies(&RocketCluster::new("orders", serde_json::from_value(spec).unwrap()), "gantry");
+        let open = |policy: NetworkPolicy| {
+            let rules = policy.spec.unwrap().ingress.unwrap().into_iter().filter(|rule| rule.from.is_none());
+            Vec::from_iter(rules.flat_map(|rule| rule.ports.unwrap()).map(|port| port.port))
         };
-        json!(Vec::from_iter(policies.iter().map(open)))
+        json!(Vec::from_iter(policies.into_iter().map(open)))
     }
 
     #[test]

@@ -2,13 +2,15 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use k8s_openapi::ByteString;
+use gantry_access::Account;
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
-use serde_json::json;
 
-use super::{child, labels, name_server};
-use crate::kubernetes::Kind;
+use super::common::owned;
+use super::{name_server, secret};
+use crate::kubernetes::{Kind, Object};
+use crate::labels;
 use crate::resource::RocketCluster;
 
 pub(super) const DIRECTORY: &str = "/etc/gantry/users";
@@ -21,24 +23,21 @@ pub fn file_name(cluster: &RocketCluster) -> String {
     format!("{}-users", cluster.name())
 }
 
-pub fn file(cluster: &RocketCluster, text: &str) -> DynamicObject {
-    let body = json!({"data": {FILE: ByteString(text.into())}});
-    let mut secret = child(cluster, Kind::Secret, &file_name(cluster), &labels::Labels::new(), body).object;
-    // A plain digest of the keys would let a guess be checked.
-    secret.metadata.annotations = None;
-    secret
+/// It has no manifest digest, with which a guess at a key could be checked.
+pub fn file(cluster: &RocketCluster, text: &str) -> Secret {
+    owned(cluster, &file_name(cluster), &labels::Labels::new(), secret::holding([(FILE, text.as_bytes())]))
 }
 
 pub fn credentials_name(user: &DynamicObject) -> String {
     format!("{}-credentials", user.name_any())
 }
 
-/// It goes with the user. The cluster's label brings it into the cache.
-pub fn credentials(user: &DynamicObject, cluster: &str, access_key: &str, secret_key: &[u8]) -> DynamicObject {
-    let data = json!({"accessKey": ByteString(access_key.into()), SECRET_KEY: ByteString(secret_key.into())});
-    let mut secret = Kind::Secret.object(&credentials_name(user), json!({"data": data}));
-    let labels = [(labels::CLUSTER, cluster), (labels::COMPONENT, "user"), ("app.kubernetes.io/managed-by", "gantry")];
-    secret.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
+/// The user owns it. The cluster's label brings it into the cache.
+pub fn credentials(user: &DynamicObject, cluster: &str, access_key: &str, secret_key: &[u8]) -> Secret {
+    let mut secret = secret::holding([("accessKey", access_key.as_bytes()), (SECRET_KEY, secret_key)])
+        .named(&credentials_name(user));
+    let labels = [(labels::CLUSTER, cluster), (labels::COMPONENT, "user"), (labels::MANAGED_BY, "gantry")];
+    secret.metadata.labels = Some(labels::from_pairs(labels));
     secret.owner_references_mut().extend(user.controller_owner_ref(&Kind::RocketUser.resource()));
     secret
 }
@@ -48,16 +47,26 @@ pub fn admin_name(cluster: &RocketCluster) -> String {
 }
 
 /// All that a client needs. It stays or goes with the volume claims, so a cluster that is applied again has its old key.
-pub fn admin(cluster: &RocketCluster, secret_key: &[u8], name_server_ip: Option<IpAddr>) -> DynamicObject {
-    let mut data = json!({
-        "accessKey": ByteString(ADMIN_ACCESS_KEY.into()),
-        SECRET_KEY: ByteString(secret_key.into()),
-        "nameServerAddress": ByteString(name_server::client_address(cluster).into()),
-    });
-    if let Some(ip) = name_server_ip {
-        data["nameServerIPAddress"] = json!(ByteString(SocketAddr::new(ip, name_server::PORT).to_string().into()));
-    }
-    let mut secret = Kind::Secret.object(&admin_name(cluster), json!({"data": data}));
+pub fn admin(cluster: &RocketCluster, secret_key: &[u8], name_server_ip: Option<IpAddr>) -> Secret {
+    let address = name_server::client_address(cluster);
+    let ip_address = name_server_ip.map(|ip| SocketAddr::new(ip, name_server::PORT).to_string());
+    let data = [
+        ("accessKey", ADMIN_ACCESS_KEY.as_bytes()),
+        (SECRET_KEY, secret_key),
+        ("nameServerAddress", address.as_bytes()),
+    ];
+    let data = data.into_iter().chain(ip_address.as_ref().map(|it| ("nameServerIPAddress", it.as_bytes())));
+    let mut secret = secret::holding(data).named(&admin_name(cluster));
     secret.metadata.labels = Some(labels::retained(cluster, &labels::Labels::new()));
     secret
+}
+
+/// The account that the administrator's Secret describes, unless an edit has made its key invalid.
+pub fn admin_account_in(live: &Secret) -> Option<Account> {
+    admin_account(&String::from_utf8(secret::value(live, SECRET_KEY)?).ok()?)
+}
+
+pub fn admin_account(secret_key: &str) -> Option<Account> {
+    let account = Account { admin: true, ..Account::new(ADMIN_ACCESS_KEY, secret_key) };
+    account.check().is_ok().then_some(account)
 }

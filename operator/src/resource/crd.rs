@@ -1,7 +1,6 @@
 //! The CRD: the schema of the Rust types, with rules by which the API server refuses a bad spec.
 
 use kube::CustomResourceExt;
-use schemars::Schema;
 use serde_json::{Value, json};
 
 use super::parse::{
@@ -10,7 +9,6 @@ use super::parse::{
 use super::settings::REFUSED_KEYS;
 use super::spec::DEFAULT_MEMBERS;
 use super::{RocketCluster, RocketConsumerGroup, RocketTopic, RocketUser, consumer_group, listeners, topic, user};
-use crate::kubernetes::quantity;
 
 /// The CRDs as YAML, for `kubectl apply` and for the chart.
 pub fn crds_yaml() -> String {
@@ -40,26 +38,6 @@ fn with_rules(mut crd: Value, rules: Vec<(&str, Value)>) -> String {
         }
     }
     serde_yaml::to_string(&crd).expect("JSON is a subset of YAML")
-}
-
-/// For a field whose type is Kubernetes' own. With the descriptions inside it, the CRD would be too large for
-/// `kubectl apply`.
-pub(super) fn borrowed(schema: &mut Schema) {
-    fn trim(schema: &mut Value) {
-        let Value::Object(keywords) = schema else { return };
-        keywords.retain(|key, value| key != "description" || !value.is_string());
-        // In the types that are borrowed, only quantities have this form.
-        if keywords.contains_key("x-kubernetes-int-or-string") {
-            keywords.insert("pattern".to_owned(), json!(quantity::PATTERN));
-        }
-        keywords.values_mut().for_each(trim);
-    }
-    for (keyword, value) in schema.as_object_mut().into_iter().flatten() {
-        match (keyword.as_str(), value) {
-            ("anyOf" | "allOf", Value::Array(choices)) => choices.iter_mut().for_each(trim),
-            (_, value) => trim(value),
-        }
-    }
 }
 
 /// The API server warns about every unsigned format.

@@ -31,7 +31,7 @@ pub struct DeclaredStatus {
     /// Ready: those groups are as the spec says. Conflict: another resource claims the same name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    #[schemars(transform = super::crd::borrowed)]
+    #[schemars(transform = super::schema::without_descriptions)]
     pub conditions: Vec<Condition>,
 }
 

@@ -1,32 +1,16 @@
-//! What a cluster runs with where its manifest is silent. The comments on the fields are what `kubectl explain` prints.
+//! What a cluster runs with for the fields that its manifest leaves unset.
 //!
 //! These fields have no default in the CRD, since a default would change a running cluster that is applied again.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::RocketCluster;
 use super::spec::DEFAULT_MEMBERS;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct InUse {
-    /// The members of each group.
-    pub replicas: u16,
-    /// Whether clients need a key.
-    pub auth: bool,
-    /// Whether spec.networkPolicy would admit clients from any source. This ends when its from is set.
-    pub any_source: bool,
-    /// Whether it has a listener and no auth.
-    pub exposed: bool,
-}
+use super::{InUse, RocketCluster};
 
 impl InUse {
     pub const NEW_CLUSTER: Self = Self { replicas: DEFAULT_MEMBERS, auth: true, any_source: false, exposed: false };
 }
 
 impl RocketCluster {
-    /// Gives the fields on which the manifest is silent the values of `before`.
+    /// Gives the fields that the manifest leaves unset the values of `before`.
     ///
     /// Also takes out, and names, the listeners that would expose an open cluster unasked. The API server lets those
     /// through for a resource that it takes for new, but whose retained claims had no auth.

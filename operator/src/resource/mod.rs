@@ -4,12 +4,14 @@ mod config_value;
 mod consumer_group;
 mod crd;
 mod declared;
+mod error;
 mod in_use;
 mod listeners;
 mod names;
 mod parse;
 mod pod_settings;
 mod reference;
+mod schema;
 mod security;
 mod settings;
 mod spec;
@@ -22,10 +24,9 @@ pub use consumer_group::{ConsumerGroupSpec, RocketConsumerGroup};
 pub use crd::crds_yaml;
 pub(crate) use declared::declared_condition;
 pub use declared::{DeclaredStatus, DeletionPolicy};
-pub use in_use::InUse;
+pub use error::ManifestError;
 pub use listeners::{ListenerSpec, ListenerStatus, ListenerType};
 pub(crate) use names::all_group_names;
-pub use parse::ManifestError;
 pub use pod_settings::PodSettings;
 pub use reference::reference_markdown;
 pub use security::{AuthSpec, ClientAuth, NetworkPolicySpec, TlsMode, TlsSpec};
@@ -34,6 +35,6 @@ pub use spec::{
     BrokerRole, BrokerSpec, ClaimPolicy, ClusterSpec, FailoverPolicy, FailoverSpec, FlushDiskType, MAX_MEMBERS,
     NameServerSpec, RocketCluster, StorageSpec,
 };
-pub use status::{ClusterStatus, GroupStatus, MasterChangeStatus};
+pub use status::{ClusterStatus, GroupStatus, InUse, MasterChangeStatus};
 pub use topic::{Permissions, RocketTopic, TopicSpec};
 pub use user::{GroupRule, RocketUser, SecretKeyRef, TopicRule, UserSpec, UserStatus};

@@ -7,6 +7,7 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::error::{ManifestError, refuse};
 use super::spec::{MAX_CONFIG_KEYS, MAX_DETECT_SECONDS, MAX_GROUPS, MAX_MEMBERS, MAX_NAME_SERVERS};
 use super::{ClusterSpec, RocketCluster};
 
@@ -21,20 +22,6 @@ pub(super) const SECRET_NAME: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
 pub(super) const BAD_SECRET_NAME: &str = "must be the name of a Secret";
 pub(super) const BAD_SIZE: &str = "must be 128Mi or more, in Mi, Gi, Ti, M, G or T";
 pub(super) const TOO_MANY_IN_SYNC: &str = "cannot exceed spec.broker.replicas, or no send would ever be accepted";
-
-/// Why a manifest cannot be run.
-#[derive(Debug, thiserror::Error)]
-pub enum ManifestError {
-    /// It is not YAML, or a value has the wrong type.
-    #[error(transparent)]
-    Syntax(#[from] serde_yaml::Error),
-    #[error("{field}: {problem}")]
-    Field { field: String, problem: String },
-}
-
-pub(super) fn refuse(field: impl Into<String>, problem: impl Into<String>) -> ManifestError {
-    ManifestError::Field { field: field.into(), problem: problem.into() }
-}
 
 fn require(holds: bool, field: &str, problem: impl Into<String>) -> Result<(), ManifestError> {
     if holds { Ok(()) } else { Err(refuse(field, problem)) }

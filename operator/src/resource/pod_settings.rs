@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::crd::borrowed;
+use super::schema::without_descriptions;
 
 // Unset fields are not serialised, so adding one changes no pod's revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,22 +18,22 @@ pub struct PodSettings {
     /// The container's requests and limits. Without it a broker requests 100m and 256Mi, a name server 10m and 32Mi,
     /// and neither has a limit. A memory limit also caps the page cache, from which consumers are served.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(transform = borrowed)]
+    #[schemars(transform = without_descriptions)]
     pub resources: Option<ResourceRequirements>,
     /// The pods' affinity. Unless it has a podAntiAffinity, they also prefer different nodes and zones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(transform = borrowed)]
+    #[schemars(transform = without_descriptions)]
     pub affinity: Option<Affinity>,
     /// The pods' tolerations.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(transform = borrowed)]
+    #[schemars(transform = without_descriptions)]
     pub tolerations: Option<Vec<Toleration>>,
     /// The labels that a node must have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<BTreeMap<String, String>>,
     /// The pods' spread. A constraint without a labelSelector counts one group's members, or the name servers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(transform = borrowed)]
+    #[schemars(transform = without_descriptions)]
     pub topology_spread_constraints: Option<Vec<TopologySpreadConstraint>>,
     /// The pods' priority class.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -46,19 +46,19 @@ pub struct PodSettings {
     pub annotations: Option<BTreeMap<String, String>>,
     /// Further environment variables. A broker's POD_NAME and POD_IP cannot be changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(transform = borrowed)]
+    #[schemars(transform = without_descriptions)]
     pub env: Option<Vec<EnvVar>>,
     /// The Secrets with which to pull the image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(transform = borrowed)]
+    #[schemars(transform = without_descriptions)]
     pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
     /// Overrides fields of the pods' security context, in which user, group and fsGroup are 65532. An empty one
     /// leaves those three to the platform, as OpenShift requires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(transform = borrowed)]
+    #[schemars(transform = without_descriptions)]
     pub security_context: Option<PodSecurityContext>,
     /// Overrides fields of the container's security context, which has no capabilities and a read-only root.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(transform = borrowed)]
+    #[schemars(transform = without_descriptions)]
     pub container_security_context: Option<SecurityContext>,
 }

@@ -1,13 +1,10 @@
 //! Who may connect to a cluster, and how. The comments on the fields are what `kubectl explain` prints.
 
-use std::path::Path;
-
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::RocketCluster;
-use super::crd::borrowed;
+use super::schema::without_descriptions;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -19,7 +16,7 @@ pub struct AuthSpec {
 }
 
 impl AuthSpec {
-    /// For a spec whose silent fields have been [filled in](RocketCluster::fill_in).
+    /// For a spec whose unset fields have been [filled in](super::RocketCluster::fill_in).
     pub fn is_on(&self) -> bool {
         self.enabled == Some(true)
     }
@@ -33,7 +30,7 @@ pub struct NetworkPolicySpec {
     pub enabled: bool,
     /// Further sources of clients, as in a NetworkPolicy's ingress rule. An empty list admits no further source.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 64), transform = borrowed)]
+    #[schemars(length(max = 64), transform = without_descriptions)]
     pub from: Option<Vec<NetworkPolicyPeer>>,
 }
 
@@ -77,33 +74,5 @@ impl TlsSpec {
             ClientAuth::None => &[Self::CERTIFICATE, Self::KEY],
             ClientAuth::Optional | ClientAuth::Require => &[Self::CERTIFICATE, Self::KEY, Self::AUTHORITY],
         }
-    }
-}
-
-impl RocketCluster {
-    /// A broker's keys for `spec.auth` and `spec.tls`.
-    pub fn security_settings(&self, acl_file: &Path, tls_dir: &Path) -> Vec<(String, String)> {
-        let mut settings = self.tls_settings(tls_dir);
-        if self.spec.auth.is_on() {
-            settings.push(("aclEnable".to_owned(), "true".to_owned()));
-            settings.push(("gantryAclFile".to_owned(), acl_file.display().to_string()));
-        }
-        settings
-    }
-
-    /// A name server's keys for `spec.tls`. `tls_dir` holds [`TlsSpec::files`].
-    pub fn tls_settings(&self, tls_dir: &Path) -> Vec<(String, String)> {
-        let Some(tls) = &self.spec.tls else { return Vec::new() };
-        let path = |file: &str| tls_dir.join(file).display().to_string();
-        let mut settings = vec![
-            ("mode", format!("{:?}", tls.mode).to_lowercase()),
-            ("certPath", path(TlsSpec::CERTIFICATE)),
-            ("keyPath", path(TlsSpec::KEY)),
-        ];
-        if tls.client_auth != ClientAuth::None {
-            settings.push(("trustCertPath", path(TlsSpec::AUTHORITY)));
-            settings.push(("need.client.auth", format!("{:?}", tls.client_auth).to_lowercase()));
-        }
-        settings.into_iter().map(|(key, value)| (format!("tls.server.{key}"), value)).collect()
     }
 }

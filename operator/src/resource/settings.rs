@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::path::Path;
 
 use gantry_config::BrokerConfig;
 
-use super::parse::refuse;
-use super::{ManifestError, RocketCluster};
+use super::error::refuse;
+use super::{ClientAuth, ManifestError, RocketCluster, TlsSpec};
 
 /// Keys that would undo a member's identity, address, store or durability if `spec.broker.config` could set them.
 const OWNED_KEYS: [&str; 21] = [
@@ -85,6 +86,32 @@ impl RocketCluster {
 
     fn user_settings(&self) -> impl Iterator<Item = (String, String)> {
         self.spec.broker.config.iter().map(|(key, value)| (key.clone(), value.0.clone()))
+    }
+
+    /// A broker's keys for `spec.auth` and `spec.tls`.
+    pub fn security_settings(&self, acl_file: &Path, tls_dir: &Path) -> Vec<(String, String)> {
+        let mut settings = self.tls_settings(tls_dir);
+        if self.spec.auth.is_on() {
+            settings.push(("aclEnable".to_owned(), "true".to_owned()));
+            settings.push(("gantryAclFile".to_owned(), acl_file.display().to_string()));
+        }
+        settings
+    }
+
+    /// A name server's keys for `spec.tls`. `tls_dir` holds [`TlsSpec::files`].
+    pub fn tls_settings(&self, tls_dir: &Path) -> Vec<(String, String)> {
+        let Some(tls) = &self.spec.tls else { return Vec::new() };
+        let path = |file: &str| tls_dir.join(file).display().to_string();
+        let mut settings = vec![
+            ("mode", format!("{:?}", tls.mode).to_lowercase()),
+            ("certPath", path(TlsSpec::CERTIFICATE)),
+            ("keyPath", path(TlsSpec::KEY)),
+        ];
+        if tls.client_auth != ClientAuth::None {
+            settings.push(("trustCertPath", path(TlsSpec::AUTHORITY)));
+            settings.push(("need.client.auth", format!("{:?}", tls.client_auth).to_lowercase()));
+        }
+        settings.into_iter().map(|(key, value)| (format!("tls.server.{key}"), value)).collect()
     }
 
     /// The cluster as it is rolled out, and what is wrong with its config. While brokers would refuse that, or the

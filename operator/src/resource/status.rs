@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigValue, InUse};
+use super::ConfigValue;
 
 /// The cluster as it was last seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,7 +38,7 @@ pub struct ClusterStatus {
     /// members, groups and volumes. Open: more clients are let in than by default.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    #[schemars(transform = super::crd::borrowed)]
+    #[schemars(transform = super::schema::without_descriptions)]
     pub conditions: Vec<Condition>,
     /// Each group of brokers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -46,6 +46,19 @@ pub struct ClusterStatus {
     /// The addresses of each of spec.listeners.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<super::ListenerStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InUse {
+    /// The members of each group.
+    pub replicas: u16,
+    /// Whether clients need a key.
+    pub auth: bool,
+    /// Whether spec.networkPolicy would admit clients from any source. This ends when its from is set.
+    pub any_source: bool,
+    /// Whether it has a listener and no auth.
+    pub exposed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

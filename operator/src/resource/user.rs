@@ -134,7 +134,7 @@ pub struct UserStatus {
     /// Ready: every running member has the key and the rights. Conflict: another resource claims the same access key.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    #[schemars(transform = super::crd::borrowed)]
+    #[schemars(transform = super::schema::without_descriptions)]
     pub conditions: Vec<Condition>,
 }
 

@@ -25,9 +25,9 @@ pub struct File {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Entry {
-    /// Of the user's account, if the file has it.
+    /// The revision of the user's account, if the file has it.
     pub revision: Option<String>,
-    pub trouble: Option<NoKey>,
+    pub problem: Option<NoKey>,
 }
 
 /// `known` are the keys of the file in force, which stand in for those that the API server did not give.
@@ -47,16 +47,16 @@ pub fn assemble(
             // The file may still have this access key from an earlier holder.
             Err(_) => known.get(&user.access_key).filter(|_| user.held_access_key() && user.status.revision.is_some()),
         };
-        let mut trouble = key.as_ref().err().cloned();
+        let mut problem = key.as_ref().err().cloned();
         match key_in_use.map(|key| user.account(key)) {
             Some(Ok(account)) => {
                 let text = text_of(None, vec![account.clone()]);
                 candidates.push((index, account, digest(secret, &text), text.len()));
             }
-            Some(Err(why)) => trouble = Some(NoKey::Missing("Invalid", why)),
+            Some(Err(why)) => problem = Some(NoKey::Missing("Invalid", why)),
             None => {}
         }
-        entries.push(Entry { revision: None, trouble });
+        entries.push(Entry { revision: None, problem });
     }
 
     // A user that is new or has grown must not push out one that is in force.
@@ -65,7 +65,7 @@ pub fn assemble(
     for (index, account, revision, bytes) in candidates {
         if bytes > room {
             let why = "the cluster's users fill their Secret of 1 MiB; use prefixes, or remove some".to_owned();
-            entries[index].trouble = Some(NoKey::Missing("NoRoom", why));
+            entries[index].problem = Some(NoKey::Missing("NoRoom", why));
             continue;
         }
         room -= bytes;
@@ -103,7 +103,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::users::user::{ranked, tests::object};
+    use crate::users::user::ranked;
+    use crate::users::user::tests::object;
 
     fn plain(names: &[&str]) -> Vec<User> {
         let in_force = |name: &&str| object(name, json!({}), json!({"accessKey": name, "revision": "1"}));
@@ -122,7 +123,7 @@ mod tests {
         let file = assemble(None, &users, vec![key("the new key"), Err(lost), key("hunter"), Err(unread)], &known, "s");
         let expected = [("good", "the new key"), ("unread", "the old key")].map(|(a, b)| (a.to_owned(), b.to_owned()));
         assert_eq!(keys_in(file.text.as_bytes()), expected.into());
-        let why = format!("{:?}", file.entries[2].trouble);
+        let why = format!("{:?}", file.entries[2].problem);
         assert!(why.contains("Invalid") && !why.contains("hunter"), "{why}");
     }
 
@@ -162,6 +163,6 @@ mod tests {
         let newcomers = (0..40).map(|number| large(&format!("a{number}"), Value::Null));
         let file = file_of(&ranked(newcomers.chain([large("z", json!({"revision": revision}))]).collect()));
         assert!((900_000..1 << 20).contains(&file.text.len()) && file.keys.contains_key("z"));
-        assert!(file.entries.iter().any(|entry| matches!(entry.trouble, Some(NoKey::Missing("NoRoom", _)))));
+        assert!(file.entries.iter().any(|entry| matches!(entry.problem, Some(NoKey::Missing("NoRoom", _)))));
     }
 }

@@ -4,15 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use gantry_protocol::peer::Secret;
-use kube::api::DynamicObject;
+use gantry_protocol::peer::Secret as PeerSecret;
+use k8s_openapi::api::core::v1::Secret;
 
 use super::store::{self, NotStored};
 use super::user::User;
-use crate::kubernetes::{ApiError, Attempt, Cache, Kind, Namespace};
+use crate::kubernetes::{ApiError, Attempt, Cache, ClusterKey, Namespace};
 use crate::manifests::{secret, users};
 use crate::resource::SecretKeyRef;
-use crate::rounds::Key;
 
 /// How often a Secret that no watch covers is read.
 pub const POLL: Duration = Duration::from_secs(2);
@@ -33,7 +32,7 @@ pub enum NoKey {
 pub struct Keys {
     api: Namespace,
     /// The Secrets that users name, as they were last read.
-    polled: HashMap<String, (Instant, Result<Option<DynamicObject>, NoKey>)>,
+    polled: HashMap<String, (Instant, Result<Option<Secret>, NoKey>)>,
 }
 
 impl Keys {
@@ -50,7 +49,7 @@ impl Keys {
         &mut self,
         users: &[User],
         cache: &Cache,
-        key: &Key,
+        key: &ClusterKey,
         attempt: &Attempt,
     ) -> Vec<Result<String, NoKey>> {
         self.poll(users, attempt).await;
@@ -68,14 +67,14 @@ impl Keys {
         self.polled.retain(|name, (at, _)| named.contains(name) && at.elapsed() < period);
         let due: Vec<_> = named.into_iter().filter(|name| !self.polled.contains_key(*name)).collect();
         for some in due.chunks(CALLS_AT_ONCE) {
-            let answers = join_all(some.iter().map(|name| self.api.get(Kind::Secret, name))).await;
+            let answers = join_all(some.iter().map(|name| self.api.get::<Secret>(name))).await;
             for (&name, answer) in some.iter().zip(answers) {
                 self.polled.insert(name.clone(), (Instant::now(), answer.map_err(|error| unknown(&error, attempt))));
             }
         }
     }
 
-    async fn find_one(&self, user: &User, cache: &Cache, key: &Key, attempt: &Attempt) -> Result<String, NoKey> {
+    async fn find_one(&self, user: &User, cache: &Cache, key: &ClusterKey, attempt: &Attempt) -> Result<String, NoKey> {
         let spec = user.spec.as_ref().map_err(|why| NoKey::Missing("Invalid", why.clone()))?;
         if let Some(rival) = user.rivals.first().filter(|_| !user.holds_access_key) {
             let why =
@@ -89,13 +88,13 @@ impl Keys {
         }
 
         let name = users::credentials_name(&user.object);
-        let wanted = |live: Option<&DynamicObject>| {
+        let wanted = |live: Option<&Secret>| {
             users::credentials(&user.object, &key.1, &user.access_key, &kept_or_generated(live))
         };
-        match store::ensure(&self.api, &name, cache.get(Kind::Secret, &key.0, &name).as_deref(), wanted).await {
+        match store::ensure(&self.api, &name, cache.get::<Secret>(&key.0, &name).as_deref(), wanted).await {
             Ok(stored) => text_in(&stored, &name, users::SECRET_KEY),
             Err(NotStored::Api(error)) => Err(unknown(&error, attempt)),
-            Err(leaving @ NotStored::Leaving(_)) => Err(NoKey::Missing("WaitingForDeletion", leaving.to_string())),
+            Err(leaving @ NotStored::Terminating(_)) => Err(NoKey::Missing("WaitingForDeletion", leaving.to_string())),
             Err(foreign @ NotStored::Foreign(_)) => {
                 Err(NoKey::Missing("NameTaken", format!("{foreign}; delete it, or name it in spec.secretKeyRef")))
             }
@@ -104,12 +103,12 @@ impl Keys {
 }
 
 /// The secret key in a generated Secret, or a new one.
-pub fn kept_or_generated(live: Option<&DynamicObject>) -> Vec<u8> {
+pub fn kept_or_generated(live: Option<&Secret>) -> Vec<u8> {
     let kept = live.and_then(|live| secret::value(live, users::SECRET_KEY)).filter(|kept| !kept.is_empty());
-    kept.unwrap_or_else(|| Secret::generate_text().into_bytes())
+    kept.unwrap_or_else(|| PeerSecret::generate_text().into_bytes())
 }
 
-fn text_in(live: &DynamicObject, name: &str, key: &str) -> Result<String, NoKey> {
+fn text_in(live: &Secret, name: &str, key: &str) -> Result<String, NoKey> {
     let missing = || NoKey::Missing("KeyMissing", format!("Secret {name} has no {key}"));
     let bytes = secret::value(live, key).ok_or_else(missing)?;
     String::from_utf8(bytes).map_err(|_| NoKey::Missing("Invalid", format!("{key} of Secret {name} is not UTF-8")))

@@ -12,7 +12,7 @@ pub enum State {
     NoCluster(String),
     NotStored(String),
     AuthOff,
-    Spreading(String),
+    Propagating(String),
     InForce,
 }
 
@@ -21,7 +21,7 @@ pub fn status(user: &User, entry: &Entry, state: &State, now: Timestamp) -> Opti
     let (before, generation) = (&user.status, user.object.metadata.generation);
     // A change to one user must not cost two writes for each of the others.
     let is_unchanged = before.is("Ready") && entry.revision.is_some() && before.revision == entry.revision;
-    let ready = match (&entry.trouble, state) {
+    let ready = match (&entry.problem, state) {
         (Some(NoKey::LostRace), _) => return None,
         (Some(NoKey::Missing(reason, why)), _) => (false, *reason, why.clone()),
         (Some(NoKey::Unknown(why)), _) => (false, "KeyUnavailable", format!("{why}; a key that is in force stays so")),
@@ -31,7 +31,7 @@ pub fn status(user: &User, entry: &Entry, state: &State, now: Timestamp) -> Opti
             "AuthOff",
             "the key is ready, but without spec.auth.enabled the cluster lets every client in".to_owned(),
         ),
-        (None, State::NotStored(why) | State::Spreading(why)) if !is_unchanged => (false, "Pending", why.clone()),
+        (None, State::NotStored(why) | State::Propagating(why)) if !is_unchanged => (false, "Pending", why.clone()),
         (None, _) => (true, "InForce", "every running member has the key and the rights".to_owned()),
     };
     let conditions = [("Ready", ready), ("Conflict", conflict(user))];
@@ -69,22 +69,23 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::users::user::{ranked, tests::object};
+    use crate::users::user::ranked;
+    use crate::users::user::tests::object;
 
     fn after(before: Value, revision: &str, state: &State) -> UserStatus {
         let user = ranked(vec![object("app", json!({}), before)]).remove(0);
-        status(&user, &Entry { revision: Some(revision.to_owned()), trouble: None }, state, Timestamp::now()).unwrap()
+        status(&user, &Entry { revision: Some(revision.to_owned()), problem: None }, state, Timestamp::now()).unwrap()
     }
 
     #[test]
     fn a_user_waits_for_the_members_only_when_it_has_changed() {
-        let spreading = State::Spreading(String::new());
-        let pending = after(Value::Null, "1", &spreading);
-        assert!(!pending.is("Ready") && !after(json!(pending), "1", &spreading).is("Ready"));
+        let propagating = State::Propagating(String::new());
+        let pending = after(Value::Null, "1", &propagating);
+        assert!(!pending.is("Ready") && !after(json!(pending), "1", &propagating).is("Ready"));
         let ready = after(json!(pending), "1", &State::InForce);
         assert!(ready.is("Ready"));
-        assert_eq!(after(json!(ready), "1", &spreading), ready);
-        assert!(!after(json!(ready), "2", &spreading).is("Ready"));
+        assert_eq!(after(json!(ready), "1", &propagating), ready);
+        assert!(!after(json!(ready), "2", &propagating).is("Ready"));
         assert!(!after(json!(ready), "1", &State::AuthOff).is("Ready"));
     }
 }

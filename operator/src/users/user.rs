@@ -114,7 +114,7 @@ pub mod tests {
 
     pub fn object(name: &str, mut spec: Value, status: Value) -> Arc<DynamicObject> {
         spec["cluster"] = json!("mq");
-        Arc::new(Kind::RocketUser.object(name, json!({"spec": spec, "status": status})))
+        Arc::new(DynamicObject::new(name, &Kind::RocketUser.resource()).data(json!({"spec": spec, "status": status})))
     }
 
     fn account(spec: Value) -> Result<Account, String> {

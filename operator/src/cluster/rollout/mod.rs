@@ -9,14 +9,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use gantry_controller::GroupView;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::Pod;
+use rules::{BrokerGroupState, MemberState, PodState, Step};
 use tokio::time::Instant;
 
 use super::objects::Objects;
 use super::status::Unfinished;
 use super::{claims, orders};
-use crate::kubernetes::{ApiError, Events, Kind, Namespace};
-use crate::manifests::{Group, group, name_server};
-use rules::{GroupState, Member, Pod, Step};
+use crate::kubernetes::{ApiError, Events, Namespace};
+use crate::manifests::{BrokerGroup, group, name_server};
 
 /// How long an old master is left running, to relay requests until every node has learned the new one.
 const SETTLING: Duration = Duration::from_secs(5);
@@ -26,11 +28,11 @@ const SWITCHOVER_PAUSE: Duration = Duration::from_secs(10);
 pub struct Rollout {
     api: Namespace,
     events: Events,
-    terms: HashMap<String, Term>,
+    epochs: HashMap<String, ObservedEpoch>,
 }
 
-/// One master's time in office, as this operator saw it.
-struct Term {
+/// A group's current epoch, as this operator saw it.
+struct ObservedEpoch {
     epoch: u64,
     since: Instant,
     switchover_ordered: Option<Instant>,
@@ -38,13 +40,13 @@ struct Term {
 
 /// What the members are to be brought to.
 pub struct Goal<'a> {
-    pub groups: &'a [Group],
+    pub groups: &'a [BrokerGroup],
     pub revision: &'a str,
 }
 
 impl Rollout {
     pub fn new(api: Namespace, events: Events) -> Self {
-        Self { api, events, terms: HashMap::new() }
+        Self { api, events, epochs: HashMap::new() }
     }
 
     /// Takes the next step, and says what is left to do.
@@ -64,7 +66,7 @@ impl Rollout {
                 };
                 states.push(state);
             }
-            let has_changes = states.iter().any(GroupState::has_changes);
+            let has_changes = states.iter().any(BrokerGroupState::has_changes);
             if let Some(step) = rules::next_step(&states).filter(|_| has_changes || !leaving) {
                 let reason = if matches!(step, Step::Halt(_)) { "PodFailing" } else { "RollingOut" };
                 let message = self.take(objects, step).await?;
@@ -78,23 +80,23 @@ impl Rollout {
     fn observe(
         &mut self,
         objects: Objects<'_>,
-        group: &Group,
+        group: &BrokerGroup,
         revision: &str,
         view: Option<&GroupView>,
-    ) -> Option<GroupState> {
+    ) -> Option<BrokerGroupState> {
         let (cluster, view) = (objects.cluster, view?);
-        self.terms.retain(|name, term| *name != group.name || (term.epoch == view.epoch && view.takes_sends));
-        let new_term = || Term { epoch: view.epoch, since: Instant::now(), switchover_ordered: None };
-        let is_settled = self.terms.entry(group.name.clone()).or_insert_with(new_term).since.elapsed() >= SETTLING;
+        self.epochs.retain(|name, seen| *name != group.name || (seen.epoch == view.epoch && view.takes_sends));
+        let new_epoch = || ObservedEpoch { epoch: view.epoch, since: Instant::now(), switchover_ordered: None };
+        let is_settled = self.epochs.entry(group.name.clone()).or_insert_with(new_epoch).since.elapsed() >= SETTLING;
 
-        let stateful_set = objects.get(Kind::StatefulSet, &group::name(cluster, &group.name));
+        let stateful_set = objects.get::<StatefulSet>(&group::name(cluster, &group.name));
         let stateful_set = stateful_set.filter(|live| pods::creates(live, revision))?;
-        let staying = cluster.spec.broker.members().min(group.members);
+        let staying = cluster.spec.broker.members().min(group.replicas);
         let member = |(ordinal, name): (u16, String)| {
-            let (pod, stays) = (objects.get(Kind::Pod, &name), ordinal < staying);
-            Member {
+            let (pod, stays) = (objects.get::<Pod>(&name), ordinal < staying);
+            MemberState {
                 stays,
-                pod: pod.as_deref().map_or(Pod::Missing, pods::state),
+                pod: pod.as_deref().map_or(PodState::Missing, pods::state),
                 is_outdated: stays && pod.is_some_and(|pod| pods::is_outdated(&pod, &stateful_set)),
                 is_in_sync: view.in_sync.contains(&name),
                 is_master: view.master.as_ref() == Some(&name),
@@ -102,28 +104,28 @@ impl Rollout {
             }
         };
         let members = (0..).zip(group.member_names(cluster)).map(member).collect();
-        Some(GroupState { name: group.name.clone(), members, takes_sends: view.takes_sends, is_settled })
+        Some(BrokerGroupState { name: group.name.clone(), members, takes_sends: view.takes_sends, is_settled })
     }
 
-    /// Returns what to say of it.
+    /// Takes the step, and returns the message for the status.
     async fn take(&mut self, objects: Objects<'_>, step: Step) -> Result<String, ApiError> {
         Ok(match step {
             Step::Wait(message) => message,
             Step::Halt(why) => format!("{why}; no further member is replaced until it runs or the spec changes"),
             Step::Replace(member) => {
-                if let Some(pod) = objects.get(Kind::Pod, &member) {
-                    self.api.delete(Kind::Pod, &pod).await?;
+                if let Some(pod) = objects.get::<Pod>(&member) {
+                    self.api.delete(&*pod).await?;
                     self.events.normal("MemberReplaced", &format!("replacing {member}, to apply the spec")).await;
                 }
                 format!("waiting for {member} to stop")
             }
             Step::SwitchOverTo(member) => {
                 let is_its_group = |name: &str| member.starts_with(&group::name(objects.cluster, name));
-                if let Some((_, term)) = self.terms.iter_mut().find(|(name, _)| is_its_group(name))
-                    && term.switchover_ordered.is_none_or(|at| at.elapsed() >= SWITCHOVER_PAUSE)
+                if let Some((_, seen)) = self.epochs.iter_mut().find(|(name, _)| is_its_group(name))
+                    && seen.switchover_ordered.is_none_or(|at| at.elapsed() >= SWITCHOVER_PAUSE)
                     && orders::order_switchover(&self.api, objects.cluster, &member).await?
                 {
-                    term.switchover_ordered = Some(Instant::now());
+                    seen.switchover_ordered = Some(Instant::now());
                 }
                 format!("switching over to {member}")
             }
@@ -138,14 +140,14 @@ impl Rollout {
     }
 }
 
-/// Their Deployment replaces them.
+/// What is left to do for the name servers, which their Deployment replaces.
 fn name_servers(objects: Objects<'_>) -> Option<Unfinished> {
-    let deployment = objects.get(Kind::Deployment, &name_server::name(objects.cluster));
+    let deployment = objects.get::<Deployment>(&name_server::name(objects.cluster));
     if deployment.is_some_and(|deployment| pods::is_rolled_out(&deployment)) {
         return None;
     }
     let failing = objects.name_server_pods().into_iter().find_map(|pod| match pods::state(&pod) {
-        Pod::Failing(why) => Some(format!("{} {why}", pod.metadata.name.as_deref()?)),
+        PodState::Failing(why) => Some(format!("{} {why}", pod.metadata.name.as_deref()?)),
         _ => None,
     });
     Some(match failing {

@@ -1,87 +1,92 @@
 //! Reads from pods and workloads how far a change has got.
 
-use kube::api::DynamicObject;
-use serde_json::Value;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::rules::Pod;
-use crate::cluster::objects::is_serving;
-use crate::manifests::labels;
+use super::rules::PodState;
+use crate::cluster::objects::{container, is_running, is_serving};
+use crate::labels;
 
 /// What `kubectl rollout restart` writes on a pod template.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
-pub fn state(pod: &DynamicObject) -> Pod {
-    let status = &pod.data["status"];
-    match trouble(status) {
-        _ if pod.metadata.deletion_timestamp.is_some() => Pod::Stopping,
-        Some(why) => Pod::Failing(why),
-        None if is_serving(pod) => Pod::Ready,
-        None if status["containerStatuses"][0]["state"]["running"].is_object() => Pod::Running,
-        None => Pod::Starting,
+pub fn state(pod: &Pod) -> PodState {
+    match failure(pod) {
+        _ if pod.metadata.deletion_timestamp.is_some() => PodState::Stopping,
+        Some(why) => PodState::Failing(why),
+        None if is_serving(pod) => PodState::Ready,
+        None if is_running(pod) => PodState::Running,
+        None => PodState::Starting,
     }
 }
 
 /// The words stay the same through a kubelet's cycle of attempts and pauses, so that the status does.
-fn trouble(status: &Value) -> Option<String> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().trim().to_owned();
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    if let Some(condition) = conditions.find(|condition| condition["reason"] == "Unschedulable") {
-        return Some(format!("fits on no node: {}", text(&condition["message"])));
+fn failure(pod: &Pod) -> Option<String> {
+    let text = |value: &Option<String>| value.as_deref().unwrap_or_default().trim().to_owned();
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    if let Some(condition) = conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable")) {
+        return Some(format!("fits on no node: {}", text(&condition.message)));
     }
-    let container = &status["containerStatuses"][0];
-    let (state, last) = (&container["state"], &container["lastState"]["terminated"]);
-    let crash = |end: &Value| {
-        let output = text(&end["message"]);
-        let why = output.lines().last().map_or_else(|| text(&end["reason"]), str::to_owned);
-        format!("keeps ending with exit code {}: {why}", end["exitCode"])
+    let container = container(pod)?;
+    let (state, last) =
+        (container.state.as_ref()?, container.last_state.as_ref().and_then(|it| it.terminated.as_ref()));
+    let crash = |end: &ContainerStateTerminated| {
+        let output = text(&end.message);
+        let why = output.lines().last().map_or_else(|| text(&end.reason), str::to_owned);
+        format!("keeps ending with exit code {}: {why}", end.exit_code)
     };
-    match state["waiting"]["reason"].as_str() {
-        Some("ContainerCreating" | "PodInitializing") => None,
-        Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
-            Some(format!("cannot pull the image {}", text(&container["image"])))
+    match state.waiting.as_ref().and_then(|waiting| Some((waiting.reason.as_deref()?, &waiting.message))) {
+        Some(("ContainerCreating" | "PodInitializing", _)) => None,
+        Some(("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName", _)) => {
+            Some(format!("cannot pull the image {}", container.image.trim()))
         }
-        Some("CrashLoopBackOff") => Some(crash(last)),
-        Some(reason) => Some(format!("cannot start: {reason}: {}", text(&state["waiting"]["message"]))),
-        None => (state["terminated"].is_object() && last.is_object()).then(|| crash(&state["terminated"])),
+        Some(("CrashLoopBackOff", _)) => Some(last.map_or_else(|| "keeps ending".to_owned(), crash)),
+        Some((reason, message)) => Some(format!("cannot start: {reason}: {}", text(message))),
+        None => last.and(state.terminated.as_ref()).map(crash),
     }
 }
 
 /// Only the revision counts, and not the whole template, which a newer operator may write differently.
-pub fn is_outdated(pod: &DynamicObject, stateful_set: &DynamicObject) -> bool {
+pub fn is_outdated(pod: &Pod, stateful_set: &StatefulSet) -> bool {
     [labels::REVISION, RESTARTED_AT].into_iter().any(|key| {
-        template_annotation(stateful_set, key).is_some_and(|wanted| labels::annotation(pod, key) != Some(wanted))
+        template_annotation(stateful_set, key)
+            .is_some_and(|wanted| labels::annotation(&pod.metadata, key) != Some(wanted))
     })
 }
 
-/// Whether a pod that this workload creates from now on has this revision.
-pub fn creates(workload: &DynamicObject, revision: &str) -> bool {
-    is_observed(workload) && template_annotation(workload, labels::REVISION) == Some(revision)
+/// Whether a pod that this StatefulSet creates from now on has this revision.
+pub fn creates(stateful_set: &StatefulSet, revision: &str) -> bool {
+    is_observed(&stateful_set.metadata, stateful_set.status.as_ref().and_then(|status| status.observed_generation))
+        && template_annotation(stateful_set, labels::REVISION) == Some(revision)
 }
 
-pub fn is_rolled_out(deployment: &DynamicObject) -> bool {
-    let (wanted, status) = (&deployment.data["spec"]["replicas"], &deployment.data["status"]);
-    is_observed(deployment) && ["replicas", "updatedReplicas", "readyReplicas"].iter().all(|key| status[key] == *wanted)
+pub fn is_rolled_out(deployment: &Deployment) -> bool {
+    let (Some(spec), Some(status)) = (&deployment.spec, &deployment.status) else { return false };
+    is_observed(&deployment.metadata, status.observed_generation)
+        && [status.replicas, status.updated_replicas, status.ready_replicas] == [spec.replicas; 3]
 }
 
-fn is_observed(workload: &DynamicObject) -> bool {
-    workload.metadata.deletion_timestamp.is_none()
-        && workload.data["status"]["observedGeneration"].as_i64() == workload.metadata.generation
+fn is_observed(workload: &ObjectMeta, observed_generation: Option<i64>) -> bool {
+    workload.deletion_timestamp.is_none() && observed_generation == workload.generation
 }
 
-fn template_annotation<'a>(workload: &'a DynamicObject, key: &str) -> Option<&'a str> {
-    workload.data["spec"]["template"]["metadata"]["annotations"][key].as_str()
+fn template_annotation<'a>(stateful_set: &'a StatefulSet, key: &str) -> Option<&'a str> {
+    labels::annotation(stateful_set.spec.as_ref()?.template.metadata.as_ref()?, key)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
     #[test]
-    fn one_crash_is_no_trouble_but_a_loop_is_and_names_its_cause() {
-        let of =
-            |state: Value, last: Value| trouble(&json!({"containerStatuses": [{"state": state, "lastState": last}]}));
+    fn one_crash_is_no_failure_but_a_loop_is_and_names_its_cause() {
+        let of = |state: Value, last: Value| {
+            let pod = json!({"status": {"containerStatuses": [{"state": state, "lastState": last}]}});
+            failure(&serde_json::from_value(pod).unwrap())
+        };
         let ended = json!({"terminated": {"exitCode": 1, "message": "starting\nerror: no room\n"}});
         assert_eq!(of(ended.clone(), json!({})), None);
         let why = Some("keeps ending with exit code 1: error: no room".to_owned());

@@ -3,20 +3,20 @@
 //! One member of the whole cluster is disturbed at a time, and only while every earlier change has proved itself.
 
 #[derive(Clone, Debug)]
-pub struct GroupState {
+pub struct BrokerGroupState {
     pub name: String,
-    pub members: Vec<Member>,
+    pub members: Vec<MemberState>,
     pub takes_sends: bool,
     /// The last change of master is old enough for clients to have left the old one.
     pub is_settled: bool,
 }
 
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct MemberState {
     pub name: String,
     /// False for one that the spec no longer has.
     pub stays: bool,
-    pub pod: Pod,
+    pub pod: PodState,
     /// Its pod started from an earlier spec.
     pub is_outdated: bool,
     pub is_in_sync: bool,
@@ -24,7 +24,7 @@ pub struct Member {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Pod {
+pub enum PodState {
     Missing,
     Stopping,
     Starting,
@@ -45,42 +45,42 @@ pub enum Step {
     Halt(String),
 }
 
-impl Member {
-    fn is_sound(&self) -> bool {
-        self.is_in_sync && self.pod == Pod::Ready
+impl MemberState {
+    fn is_healthy(&self) -> bool {
+        self.is_in_sync && self.pod == PodState::Ready
     }
 
-    /// A pod that is not up holds everything back, unless replacing it is the cure.
-    fn obstacle(&self) -> Option<Step> {
+    /// A pod that is not up holds everything back, unless replacing it is what repairs it.
+    fn blocker(&self) -> Option<Step> {
         let name = &self.name;
         match &self.pod {
-            Pod::Stopping => Some(Step::Wait(format!("waiting for {name} to stop"))),
+            PodState::Stopping => Some(Step::Wait(format!("waiting for {name} to stop"))),
             _ if self.is_outdated || !self.stays => None,
-            Pod::Missing => Some(Step::Wait(format!("waiting for the StatefulSet to create the pod {name}"))),
-            Pod::Starting => Some(Step::Wait(format!("waiting for {name} to start"))),
-            Pod::Failing(why) => Some(Step::Halt(format!("{name} {why}"))),
-            Pod::Running | Pod::Ready => None,
+            PodState::Missing => Some(Step::Wait(format!("waiting for the StatefulSet to create the pod {name}"))),
+            PodState::Starting => Some(Step::Wait(format!("waiting for {name} to start"))),
+            PodState::Failing(why) => Some(Step::Halt(format!("{name} {why}"))),
+            PodState::Running | PodState::Ready => None,
         }
     }
 }
 
-impl GroupState {
+impl BrokerGroupState {
     pub fn has_changes(&self) -> bool {
         self.members.iter().any(|member| member.is_outdated || !member.stays)
     }
 
-    fn staying(&self) -> impl Iterator<Item = &Member> {
+    fn staying(&self) -> impl Iterator<Item = &MemberState> {
         self.members.iter().filter(|member| member.stays)
     }
 
     /// An outdated member that serves nobody, as after a bad image. Waiting for it to be in sync would never end.
-    fn idle_outdated(&self) -> Option<&Member> {
-        let serves = |member: &Member| member.pod == Pod::Ready || (self.takes_sends && member.is_in_sync);
+    fn idle_outdated(&self) -> Option<&MemberState> {
+        let serves = |member: &MemberState| member.pod == PodState::Ready || (self.takes_sends && member.is_in_sync);
         self.staying().find(|member| member.is_outdated && !serves(member))
     }
 
     fn next_step(&self) -> Option<Step> {
-        if let Some(member) = self.staying().find(|member| !member.is_sound()) {
+        if let Some(member) = self.staying().find(|member| !member.is_healthy()) {
             return Some(Step::Wait(format!("waiting for {} to be in sync", member.name)));
         }
         let master = self.members.iter().find(|member| member.is_master);
@@ -99,8 +99,8 @@ impl GroupState {
         if master.stays && !master.is_outdated {
             return Some(Step::Shrink(self.name.clone()));
         }
-        // Those that stay come first. One that leaves will do as a stand-in while the only other is replaced.
-        Some(match self.members.iter().find(|member| member.is_sound() && !member.is_master) {
+        // Those that stay come first. One that leaves will do as a temporary master while the only other is replaced.
+        Some(match self.members.iter().find(|member| member.is_healthy() && !member.is_master) {
             Some(successor) => Step::SwitchOverTo(successor.name.clone()),
             None => Step::Replace(master.name.clone()),
         })
@@ -108,12 +108,14 @@ impl GroupState {
 }
 
 /// `None` once every member runs the spec and is in sync.
-pub fn next_step(groups: &[GroupState]) -> Option<Step> {
-    let obstacles = groups.iter().flat_map(|group| &group.members).filter_map(Member::obstacle);
-    obstacles
+pub fn next_step(groups: &[BrokerGroupState]) -> Option<Step> {
+    let blockers = groups.iter().flat_map(|group| &group.members).filter_map(MemberState::blocker);
+    blockers
         .min_by_key(|step| !matches!(step, Step::Halt(_)))
-        .or_else(|| groups.iter().find_map(GroupState::idle_outdated).map(|member| Step::Replace(member.name.clone())))
-        .or_else(|| groups.iter().find_map(GroupState::next_step))
+        .or_else(|| {
+            groups.iter().find_map(BrokerGroupState::idle_outdated).map(|member| Step::Replace(member.name.clone()))
+        })
+        .or_else(|| groups.iter().find_map(BrokerGroupState::next_step))
 }
 
 #[cfg(test)]
@@ -121,21 +123,21 @@ mod tests {
     use super::*;
 
     /// One word for each member: `M`aster, `o`utdated, `x` leaves, `b`ehind, `f`ailing, or `.` for none of these.
-    fn group(name: &str, words: &str) -> GroupState {
-        let member = |(ordinal, word): (usize, &str)| Member {
+    fn group(name: &str, words: &str) -> BrokerGroupState {
+        let member = |(ordinal, word): (usize, &str)| MemberState {
             name: format!("{name}{ordinal}"),
             stays: !word.contains('x'),
             pod: match word {
-                _ if word.contains('f') => Pod::Failing("fails".to_owned()),
-                _ if word.contains('b') => Pod::Running,
-                _ => Pod::Ready,
+                _ if word.contains('f') => PodState::Failing("fails".to_owned()),
+                _ if word.contains('b') => PodState::Running,
+                _ => PodState::Ready,
             },
             is_outdated: word.contains('o'),
             is_in_sync: !word.contains(['b', 'f']),
             is_master: word.contains('M'),
         };
         let members = words.split(' ').enumerate().map(member).collect();
-        GroupState { name: name.to_owned(), members, takes_sends: words.contains('M'), is_settled: true }
+        BrokerGroupState { name: name.to_owned(), members, takes_sends: words.contains('M'), is_settled: true }
     }
 
     /// Every step, if each succeeds at once.
@@ -158,7 +160,7 @@ mod tests {
                 match verb {
                     "switch" => member.is_master = member.name == name,
                     _ if member.name != name => {}
-                    _ => (member.is_outdated, member.is_in_sync, member.pod) = (false, true, Pod::Ready),
+                    _ => (member.is_outdated, member.is_in_sync, member.pod) = (false, true, PodState::Ready),
                 }
             }
             steps.push(format!("{verb} {name}"));
@@ -176,7 +178,10 @@ mod tests {
     fn nothing_is_disturbed_while_a_replaced_member_is_behind_or_clients_are_moving() {
         assert_eq!(course(&["Mo b o"]), "wait");
         assert_eq!(course(&["M b", "Mo o"]), "wait");
-        assert!(matches!(next_step(&[GroupState { is_settled: false, ..group("a", "o M") }]), Some(Step::Wait(_))));
+        assert!(matches!(
+            next_step(&[BrokerGroupState { is_settled: false, ..group("a", "o M") }]),
+            Some(Step::Wait(_))
+        ));
     }
 
     #[test]
@@ -186,7 +191,7 @@ mod tests {
     }
 
     #[test]
-    fn a_group_that_never_started_is_mended_without_a_master() {
+    fn a_group_that_never_started_is_repaired_without_a_master() {
         assert_eq!(course(&["of of"]), "replace a0, replace a1, wait");
     }
 

@@ -4,33 +4,37 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use gantry_protocol::peer::Secret;
+use gantry_protocol::peer::Secret as PeerSecret;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
-use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::addresses::Addresses;
 use super::children::{Children, NotApplied};
 use super::objects::Objects;
-use super::reach::Reach;
+use super::observation::Observation;
 use super::rollout::{Goal, Rollout};
 use super::routes::{RouteCheck, Routes};
+use super::service_check::ServiceCheck;
 use super::status::{self, Unfinished};
-use super::{Observation, access, claim_notes, claims, endpoints, mounts, orders, placement, removal};
-use crate::Context;
-use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace};
-use crate::manifests::{self, Group, Runtime, labels, name_server, secret};
+use super::{access, claim_annotations, claims, endpoints, mounts, orders, placement, removal};
+use crate::context::Context;
+use crate::kubernetes::{ApiError, Attempt, Events, Kind, MetadataPatch, Namespace};
+use crate::labels;
+use crate::manifests::{self, BrokerGroup, Inputs, Manifest, name_server, secret};
 use crate::resource::{ClusterStatus, RocketCluster};
 
 /// Gathers a burst of changes into one round.
-const PAUSE: Duration = Duration::from_millis(50);
+const DEBOUNCE: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(10);
 /// How often a change that is under way is looked at, since not all that it waits for is watched.
 const POLL: Duration = Duration::from_secs(2);
 /// How often Services are tried while Ready waits for nothing else.
-const REACH_POLL: Duration = Duration::from_millis(200);
+const SERVICE_POLL: Duration = Duration::from_millis(200);
 /// No watch covers the TLS Secret.
 const TLS_POLL: Duration = Duration::from_secs(10);
 
@@ -43,14 +47,14 @@ pub async fn run(
     let mut leading = context.leading.clone();
     let children = Children::new(api.clone(), events.clone());
     let rollout = Rollout::new(api.clone(), events.clone());
-    let (addresses, routes, reach) = Default::default();
-    let mut reconciler = Reconciler { context, api, events, children, rollout, addresses, routes, reach };
-    let (mut retry, mut rest, mut is_first) = (None, None, true);
+    let (addresses, routes, services) = Default::default();
+    let mut reconciler = ClusterReconciler { context, api, events, children, rollout, addresses, routes, services };
+    let (mut retry, mut requeue_after, mut is_first) = (None, None, true);
     loop {
         let changed = tokio::select! {
             changed = observations.changed() => changed,
             changed = leading.changed() => changed,
-            () = sleep(rest.unwrap_or_default()), if rest.is_some() => Ok(()),
+            () = sleep(requeue_after.unwrap_or_default()), if requeue_after.is_some() => Ok(()),
         };
         if changed.is_err() {
             return;
@@ -60,34 +64,34 @@ pub async fn run(
         let objects = Objects { cache: &reconciler.context.cache, cluster: &observation.cluster };
         reconciler.addresses.observe(objects, &observation.layout);
         if std::mem::take(&mut is_first) || !*leading.borrow() {
-            reconciler.reach.learn_from_status(objects);
+            reconciler.services.learn_from_status(objects);
         }
         let outcome = tokio::select! {
             biased;
-            _ = leading.wait_for(|leads| !leads) => Outcome::AtRest,
-            outcome = reconciler.counted_round(&observation) => outcome,
+            _ = leading.wait_for(|leads| !leads) => Outcome::Done,
+            outcome = reconciler.reconcile_and_count(&observation) => outcome,
         };
         let backed_off = retry.map_or(FIRST_RETRY, |last: Duration| 2 * last);
         retry = match outcome {
-            Outcome::AtRest => None,
-            Outcome::Reaching => Some(REACH_POLL),
+            Outcome::Done => None,
+            Outcome::AwaitingServices => Some(SERVICE_POLL),
             Outcome::UnderWay => Some(backed_off.min(POLL)),
             Outcome::Failed => Some(backed_off.min(LAST_RETRY)),
         };
-        rest = retry.or(observation.cluster.spec.tls.as_ref().map(|_| TLS_POLL));
-        sleep(PAUSE).await;
+        requeue_after = retry.or(observation.cluster.spec.tls.as_ref().map(|_| TLS_POLL));
+        sleep(DEBOUNCE).await;
     }
 }
 
 /// Whether a round must be repeated even if no watch reports a change.
 enum Outcome {
-    AtRest,
-    Reaching,
+    Done,
+    AwaitingServices,
     UnderWay,
     Failed,
 }
 
-struct Reconciler {
+struct ClusterReconciler {
     context: Arc<Context>,
     api: Namespace,
     events: Events,
@@ -95,19 +99,19 @@ struct Reconciler {
     rollout: Rollout,
     addresses: Addresses,
     routes: RouteCheck,
-    reach: Reach,
+    services: ServiceCheck,
 }
 
-impl Reconciler {
-    async fn counted_round(&mut self, seen: &Observation) -> Outcome {
+impl ClusterReconciler {
+    async fn reconcile_and_count(&mut self, seen: &Observation) -> Outcome {
         let (start, attempt) = (Instant::now(), Attempt::default());
-        let outcome = self.round(seen, &attempt).await;
+        let outcome = Box::pin(self.reconcile(seen, &attempt)).await;
         let key = (seen.cluster.namespace().unwrap_or_default(), seen.cluster.name_any());
-        self.context.reconciles.count(&self.context.cache, &key, "cluster", attempt.has_failed(), start.elapsed());
+        self.context.stats.record(&self.context.cache, &key, "cluster", attempt.has_failed(), start.elapsed());
         outcome
     }
 
-    async fn round(&mut self, seen: &Observation, attempt: &Attempt) -> Outcome {
+    async fn reconcile(&mut self, seen: &Observation, attempt: &Attempt) -> Outcome {
         let (context, Observation { cluster, layout, views, .. }) = (self.context.clone(), seen);
         let objects = Objects { cache: &context.cache, cluster };
         let kept_image = cluster.status.as_ref().and_then(|status| status.image.as_ref());
@@ -117,7 +121,7 @@ impl Reconciler {
         let has_owners = attempt.check(claims::correct_owners(&self.api, objects).await).is_some();
 
         // A new cluster does not start without the settings that its user wrote.
-        let is_held = seen.bad_config.is_some() && objects.get(Kind::Deployment, &name_server::name(cluster)).is_none();
+        let is_held = seen.bad_config.is_some() && objects.get::<Deployment>(&name_server::name(cluster)).is_none();
         let is_active = !is_held && !cluster.spec.paused;
         let failure = if is_active { self.apply(objects, image, seen).await.err() } else { None };
         if let Some(NotApplied::Api(error)) = &failure {
@@ -128,10 +132,10 @@ impl Reconciler {
         }
         let mut is_done = has_no_stale_ip && has_owners && failure.is_none();
         is_done &= attempt.check(orders::advance(&self.api, &self.events, seen).await).is_some();
-        is_done &= attempt.check(claim_notes::write(&self.api, objects).await).is_some();
+        is_done &= attempt.check(claim_annotations::write(&self.api, objects).await).is_some();
         // A controller that has just started would report a healthy group as having no master.
         if !views.values().all(|view| view.known) {
-            return if is_done { Outcome::AtRest } else { Outcome::Failed };
+            return if is_done { Outcome::Done } else { Outcome::Failed };
         }
         is_done &= attempt.check(self.label_roles(objects, seen).await).is_some();
         endpoints::restore(&self.api, &self.events, objects, seen).await;
@@ -150,7 +154,7 @@ impl Reconciler {
 
         let credentials = seen.secret.as_ref().map(|secret| secret::credentials(cluster, secret));
         let routes = self.routes.run(objects, layout, credentials.as_ref()).await;
-        let routes = self.reach.confirm(routes, objects, layout, views, credentials.as_ref()).await;
+        let routes = self.services.confirm(routes, objects, layout, views, credentials.as_ref()).await;
         let problem = seen.bad_config.clone().map(NotApplied::InvalidConfig).or(failure);
         let problem = problem.or(seen.withheld_listeners.first().cloned().map(NotApplied::AnonymousListener));
         let problem = problem.or(cluster.spec.paused.then_some(NotApplied::Paused));
@@ -171,16 +175,16 @@ impl Reconciler {
         is_done &= attempt.check(self.write_status(cluster, status).await).is_some();
         match unfinished {
             _ if !attempt.has_failed() && matches!(routes, Routes::Unreachable { .. } | Routes::Settling) => {
-                Outcome::Reaching
+                Outcome::AwaitingServices
             }
             _ if !is_done || routes != Routes::Complete => Outcome::Failed,
             Some(Unfinished { reason: "ResizeRefused", .. }) => Outcome::Failed,
             Some(Unfinished { is_change: true, .. }) => Outcome::UnderWay,
-            _ => Outcome::AtRest,
+            _ => Outcome::Done,
         }
     }
 
-    /// Takes a step in each change that needs more than new manifests, and returns the foremost that is unfinished.
+    /// Takes a step in each change that needs more than new manifests, and returns the most important one that is unfinished.
     async fn change(
         &mut self,
         objects: Objects<'_>,
@@ -188,8 +192,8 @@ impl Reconciler {
         seen: &Observation,
         remaining: &BTreeMap<String, String>,
     ) -> Result<Option<Unfinished>, ApiError> {
-        claims::tend(&self.api, &self.events, objects).await?;
-        removal::sweep(&self.api, &self.events, objects, &seen.layout).await?;
+        claims::reuse_or_delete_retired(&self.api, &self.events, objects).await?;
+        removal::delete_retired(&self.api, &self.events, objects, &seen.layout).await?;
         let goal = Goal { groups: &seen.layout, revision: &manifests::revision(objects.cluster, image) };
         let rolling = self.rollout.advance(objects, &goal, &seen.views).await?;
         let growing = claims::grow(&self.api, objects).await;
@@ -202,10 +206,10 @@ impl Reconciler {
         let (cluster, groups) = (objects.cluster, &seen.layout);
         let secret = self.current_secret(objects, seen.secret.clone()).await?;
         // Pods must not be given a secret that has not been stored.
-        self.children.ensure(objects, secret::manifest(cluster, &secret), None).await?;
+        self.children.ensure(objects, &secret::manifest(cluster, &secret), None).await?;
         let mut outcome = mounts::check(&self.api, objects).await;
         let options = &self.context.options;
-        let runtime = Runtime {
+        let inputs = Inputs {
             image,
             secret: &secret,
             groups,
@@ -214,13 +218,22 @@ impl Reconciler {
             operator_namespace: options.pod_namespace.as_deref().unwrap_or(self.context.client.default_namespace()),
             has_scrape_annotations: !options.no_scrape_annotations,
         };
-        let mut manifests = manifests::all(cluster, &runtime);
-        manifests.retain(|manifest| outcome.is_ok() || !matches!(manifest.kind, Kind::StatefulSet | Kind::Deployment));
-        let policies = manifests.iter().filter(|manifest| manifest.kind == Kind::NetworkPolicy);
-        let policies: Vec<_> = policies.map(|manifest| manifest.object.name_any()).collect();
-        for manifest in manifests {
-            let old_ip = self.addresses.last(&manifest.object.name_any()).filter(|_| manifest.kind == Kind::Service);
-            outcome = outcome.and(self.children.ensure(objects, manifest, old_ip).await);
+        let (can_start_pods, mut policies) = (outcome.is_ok(), Vec::new());
+        for manifest in &manifests::all(cluster, &inputs) {
+            let children = &mut self.children;
+            let applied = match manifest {
+                Manifest::Deployment(_) | Manifest::StatefulSet(_) if !can_start_pods => continue,
+                Manifest::Deployment(it) => children.ensure(objects, it, None).await,
+                Manifest::StatefulSet(it) => children.ensure(objects, it, None).await,
+                Manifest::ConfigMap(it) => children.ensure(objects, it, None).await,
+                Manifest::PodDisruptionBudget(it) => children.ensure(objects, it, None).await,
+                Manifest::Service(it) => children.ensure(objects, it, self.addresses.last(&it.name_any())).await,
+                Manifest::NetworkPolicy(it) => {
+                    policies.push(it.name_any());
+                    children.ensure(objects, it, None).await
+                }
+            };
+            outcome = outcome.and(applied);
         }
         self.remove_policies(objects, &policies).await?;
         outcome?;
@@ -228,14 +241,14 @@ impl Reconciler {
     }
 
     async fn remove_policies(&self, objects: Objects<'_>, except: &[String]) -> Result<(), ApiError> {
-        let (cluster, kind) = (objects.cluster, Kind::NetworkPolicy);
-        for policy in objects.labelled(kind, labels::CLUSTER, cluster.name()) {
+        let cluster = objects.cluster;
+        for policy in objects.all::<NetworkPolicy>() {
             if !except.contains(&policy.name_any())
                 && policy.metadata.deletion_timestamp.is_none()
                 && policy.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
             {
-                self.api.delete(kind, &policy).await?;
-                self.events.normal("Deleted", &format!("deleted {kind} {}", policy.name_any())).await;
+                self.api.delete(&*policy).await?;
+                self.events.normal("Deleted", &format!("deleted NetworkPolicy {}", policy.name_any())).await;
             }
         }
         Ok(())
@@ -244,20 +257,21 @@ impl Reconciler {
     /// The secret in the Secret; if that is gone or edited, the one that was there; failing that, a new one.
     async fn current_secret(&self, objects: Objects<'_>, remembered: Option<String>) -> Result<String, ApiError> {
         let (cluster, name) = (objects.cluster, secret::name(objects.cluster));
-        if let Some(cached) = objects.get(Kind::Secret, &name).and_then(|cached| secret::read(cluster, &cached)) {
+        if let Some(cached) = objects.get::<Secret>(&name).and_then(|cached| secret::read(cluster, &cached)) {
             return Ok(cached);
         }
-        let stored = self.api.get(Kind::Secret, &name).await?.and_then(|live| secret::read(cluster, &live));
-        Ok(stored.or(remembered).unwrap_or_else(Secret::generate_text))
+        let stored = self.api.get::<Secret>(&name).await?.and_then(|live| secret::read(cluster, &live));
+        Ok(stored.or(remembered).unwrap_or_else(PeerSecret::generate_text))
     }
 
     /// Members with an old secret cannot talk to those with the new one, so a rolling update would never end.
     async fn replace_locked_out_members(&self, objects: Objects<'_>, secret: &str) -> Result<(), ApiError> {
         let digest = manifests::digest(secret);
-        for pod in objects.labelled(Kind::Pod, labels::COMPONENT, "broker") {
-            let is_locked_out = labels::annotation(&pod, labels::SECRET_DIGEST).is_some_and(|its| its != digest);
+        for pod in objects.broker_pods() {
+            let is_locked_out =
+                labels::annotation(&pod.metadata, labels::SECRET_DIGEST).is_some_and(|its| its != digest);
             if is_locked_out && pod.metadata.deletion_timestamp.is_none() {
-                match self.api.delete(Kind::Pod, &pod).await {
+                match self.api.delete(&*pod).await {
                     Err(error) if error.lost_race() => continue,
                     deleted => deleted?,
                 }
@@ -272,8 +286,10 @@ impl Reconciler {
         for (group, view) in seen.groups() {
             for member in group.member_names(objects.cluster) {
                 let role = if view.master.as_ref() == Some(&member) { "master" } else { "slave" };
-                if objects.get(Kind::Pod, &member).is_some_and(|pod| labels::get(&pod, labels::ROLE) != Some(role)) {
-                    self.api.merge(Kind::Pod, &member, json!({"metadata": {"labels": {labels::ROLE: role}}})).await?;
+                if objects.get::<Pod>(&member).is_some_and(|pod| labels::get(&pod.metadata, labels::ROLE) != Some(role))
+                {
+                    let labels = [(labels::ROLE, Some(role.to_owned()))].into();
+                    self.api.patch_metadata(Kind::Pod, &member, MetadataPatch { labels, ..Default::default() }).await?;
                 }
             }
         }
@@ -284,12 +300,10 @@ impl Reconciler {
         if cluster.status.as_ref() == Some(&status) {
             return Ok(());
         }
-        let mut object = Kind::RocketCluster.object(cluster.name(), json!({"status": status}));
         // Written only over the status that it was compared with, so each change is announced once.
-        object.metadata.resource_version = cluster.resource_version();
-        self.api.apply_status(Kind::RocketCluster, &object).await?;
-        for (condition, is_bad) in status::news(cluster.status.as_ref(), &status) {
-            if is_bad {
+        self.api.apply_status(Kind::RocketCluster, &cluster.metadata, &status).await?;
+        for (condition, is_warning) in status::notable_changes(cluster.status.as_ref(), &status) {
+            if is_warning {
                 self.events.warning(&condition.reason, &condition.message).await;
             } else {
                 self.events.normal(&condition.reason, &condition.message).await;
@@ -300,9 +314,9 @@ impl Reconciler {
 }
 
 /// The groups that may register with name servers: those of the layout, and retired ones that have not stopped yet.
-fn routed(objects: Objects<'_>, layout: &[Group]) -> Vec<String> {
-    let pods = objects.labelled(Kind::Pod, labels::COMPONENT, "broker");
-    let running = pods.iter().filter_map(|pod| labels::get(pod, labels::GROUP));
+fn routed(objects: Objects<'_>, layout: &[BrokerGroup]) -> Vec<String> {
+    let pods = objects.broker_pods();
+    let running = pods.iter().filter_map(|pod| labels::get(&pod.metadata, labels::GROUP));
     let names: BTreeSet<_> = layout.iter().map(|group| group.name.as_str()).chain(running).collect();
     names.into_iter().map(str::to_owned).collect()
 }

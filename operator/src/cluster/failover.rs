@@ -1,4 +1,4 @@
-//! Runs a controller for each group, and keeps its plan true to the resource, the pods and the Services.
+//! Runs a controller for each group, and keeps its plan up to date with the resource, the pods and the Services.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::future::{self, FutureExt};
 use gantry_controller::{Controller, Directives, GroupView, MemberAddress, MemberId, OrderKind, Plan};
 use gantry_metrics::Offer;
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::DynamicObject;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -15,13 +16,14 @@ use tracing::error;
 
 use super::home::KubernetesHome;
 use super::objects::{Objects, pod_ip};
-use super::{Observation, in_use, layout, orders};
-use crate::kubernetes::{Cache, Events, Kind, Namespace};
-use crate::manifests::{Group, group, name_server, secret};
+use super::observation::Observation;
+use super::{in_use, layout, orders};
+use crate::kubernetes::{Cache, Events, Namespace};
+use crate::manifests::{BrokerGroup, group, name_server, secret};
 use crate::resource::RocketCluster;
 
-/// The two ends by which a running controller is held.
-struct Controls {
+/// The channels to and from a running controller, which stops when this is dropped.
+struct ControllerHandle {
     plan: watch::Sender<Plan>,
     view: watch::Receiver<GroupView>,
     _metrics: Offer,
@@ -37,7 +39,7 @@ pub async fn run(
 ) {
     let namespace = resources.borrow().metadata.namespace.clone().unwrap_or_default();
     cache.filled(&namespace).await;
-    let mut controllers = BTreeMap::<String, Controls>::new();
+    let mut controllers = BTreeMap::<String, ControllerHandle>::new();
     let mut secret = None;
     let mut readable = None;
     loop {
@@ -49,16 +51,16 @@ pub async fn run(
         if let Some((cluster, bad_config)) = &readable {
             let (cluster, withheld_listeners) = &in_use::filled_in(&cache, cluster);
             let objects = Objects { cache: &cache, cluster };
-            let live_secret = objects.get(Kind::Secret, &secret::name(cluster));
+            let live_secret = objects.get::<Secret>(&secret::name(cluster));
             secret = live_secret.and_then(|live| secret::read(cluster, &live)).or(secret);
             let layout = layout::of(objects);
             controllers.retain(|name, _| layout.iter().any(|group| group.name == *name));
             for group in &layout {
                 // A deleted Service comes back with its address, and meanwhile members' addresses may still change.
-                let last_address = controllers.get(&group.name).map(|controls| controls.plan.borrow().group_address);
+                let last_address = controllers.get(&group.name).map(|handle| handle.plan.borrow().group_address);
                 let Some(plan) = plan(objects, group, secret.as_deref(), last_address) else { continue };
-                if let Some(controls) = controllers.get(&group.name) {
-                    controls.plan.send_replace(plan);
+                if let Some(handle) = controllers.get(&group.name) {
+                    handle.plan.send_replace(plan);
                     continue;
                 }
                 let (api, events, cluster) = (api.clone(), events.clone(), cluster.clone());
@@ -71,7 +73,7 @@ pub async fn run(
                 let labels = [("namespace", &*namespace), ("cluster", objects.cluster.name()), ("group", &group.name)];
                 controllers.insert(
                     group.name.clone(),
-                    Controls { plan, view: controller.view(), _metrics: controller.offer_metrics(&labels) },
+                    ControllerHandle { plan, view: controller.view(), _metrics: controller.offer_metrics(&labels) },
                 );
             }
             let views =
@@ -87,35 +89,40 @@ pub async fn run(
             publish.send_replace(Some(Arc::new(observation)));
         }
 
-        let views = controllers.values_mut().map(|controls| controls.view.changed().boxed());
+        let views = controllers.values_mut().map(|handle| handle.view.changed().boxed());
         let (changed, ..) = future::select_all(views.chain([resources.changed().boxed()])).await;
         if changed.is_err() {
             if stop.is_cancelled() || resources.has_changed().is_err() {
                 return;
             }
             // A controller failed. The next round starts another.
-            controllers.retain(|_, controls| controls.view.has_changed().is_ok());
+            controllers.retain(|_, handle| handle.view.has_changed().is_ok());
         }
     }
 }
 
 /// `None` until the group has a secret and an address.
-fn plan(objects: Objects<'_>, group: &Group, secret: Option<&str>, last_address: Option<SocketAddr>) -> Option<Plan> {
+fn plan(
+    objects: Objects<'_>,
+    group: &BrokerGroup,
+    secret: Option<&str>,
+    last_address: Option<SocketAddr>,
+) -> Option<Plan> {
     let (cluster, name) = (objects.cluster, &group.name);
     let (broker, failover) = (&cluster.spec.broker, &cluster.spec.failover);
     let member = |ordinal| {
         let name = cluster.member_name(name, ordinal);
-        let ip = objects.get(Kind::Pod, &name).and_then(|pod| pod_ip(&pod));
+        let ip = objects.pod_ip(&name);
         let port = |port| ip.map(|ip| SocketAddr::new(ip, port));
         MemberAddress { id: MemberId(ordinal), name, peer: port(group::PEER_PORT), group_port: port(group::GROUP_PORT) }
     };
     let address = objects.service_ip(&group::name(cluster, name)).map(|ip| SocketAddr::new(ip, group::CLIENT_PORT));
     let name_servers = objects.name_server_pods().into_iter().filter_map(|pod| pod_ip(&pod));
     // A group that is leaving does not grow with the spec, and could never meet a higher minimum.
-    let min_in_sync = broker.min_in_sync().min(group.members).into();
+    let min_in_sync = broker.min_in_sync().min(group.replicas).into();
     Some(Plan {
         credentials: secret::credentials(cluster, secret?),
-        members: (0..group.seats).map(member).collect(),
+        members: (0..group.member_count).map(member).collect(),
         group_address: address.or(last_address)?,
         name_servers: name_servers.map(|ip| SocketAddr::new(ip, name_server::PORT)).collect(),
         policy: failover.policy.into(),

@@ -1,4 +1,4 @@
-//! Finds out whether a cluster's Services lead anywhere yet. Each node learns of a ready pod some time after the API
+//! Finds out whether a cluster's Services take connections yet. Each node learns of a ready pod some time after the API
 //! server does, and until then a client cannot connect.
 
 use std::collections::{BTreeMap, HashMap};
@@ -8,30 +8,30 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use gantry_controller::GroupView;
 use gantry_protocol::peer::Credentials;
+use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::objects::{Objects, is_serving, service_ip};
-use super::routes::{DEADLINE, Routes, groups_known_at};
-use crate::kubernetes::Kind;
-use crate::manifests::{Group, group, name_server};
+use super::routes::{Routes, TIMEOUT, groups_known_at};
+use crate::manifests::{BrokerGroup, group, name_server};
 
-/// What the other nodes are allowed once the operator's has caught up. kube-proxy syncs at most once a second.
+/// How long other nodes are given after the operator's has caught up. kube-proxy syncs at most once a second.
 const SETTLING: Duration = Duration::from_secs(1);
 
 /// When each Service, by uid, can be counted on. One that has answered is not tried again, so a failover is not slowed.
 #[derive(Default)]
-pub struct Reach(HashMap<String, Instant>);
+pub struct ServiceCheck(HashMap<String, Instant>);
 
-impl Reach {
+impl ServiceCheck {
     /// Takes over what the leader, or an earlier operator, has found.
     pub fn learn_from_status(&mut self, objects: Objects<'_>) {
         let Some(status) = &objects.cluster.status else { return };
         if status.is("Ready") {
             let groups = status.groups.iter().map(|it| group::name(objects.cluster, &it.name));
             let names = groups.chain([name_server::name(objects.cluster)]);
-            let uids = names.filter_map(|name| objects.get(Kind::Service, &name)?.uid());
+            let uids = names.filter_map(|name| objects.get::<Service>(&name)?.uid());
             self.0 = uids.map(|uid| (uid, Instant::now())).collect();
         } else if !objects.name_server_pods().iter().any(|pod| is_serving(pod)) {
             self.0.clear();
@@ -43,7 +43,7 @@ impl Reach {
         &mut self,
         routes: Routes,
         objects: Objects<'_>,
-        layout: &[Group],
+        layout: &[BrokerGroup],
         views: &BTreeMap<String, GroupView>,
         credentials: Option<&Credentials>,
     ) -> Routes {
@@ -62,7 +62,7 @@ impl Reach {
             [(name_server::name(cluster), name_server::PORT, true)].into_iter().chain(groups).collect();
         let known = &self.0;
         let found = join_all(services.iter().map(|(name, port, is_due)| async move {
-            let service = objects.get(Kind::Service, name)?;
+            let service = objects.get::<Service>(name)?;
             let (uid, address) = (service.uid()?, SocketAddr::new(service_ip(&service)?, *port));
             match known.get(&uid) {
                 Some(&since) => Some((uid, since)),
@@ -83,7 +83,7 @@ async fn answers(address: SocketAddr, credentials: Option<&Credentials>) -> bool
         return groups_known_at(address, credentials).await.is_some();
     }
     // Only a member's listener accepts. A request without a user's key would be counted and logged as a refusal.
-    matches!(timeout(DEADLINE, TcpStream::connect(address)).await, Ok(Ok(_)))
+    matches!(timeout(TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_)))
 }
 
 /// Given each Service, and when it can be counted on if it has answered.

@@ -1,66 +1,70 @@
-//! One round of work on a cluster's users.
+//! Reconciles a cluster's users.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
-use serde_json::json;
 
 use super::admin;
 use super::file::{self, Entry, KnownKeys};
 use super::keys::{self, Keys, NoKey};
-use super::members::Members;
+use super::propagation::Propagation;
 use super::report::{self, State};
 use super::store::{self, NotStored};
 use super::user::{self, User};
-use crate::Context;
 use crate::cluster::in_use;
 use crate::cluster::objects::Objects;
-use crate::kubernetes::{ApiError, Attempt, Events, Kind, Namespace};
+use crate::context::Context;
+use crate::kubernetes::{ApiError, Attempt, ClusterKey, Events, Kind, Namespace};
 use crate::manifests::{secret, users};
-use crate::resource::{RocketCluster, UserStatus};
-use crate::rounds::{self, Key, Reconciler};
+use crate::reconciler::Reconciler;
+use crate::resource::UserStatus;
 
 /// Watches report all else that matters.
-const AT_REST: Duration = Duration::from_secs(300);
+const RESYNC: Duration = Duration::from_secs(300);
 /// So that the statuses of many users do not hold up the next change to the file.
 const STATUSES_PER_ROUND: usize = 50;
 
-pub struct Users {
+pub struct UserReconciler {
     context: Arc<Context>,
     api: Namespace,
-    key: Key,
+    key: ClusterKey,
     keys: Keys,
-    members: Members,
+    propagation: Propagation,
     /// The cluster's uid and its last intact secret, which members hold even when their Secret is gone.
     secret: Option<(Option<String>, String)>,
-    /// Those of the file that was stored last.
+    /// The keys of the file that was stored last.
     known: Option<KnownKeys>,
 }
 
-impl Reconciler for Users {
+impl Reconciler for UserReconciler {
     const NAME: &str = "users";
     const KINDS: &[Kind] = &[Kind::RocketUser];
 
-    fn new(context: Arc<Context>, key: Key) -> Self {
+    fn new(context: Arc<Context>, key: ClusterKey) -> Self {
         let api = Namespace::new(context.client.clone(), &key.0);
-        Self { context, keys: Keys::new(api.clone()), api, key, members: Members::default(), secret: None, known: None }
+        Self {
+            context,
+            keys: Keys::new(api.clone()),
+            api,
+            key,
+            propagation: Propagation::default(),
+            secret: None,
+            known: None,
+        }
     }
 
-    async fn round(&mut self, attempt: &Attempt) -> Duration {
+    async fn reconcile(&mut self, attempt: &Attempt) -> Duration {
         let context = self.context.clone();
         let cache = &context.cache;
-        let users = user::ranked(rounds::declared(cache, Kind::RocketUser, &self.key));
+        let users = user::ranked(cache.declared(Kind::RocketUser, &self.key));
         let keys = self.keys.find(&users, cache, &self.key, attempt).await;
         let lacks_a_key = keys.iter().any(Result::is_err);
-        let cluster = cache.get(Kind::RocketCluster, &self.key.0, &self.key.1);
-        let cluster = cluster.filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
-        let (entries, state, mut rest) = match cluster.map(|it| DynamicObject::clone(&it).try_parse::<RocketCluster>())
-        {
-            None => (outside_any_file(keys), State::NoCluster(self.key.1.clone()), AT_REST),
-            Some(Err(_)) => return AT_REST,
+        let (entries, state, mut requeue_after) = match cache.parsed_cluster(&self.key) {
+            None => (outside_any_file(keys), State::NoCluster(self.key.1.clone()), RESYNC),
+            Some(Err(_)) => return RESYNC,
             Some(Ok(cluster)) => {
                 let (cluster, _) = in_use::filled_in(cache, &cluster);
                 match self.publish(Objects { cache, cluster: &cluster }, &users, keys, attempt).await {
@@ -76,17 +80,17 @@ impl Reconciler for Users {
         });
         let statuses: Vec<_> = statuses.take(STATUSES_PER_ROUND).collect();
         if lacks_a_key || self.keys.is_polling() || !statuses.is_empty() {
-            rest = rest.min(keys::POLL);
+            requeue_after = requeue_after.min(keys::POLL);
         }
         for (user, status) in statuses {
             attempt.check(self.record(user, status).await);
         }
-        rest
+        requeue_after
     }
 }
 
-impl Users {
-    /// Stores the file and follows it to the members. Also returns how long to rest, or `None` if it is too early to say.
+impl UserReconciler {
+    /// Stores the file and follows it to the members. Also returns how long to wait, or `None` if it is too early to say.
     async fn publish(
         &mut self,
         objects: Objects<'_>,
@@ -95,17 +99,17 @@ impl Users {
         attempt: &Attempt,
     ) -> Option<(Vec<Entry>, State, Duration)> {
         let (cluster, name) = (objects.cluster, users::file_name(objects.cluster));
-        let cached = objects.get(Kind::Secret, &name);
+        let cached = objects.get::<Secret>(&name);
         let is_on = cluster.spec.auth.is_on();
         if !is_on && users.is_empty() && cached.is_none() {
-            return Some((Vec::new(), State::AuthOff, AT_REST));
+            return Some((Vec::new(), State::AuthOff, RESYNC));
         }
-        let live = objects.get(Kind::Secret, &secret::name(cluster)).and_then(|live| secret::read(cluster, &live));
+        let live = objects.get::<Secret>(&secret::name(cluster)).and_then(|live| secret::read(cluster, &live));
         let remembered = self.secret.take().filter(|(uid, _)| *uid == cluster.metadata.uid);
         self.secret = live.map(|live| (cluster.uid(), live)).or(remembered);
         let Some((_, secret)) = self.secret.clone() else {
             let why = format!("waiting for the Secret {}", secret::name(cluster));
-            return Some((outside_any_file(keys), State::NotStored(why), AT_REST));
+            return Some((outside_any_file(keys), State::NotStored(why), RESYNC));
         };
 
         let known = self.known.get_or_insert_with(|| {
@@ -128,18 +132,17 @@ impl Users {
 
         // Members that started with spec.auth go on checking keys until they are replaced.
         let credentials = secret::credentials(cluster, &secret);
-        let (state, rest) = match self.members.follow(&self.api, objects, &credentials, &file.revision, attempt).await {
-            None => (State::InForce, AT_REST),
-            Some(lag) => (State::Spreading(lag.why), if lag.is_brief { Duration::ZERO } else { keys::POLL }),
-        };
-        Some((file.entries, if is_on { state } else { State::AuthOff }, rest))
+        let (state, requeue_after) =
+            match self.propagation.follow(&self.api, objects, &credentials, &file.revision, attempt).await {
+                None => (State::InForce, RESYNC),
+                Some(lag) => (State::Propagating(lag.why), if lag.is_brief { Duration::ZERO } else { keys::POLL }),
+            };
+        Some((file.entries, if is_on { state } else { State::AuthOff }, requeue_after))
     }
 
     async fn record(&self, user: &User, status: UserStatus) -> Result<(), ApiError> {
         let (kind, object) = (Kind::RocketUser, &user.object);
-        let mut update = kind.object(&object.name_any(), json!({"status": status}));
-        update.metadata.resource_version = object.resource_version();
-        self.api.apply_status(kind, &update).await?;
+        self.api.apply_status(kind, &object.metadata, &status).await?;
 
         let was = user.status.condition("Ready").map(|ready| &ready.reason);
         if let Some(ready) = status.condition("Ready").filter(|ready| Some(&ready.reason) != was) {
@@ -149,7 +152,7 @@ impl Users {
             match ready.reason.as_str() {
                 "InForce" => events.normal(&ready.reason, &note).await,
                 "Pending" | "AuthOff" | "NoCluster" | "WaitingForDeletion" => {}
-                trouble => events.warning(trouble, &note).await,
+                problem => events.warning(problem, &note).await,
             }
         }
         Ok(())
@@ -157,5 +160,5 @@ impl Users {
 }
 
 fn outside_any_file(keys: Vec<Result<String, NoKey>>) -> Vec<Entry> {
-    keys.into_iter().map(|key| Entry { revision: None, trouble: key.err() }).collect()
+    keys.into_iter().map(|key| Entry { revision: None, problem: key.err() }).collect()
 }

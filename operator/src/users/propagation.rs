@@ -1,4 +1,4 @@
-//! Sees to it that every running member has the latest file.
+//! Makes sure that every running member has the latest file.
 //!
 //! A kubelet refreshes a mounted Secret only every minute or so, but does it at once when the pod changes.
 
@@ -8,35 +8,34 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use gantry_protocol::peer::{Credentials, Manager};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
-use serde_json::json;
-use tokio::time::timeout;
 
-use crate::cluster::objects::{Objects, pod_ip};
-use crate::kubernetes::{Attempt, Kind, Namespace};
-use crate::manifests::{group, labels};
+use crate::cluster::objects::{Objects, container, is_running, pod_ip};
+use crate::kubernetes::{Attempt, Kind, MetadataPatch, Namespace};
+use crate::labels;
+use crate::manifests::group;
 
-const DEADLINE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// A member reads its file every second. The kubelet may have been told before it had seen the new Secret.
 const FIRST_REMINDER: Duration = Duration::from_secs(2);
 const LAST_REMINDER: Duration = Duration::from_secs(60);
 
 /// What is known about one revision of the file, by container.
 #[derive(Default)]
-pub struct Members {
+pub struct Propagation {
     revision: String,
     progress: HashMap<String, Progress>,
 }
 
 #[derive(Clone, Copy)]
 enum Progress {
-    /// It is not asked again.
-    Agrees,
+    /// It has the revision, and is not asked again.
+    Current,
     Reminded {
         at: Instant,
-        patience: Duration,
+        timeout: Duration,
     },
 }
 
@@ -47,7 +46,7 @@ pub struct Lag {
     pub is_brief: bool,
 }
 
-impl Members {
+impl Propagation {
     pub async fn follow(
         &mut self,
         api: &Namespace,
@@ -56,23 +55,23 @@ impl Members {
         revision: &str,
         attempt: &Attempt,
     ) -> Option<Lag> {
-        let mut pods = objects.labelled(Kind::Pod, labels::COMPONENT, "broker");
-        pods.retain(|pod| pod.metadata.deletion_timestamp.is_none() && container(pod)["state"]["running"].is_object());
+        let mut pods = objects.broker_pods();
+        pods.retain(|pod| pod.metadata.deletion_timestamp.is_none() && is_running(pod));
         if self.revision != revision {
             *self = Self { revision: revision.to_owned(), progress: HashMap::new() };
         }
-        self.progress.retain(|id, _| pods.iter().any(|pod| run_of(pod) == *id));
+        self.progress.retain(|id, _| pods.iter().any(|pod| container_key(pod) == *id));
         if pods.is_empty() {
             return Some(Lag { why: "no member is running".to_owned(), is_brief: false });
         }
 
-        pods.retain(|pod| !matches!(self.progress.get(&run_of(pod)), Some(Progress::Agrees)));
+        pods.retain(|pod| !matches!(self.progress.get(&container_key(pod)), Some(Progress::Current)));
         let answers = join_all(pods.iter().map(|pod| ask(pod, credentials))).await;
         let (mut reasons, mut is_brief) = (Vec::new(), false);
         for (pod, answer) in pods.iter().zip(answers) {
             let why = match answer {
                 Ok(its) if its.as_deref() == Some(revision) => {
-                    self.progress.insert(run_of(pod), Progress::Agrees);
+                    self.progress.insert(container_key(pod), Progress::Current);
                     continue;
                 }
                 Ok(_) => {
@@ -88,34 +87,31 @@ impl Members {
     }
 
     /// Annotates the pod, unless that was done a moment ago. Returns how long this reminder is given to work.
-    async fn remind(&mut self, api: &Namespace, pod: &DynamicObject, attempt: &Attempt) -> Duration {
-        let patience = match self.progress.get(&run_of(pod)) {
-            Some(&Progress::Reminded { at, patience }) if at.elapsed() < patience => return patience,
-            Some(&Progress::Reminded { patience, .. }) => LAST_REMINDER.min(2 * patience),
+    async fn remind(&mut self, api: &Namespace, pod: &Pod, attempt: &Attempt) -> Duration {
+        let timeout = match self.progress.get(&container_key(pod)) {
+            Some(&Progress::Reminded { at, timeout }) if at.elapsed() < timeout => return timeout,
+            Some(&Progress::Reminded { timeout, .. }) => LAST_REMINDER.min(2 * timeout),
             _ => FIRST_REMINDER,
         };
-        let patch = json!({"metadata": {"annotations": {labels::USERS_CHANGED: Timestamp::now().to_string()}}});
-        attempt.check(api.merge(Kind::Pod, &pod.name_any(), patch).await);
-        self.progress.insert(run_of(pod), Progress::Reminded { at: Instant::now(), patience });
-        patience
+        let patch = MetadataPatch::annotation(labels::USERS_CHANGED, Some(&Timestamp::now().to_string()));
+        attempt.check(api.patch_metadata(Kind::Pod, &pod.name_any(), patch).await);
+        self.progress.insert(container_key(pod), Progress::Reminded { at: Instant::now(), timeout });
+        timeout
     }
 }
 
-fn container(pod: &DynamicObject) -> &serde_json::Value {
-    &pod.data["status"]["containerStatuses"][0]
-}
-
-fn run_of(pod: &DynamicObject) -> String {
-    format!("{}/{}", pod.uid().unwrap_or_default(), container(pod)["restartCount"])
+/// Changes whenever the member restarts.
+fn container_key(pod: &Pod) -> String {
+    format!("{}/{}", pod.uid().unwrap_or_default(), container(pod).map_or(0, |it| it.restart_count))
 }
 
 /// The revision that a member has in force.
-async fn ask(pod: &DynamicObject, credentials: &Credentials) -> Result<Option<String>, &'static str> {
+async fn ask(pod: &Pod, credentials: &Credentials) -> Result<Option<String>, &'static str> {
     const SILENT: &str = "does not answer";
-    if labels::annotation(pod, labels::AUTH).is_none() {
+    if labels::annotation(&pod.metadata, labels::AUTH).is_none() {
         return Err("started without spec.auth, and lets every client in until it is replaced");
     }
     let address = SocketAddr::new(pod_ip(pod).ok_or(SILENT)?, group::PEER_PORT);
     let question = async { Manager::connect(address, credentials).await?.acl_revision().await };
-    timeout(DEADLINE, question).await.ok().and_then(Result::ok).ok_or(SILENT)
+    tokio::time::timeout(TIMEOUT, question).await.ok().and_then(Result::ok).ok_or(SILENT)
 }

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kube::ResourceExt;
-use kube::api::DynamicObject;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::resource::RocketCluster;
 
@@ -14,14 +13,15 @@ pub const COMPONENT: &str = "app.kubernetes.io/component";
 pub const GROUP: &str = "gantry.rs/group";
 /// Argo CD prunes an object without an owner whose value here is the name of an Application.
 pub const INSTANCE: &str = "app.kubernetes.io/instance";
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// On a member's pod: `master` or `slave`.
 pub const ROLE: &str = "gantry.rs/role";
 
-/// Of the manifest that an object was last written from.
+/// A digest of the manifest that an object was last written from.
 pub const MANIFEST_DIGEST: &str = "gantry.rs/manifest-digest";
-/// On a member's pod: the [`revision`](super::revision) that it started from.
+/// On a member's pod: the revision of the spec that it started from.
 pub const REVISION: &str = "gantry.rs/revision";
-/// Of the secret that a pod started with, or that the operator put into a Secret.
+/// A digest of the secret that a pod started with, or that the operator put into a Secret.
 pub const SECRET_DIGEST: &str = "gantry.rs/secret-digest";
 /// On a member's pod that mounts the users' file.
 pub const AUTH: &str = "gantry.rs/auth";
@@ -39,37 +39,34 @@ pub const RETIRED: &str = "gantry.rs/retired";
 
 pub type Labels = BTreeMap<String, String>;
 
-pub fn get<'a>(object: &'a DynamicObject, label: &str) -> Option<&'a str> {
-    object.labels().get(label).map(String::as_str)
+pub fn get<'a>(metadata: &'a ObjectMeta, label: &str) -> Option<&'a str> {
+    metadata.labels.as_ref()?.get(label).map(String::as_str)
 }
 
-pub fn annotation<'a>(object: &'a DynamicObject, key: &str) -> Option<&'a str> {
-    object.annotations().get(key).map(String::as_str)
+pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
-pub fn of_cluster(cluster: &RocketCluster) -> Labels {
+pub fn from_pairs<const N: usize>(pairs: [(&str, &str); N]) -> Labels {
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+}
+
+fn of_cluster(cluster: &RocketCluster) -> Labels {
     let name = cluster.name();
-    let labels = [
-        (CLUSTER, name),
-        ("app.kubernetes.io/name", "rocketmq"),
-        (INSTANCE, name),
-        ("app.kubernetes.io/managed-by", "gantry"),
-    ];
-    labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+    from_pairs([(CLUSTER, name), ("app.kubernetes.io/name", "rocketmq"), (INSTANCE, name), (MANAGED_BY, "gantry")])
 }
 
 /// Selectors cannot change, so this and [`group_selector`] stay as they are for ever.
 pub fn name_server_selector(cluster: &RocketCluster) -> Labels {
-    [(CLUSTER, cluster.name()), (COMPONENT, "namesrv")].map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+    from_pairs([(CLUSTER, cluster.name()), (COMPONENT, "namesrv")])
 }
 
 pub fn broker_selector(cluster: &RocketCluster) -> Labels {
-    [(CLUSTER, cluster.name()), (COMPONENT, "broker")].map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+    from_pairs([(CLUSTER, cluster.name()), (COMPONENT, "broker")])
 }
 
 pub fn group_selector(cluster: &RocketCluster, group: &str) -> Labels {
-    let labels = [(CLUSTER, cluster.name()), (COMPONENT, "broker"), (GROUP, group)];
-    labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+    from_pairs([(CLUSTER, cluster.name()), (COMPONENT, "broker"), (GROUP, group)])
 }
 
 /// A selector together with the labels that all of the cluster's objects have.

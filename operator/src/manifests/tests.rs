@@ -1,0 +1,147 @@
+use std::collections::HashSet;
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde_json::json;
+
+use super::*;
+use crate::kubernetes::to_dynamic;
+use crate::resource::{ConfigValue, FailoverPolicy, InUse, TlsSpec};
+
+const SECRET: &str = "very secret";
+
+/// As they are sent.
+fn all(cluster: &RocketCluster) -> Vec<DynamicObject> {
+    let (routed, members) = (&cluster.group_names(), cluster.spec.broker.members());
+    let group =
+        |name: &String| BrokerGroup { name: name.clone(), replicas: members, member_count: members, leaving: false };
+    let groups = &Vec::from_iter(routed.iter().map(group));
+    let inputs = Inputs {
+        image: "gantry:1",
+        secret: SECRET,
+        groups,
+        routed,
+        loosely_spread: &[],
+        operator_namespace: "gantry",
+        has_scrape_annotations: true,
+    };
+    super::all(cluster, &inputs).iter().map(as_sent).collect()
+}
+
+pub fn as_sent(manifest: &Manifest) -> DynamicObject {
+    match manifest {
+        Manifest::ConfigMap(it) => to_dynamic(it),
+        Manifest::Deployment(it) => to_dynamic(it),
+        Manifest::NetworkPolicy(it) => to_dynamic(it),
+        Manifest::PodDisruptionBudget(it) => to_dynamic(it),
+        Manifest::Service(it) => to_dynamic(it),
+        Manifest::StatefulSet(it) => to_dynamic(it),
+    }
+}
+
+fn example() -> RocketCluster {
+    stored(include_str!("../../../examples/cluster.yaml"))
+}
+
+fn stored(yaml: &str) -> RocketCluster {
+    let mut cluster = RocketCluster::from_yaml(yaml).unwrap();
+    cluster.metadata.uid = Some("uid".to_owned());
+    cluster.metadata.namespace = Some("shop".to_owned());
+    cluster
+}
+
+fn tls() -> Option<TlsSpec> {
+    serde_json::from_value(json!({"secretName": "orders-tls", "clientAuth": "Require"})).unwrap()
+}
+
+/// The objects whose pods a change of the spec replaces.
+fn restarted_by(change: impl FnOnce(&mut RocketCluster)) -> Vec<String> {
+    let mut changed = example();
+    change(&mut changed);
+    let template = |manifest: &DynamicObject| manifest.data["spec"]["template"].clone();
+    let pairs = all(&example()).into_iter().zip(all(&changed));
+    pairs.filter(|(old, new)| template(old) != template(new)).map(|(old, _)| old.name_any()).collect()
+}
+
+#[test]
+fn a_spec_has_the_same_manifests_under_every_operator() {
+    let digest_of = |yaml, before| {
+        let mut cluster = stored(yaml);
+        cluster.fill_in(before);
+        digest(&json!(all(&cluster)).to_string())
+    };
+    let minimal = "{apiVersion: gantry.rs/v1alpha1, kind: RocketCluster, metadata: {name: orders}}";
+    let open_pair = InUse { replicas: 2, auth: false, any_source: true, exposed: true };
+    let why = "an upgrade would rewrite these objects, and replace the name servers if their template differs";
+    assert_eq!(digest_of(minimal, InUse::NEW_CLUSTER), "5c75fc7908d016d7", "{why}");
+    assert_eq!(digest_of(minimal, open_pair), "ee917a0cc97a7c76", "{why}");
+    assert_eq!(digest_of(include_str!("every_option.yaml"), InUse::NEW_CLUSTER), "d8fcee3c56bcd716", "{why}");
+}
+
+#[test]
+fn clusters_named_like_each_others_objects_share_no_name() {
+    let mut taken = HashSet::new();
+    for name in ["orders", "orders-namesrv", "orders-broker-a", "orders-broker", "orders-namesrv-all"] {
+        let mut cluster = example();
+        cluster.metadata.name = Some(name.to_owned());
+        for object in all(&cluster) {
+            let kind = object.types.clone().unwrap().kind;
+            assert!(taken.insert((kind.clone(), object.name_any())), "{kind} {}", object.name_any());
+        }
+    }
+}
+
+#[test]
+fn only_a_change_that_brokers_read_restarts_them() {
+    assert!(restarted_by(|cluster| cluster.spec.name_server.replicas = 3).is_empty());
+    assert!(restarted_by(|cluster| cluster.spec.failover.policy = FailoverPolicy::Resync).is_empty());
+    assert!(restarted_by(|cluster| cluster.spec.broker.storage.size = "1Gi".to_owned()).is_empty());
+    let restarted_by_key = |key: &str| {
+        restarted_by(|cluster| _ = cluster.spec.broker.config.insert(key.to_owned(), ConfigValue("2".to_owned())))
+    };
+    assert!(restarted_by_key("defaultTopicQueueNums").is_empty());
+    assert_eq!(restarted_by_key("maxMessageSize"), ["orders-broker-a", "orders-broker-b"]);
+}
+
+#[test]
+fn auth_and_tls_each_make_a_new_revision_and_the_network_policy_does_not() {
+    let after = |change: fn(&mut RocketCluster)| {
+        let mut cluster = example();
+        change(&mut cluster);
+        revision(&cluster, "gantry:1")
+    };
+    let plain = after(|_| {});
+    assert_eq!(after(|cluster| cluster.spec.network_policy.enabled = true), plain);
+    assert_ne!(after(|cluster| cluster.spec.auth.enabled = Some(true)), plain);
+    assert_ne!(after(|cluster| cluster.spec.tls = tls()), plain);
+    assert_eq!(restarted_by(|cluster| cluster.spec.auth.enabled = Some(true)), ["orders-broker-a", "orders-broker-b"]);
+    assert_eq!(restarted_by(|cluster| cluster.spec.tls = tls()).len(), 3);
+}
+
+#[test]
+fn a_spec_has_the_same_revision_under_every_operator() {
+    let spec = r#"["gantry:1",["SYNC_MASTER","SYNC_FLUSH",1],3,[],{}]"#;
+    let mut cluster = RocketCluster::new("orders", Default::default());
+    cluster.fill_in(InUse { replicas: 2, auth: false, any_source: true, exposed: false });
+    assert_eq!(revision(&cluster, "gantry:1"), digest(spec), "an upgrade would restart every broker");
+}
+
+#[test]
+fn allowing_anonymous_clients_changes_no_object() {
+    let objects = |allowed: bool| {
+        let mut cluster = example();
+        let listener = json!({"name": "outside", "type": "NodePort", "allowAnonymous": allowed});
+        cluster.spec.listeners = vec![serde_json::from_value(listener).unwrap()];
+        all(&cluster)
+    };
+    assert_eq!(objects(true), objects(false));
+}
+
+#[test]
+fn the_secret_is_in_the_secret_alone() {
+    let encoded = to_dynamic(&secret::manifest(&example(), SECRET)).data["data"]["secret"].to_string();
+    for manifest in all(&example()) {
+        let text = json!(manifest).to_string();
+        assert!(!text.contains(SECRET) && !text.contains(encoded.trim_matches('"')));
+    }
+}
