@@ -12,7 +12,7 @@ use gantry_config::NameServerConfig;
 use gantry_protocol::body::MASTER_ID;
 use gantry_protocol::code::response;
 use gantry_protocol::peer::{Gatekeeper, Secret};
-use gantry_protocol::serving::{self, ConnectionLimit, FrameReader, Incoming, Memory, Seldom, write_paced};
+use gantry_protocol::serving::{self, ConnectionLimit, FrameReader, Incoming, Memory, write_paced};
 use gantry_protocol::tls::ServerTls;
 use gantry_protocol::{Frame, FrameError, MAX_FRAME_BYTES, Refusal};
 use tokio::net::{TcpListener, TcpStream};
@@ -112,7 +112,6 @@ async fn drop_silent_brokers(tables: &Tables, period: Duration) {
 async fn accept(ports: &[Port], tables: &Arc<Tables>, door: &Arc<Door>) {
     let (mut connections, connection_limit, memory) =
         (JoinSet::new(), ConnectionLimit::for_this_process(), Memory::default());
-    let complaints = Seldom::new();
     for id in 0.. {
         tables.counts.connections.store(connections.len(), Relaxed);
         let arrivals = select_all(ports.iter().map(|port| Box::pin(port.socket.accept())));
@@ -124,7 +123,7 @@ async fn accept(ports: &[Port], tables: &Arc<Tables>, door: &Arc<Door>) {
                         let listener = ports[port].listener.clone();
                         let connection = serve(stream, id, listener, tables.clone(), door.clone(), memory.clone());
                         connections.spawn(connection.map(|()| drop(permit)));
-                    } else if complaints.is_due() {
+                    } else {
                         tracing::warn!(limit = connection_limit.limit, "refusing connections: there are too many clients");
                     }
                 }
@@ -145,13 +144,10 @@ async fn serve(
     door: Arc<Door>,
     memory: Memory,
 ) {
-    static COMPLAINTS: Seldom = Seldom::new();
     let client = stream.peer_addr().map(|address| address.to_string()).unwrap_or_default();
     match converse(stream, connection, listener, &tables, &door, &memory).await {
-        Err(error) if !matches!(error, FrameError::Io(_)) && COMPLAINTS.is_due() => {
-            tracing::warn!(client, %error, "closed a connection");
-        }
-        Err(error) => tracing::debug!(client, %error, "closed a connection"),
+        Err(error @ FrameError::Io(_)) => tracing::debug!(client, %error, "closed a connection"),
+        Err(error) => tracing::warn!(client, %error, "closed a connection"),
         Ok(()) => {}
     }
     let departures = tables.routes.write().disconnect(connection);

@@ -18,10 +18,10 @@ async fn a_request_that_cannot_be_parsed_is_logged_with_its_client_but_not_every
     ] {
         let (client, request) = (server.client().await, Frame { language: Language(1), version: 63, ..request });
         let started = std::time::Instant::now();
-        for _ in 0..50 {
+        for _ in 0..300 {
             assert_refused(client.ask(request.clone()).await, response::INVALID_PARAMETER, cause);
         }
-        let (log, most) = (server.process().log(), 1 + started.elapsed().as_secs() as usize / 10);
+        let (log, most) = (server.process().log(), 101 + started.elapsed().as_secs() as usize);
         let lines: Vec<_> = log.lines().filter(|line| line.contains("could not parse a request")).collect();
         assert!((1..=most).contains(&lines.len()), "{log}");
         assert!([cause, "CPP", "version=63"].iter().all(|part| lines[0].contains(part)), "{log}");

@@ -16,7 +16,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::code::response;
 use crate::header::Header;
-use crate::serving::Seldom;
 use crate::{Refusal, VERSION};
 
 const REPLY_FLAG: i32 = 1;
@@ -137,8 +136,7 @@ impl Frame {
     /// Logs that this request could not be parsed, since many clients hide the refusal from their users.
     #[cold]
     pub fn unparsed(&self, refusal: Refusal) -> Refusal {
-        static COMPLAINTS: Seldom = Seldom::new();
-        if !self.is_reply() && COMPLAINTS.is_due() {
+        if !self.is_reply() {
             let (language, error) = (self.language.name(), format!("{:.300}", refusal.remark));
             tracing::warn!(request = self.code, language, version = self.version, error, "could not parse a request");
         }
