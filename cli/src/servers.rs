@@ -144,19 +144,18 @@ impl SettingsArgs {
     }
 }
 
-/// Reads a file that a person wrote: UTF-16 if it is marked or begins so, else UTF-8, with comments in any encoding.
+/// Reads a file that a person wrote: UTF-8, or what its byte order mark says.
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() as u64 <= MAX_CONFIG_BYTES, "{} is over 1 MiB; is it the right file?", path.display());
-    let encoding = match bytes[..] {
-        [1..=255, 0, ..] => encoding_rs::UTF_16LE,
-        [0, 1..=255, ..] => encoding_rs::UTF_16BE,
-        _ => encoding_rs::UTF_8,
-    };
-    Ok(encoding.decode(&bytes).0.into_owned())
+    let (text, encoding, had_errors) = encoding_rs::UTF_8.decode(&bytes);
+    if had_errors {
+        tracing::warn!("{} is not valid {}, which is harmless only in comments", path.display(), encoding.name());
+    }
+    Ok(text.into_owned())
 }
 
 pub fn key_value(text: &str) -> Result<(String, String), &'static str> {

@@ -125,7 +125,8 @@ fn without_comments(text: &str) -> Result<String, ConfigError> {
     for (line, number) in text.split(['\n', '\r']).zip(1..) {
         let line = line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
         if continued || !line.starts_with(['#', '!']) {
-            if let Some(flaw) = flaw(line) {
+            if line.split_whitespace().any(|word| word.starts_with('#')) {
+                let flaw = r"a comment needs a line of its own; in a value, write \# after a blank";
                 let shown: String = line.chars().take(80).collect();
                 return Err(ConfigError::new(Some(number), format!("{}: {flaw}", shown.escape_debug())));
             }
@@ -135,16 +136,6 @@ fn without_comments(text: &str) -> Result<String, ConfigError> {
         kept.push('\n');
     }
     Ok(kept)
-}
-
-fn flaw(line: &str) -> Option<&'static str> {
-    if line.split_whitespace().any(|word| word.starts_with('#')) {
-        Some(r"a comment needs a line of its own; in a value, write \# after a blank")
-    } else if line.contains([char::REPLACEMENT_CHARACTER, '\0']) {
-        Some("this line is not UTF-8; save the file in that encoding")
-    } else {
-        None
-    }
 }
 
 pub(crate) fn boolean(value: &str) -> Result<bool, String> {
