@@ -1,41 +1,41 @@
 //! `/metrics`, `/livez` and `/readyz`. Anybody may connect, so nobody may keep a probe from being answered.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, WeakShared};
-use hyper::body::{Frame, SizeHint};
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
+use tower_service::Service;
 
 /// On each port. One more closes the oldest, which an honest client hardly ever is.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEADER_BYTES: usize = 16 << 10;
-const HEADER_LIMIT: Duration = Duration::from_secs(5);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// From the accept to the last byte of the one answer that a connection gets.
-const CONNECTION_LIMIT: Duration = Duration::from_secs(30);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// Those that are being built or sent. A page can have megabytes, and a client that does not read keeps one.
 const MAX_PAGES: usize = 4;
 /// Accepting fails when the process is out of descriptors, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// What a process answers, on each port that it is given.
@@ -49,81 +49,47 @@ pub struct Site {
 impl Site {
     /// Answers in the background until the process ends.
     pub fn serve_on(&self, address: SocketAddr) -> io::Result<()> {
-        tokio::spawn(self.clone().accept(gantry_protocol::serving::listen(address, None)?));
+        let router = Router::new()
+            .route("/livez", get("alive\n"))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics))
+            .fallback((StatusCode::NOT_FOUND, "not found; there are /metrics, /livez and /readyz\n"));
+        tokio::spawn(accept(gantry_protocol::serving::listen(address, None)?, router.with_state(self.clone())));
         Ok(())
     }
-
-    async fn accept(self, listener: TcpListener) {
-        let mut connections = VecDeque::<AbortOnDropHandle<()>>::new();
-        loop {
-            let Ok((socket, _)) = listener.accept().await else {
-                sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
-            connections.retain(|connection| !connection.is_finished());
-            if connections.len() == MAX_CONNECTIONS {
-                connections.pop_front();
-            }
-            connections.push_back(AbortOnDropHandle::new(tokio::spawn(self.clone().converse(socket))));
-            // Or a full backlog would push a probe out before its task had run once.
-            tokio::task::yield_now().await;
-        }
-    }
-
-    async fn converse(self, socket: TcpStream) {
-        let site = &self;
-        let service = service_fn(|request| async move {
-            let (head, _) = request.into_parts();
-            Ok::<_, Infallible>(site.answer(&head.method, head.uri.path()).await)
-        });
-        let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(HEADER_LIMIT).max_buf_size(MAX_HEADER_BYTES);
-        // `nc` closes its side as soon as it has asked.
-        server.keep_alive(false).half_close(true);
-        let _ = timeout(CONNECTION_LIMIT, server.serve_connection(TokioIo::new(socket), service)).await;
-    }
-
-    async fn answer(&self, method: &Method, path: &str) -> Response<Body> {
-        let text = |status, text: &'static str| response(status, PLAIN_TEXT, text.into());
-        if !matches!(*method, Method::GET | Method::HEAD) {
-            let mut refusal = text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served\n");
-            refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-            return refusal;
-        }
-        match (path, &self.pages) {
-            ("/livez", _) => text(StatusCode::OK, "alive\n"),
-            ("/readyz", _) if *self.ready.borrow() => text(StatusCode::OK, "ready\n"),
-            ("/readyz", _) => text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
-            ("/metrics", None) => text(StatusCode::NOT_FOUND, "metricsExporterType is DISABLE\n"),
-            ("/metrics", Some(pages)) => match pages.next().await {
-                Some(page) => response(StatusCode::OK, PROMETHEUS_TEXT, page),
-                None => text(StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be gathered\n"),
-            },
-            _ => text(StatusCode::NOT_FOUND, "not found; there are /metrics, /livez and /readyz\n"),
-        }
-    }
 }
 
-fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Body> {
-    let mut response = Response::new(Body(Some(body)));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
+async fn readiness(State(site): State<Site>) -> (StatusCode, &'static str) {
+    if *site.ready.borrow() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
 }
 
-/// Bytes that are sent without being copied.
-struct Body(Option<Bytes>);
+async fn metrics(State(site): State<Site>) -> Result<impl IntoResponse, (StatusCode, &'static str)> {
+    let pages = site.pages.ok_or((StatusCode::NOT_FOUND, "metricsExporterType is DISABLE\n"))?;
+    let page = pages.next().await.ok_or((StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be gathered\n"))?;
+    Ok(([(CONTENT_TYPE, PROMETHEUS_TEXT)], page))
+}
 
-impl hyper::body::Body for Body {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        Poll::Ready(self.0.take().map(|bytes| Ok(Frame::data(bytes))))
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.0.as_ref().map_or(0, Bytes::len) as u64)
+/// In place of `axum::serve`, which bounds neither the number of connections nor their time.
+async fn accept(listener: TcpListener, router: Router) {
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+    // `nc` closes its side as soon as it has asked.
+    server.keep_alive(false).half_close(true);
+    let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() == MAX_CONNECTIONS {
+            connections.pop_front();
+        }
+        let router = router.clone();
+        let connection = server.serve_connection(TokioIo::new(socket), service_fn(move |it| router.clone().call(it)));
+        connections.push_back(AbortOnDropHandle::new(tokio::spawn(timeout(CONNECTION_TIMEOUT, connection))));
+        // Or a full backlog would push a probe out before its task had run once.
+        tokio::task::yield_now().await;
     }
 }
 
