@@ -38,11 +38,14 @@ impl Counts {
 pub fn offer(cluster: Option<String>, tables: Arc<Tables>, tls: ServerTls, ready: watch::Receiver<bool>) -> Offer {
     gantry_metrics::offer(move |page| {
         page.with(cluster.as_deref().map(|cluster| ("cluster", cluster)).as_slice(), |page| {
-            let (groups, brokers, topics) = tables.routes.read().sizes();
+            let ((groups, brokers), topics) = {
+                let routes = tables.routes.read();
+                (routes.sizes(), routes.topics(None))
+            };
             page.put(READY, &[], *ready.borrow());
             page.put(GROUPS, &[], groups);
             page.put(BROKERS, &[], brokers);
-            page.put(TOPICS, &[], topics);
+            page.put(TOPICS, &[], topics.names().len());
             page.put(CONNECTIONS, &[], tables.counts.connections.load(Relaxed));
             let requests = tables.counts.requests.lock().clone();
             for ((request, response), count) in requests {

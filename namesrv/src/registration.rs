@@ -12,13 +12,19 @@ use gantry_protocol::body::{self, MASTER_ID};
 use gantry_protocol::header::RegisterBroker;
 use gantry_protocol::{Frame, Refusal};
 
-use crate::routes::{Kind, Queues, Rank, Registration};
+use crate::routes::{Changes, Kind, Queues, Rank, Registration};
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(120);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(3600);
 const ZLIB_FIRST_BYTE: u8 = 0x78;
 const MAX_INFLATED_BYTES: u64 = 32 << 20;
+const LARGE_BODY_BYTES: usize = 256 << 10;
 const MAX_NAME_BYTES: usize = 300;
+
+/// Whether reading it would keep other requests waiting.
+pub fn is_large(request: &Frame) -> bool {
+    request.body.len() > LARGE_BODY_BYTES || request.body.first() == Some(&ZLIB_FIRST_BYTE)
+}
 
 pub fn read(request: &Frame) -> Result<Registration, Refusal> {
     let header: RegisterBroker = request.header()?;
@@ -32,11 +38,14 @@ pub fn read(request: &Frame) -> Result<Registration, Refusal> {
         return Err(Refusal::invalid("the body does not match bodyCrc32"));
     }
     // Apache's 5.x broker says `compressed=false` even when it compresses, so the body has to speak for itself.
-    let table = match request.body.first() {
-        None => TopicTable::default(),
-        Some(&ZLIB_FIRST_BYTE) => inflate(&request.body)?,
-        Some(_) => request.json::<body::Registration>()?.topic_config_serialize_wrapper,
+    let body = match request.body.first() {
+        None => body::Registration::default(),
+        Some(&ZLIB_FIRST_BYTE) => {
+            body::Registration { topic_config_serialize_wrapper: inflate(&request.body)?, ..Default::default() }
+        }
+        Some(_) => request.json()?,
     };
+    let (table, deleted) = (body.topic_config_serialize_wrapper, body.gantry_deleted_topics);
     table.topic_config_table.keys().try_for_each(|topic| check_name("a topic's name", topic))?;
     Ok(Registration {
         kind: kind(&header),
@@ -47,6 +56,7 @@ pub fn read(request: &Frame) -> Result<Registration, Refusal> {
         address: header.address,
         replication_address: header.replication_address,
         lifetime: header.timeout_millis.map_or(DEFAULT_LIFETIME, Duration::from_millis).min(LONGEST_LIFETIME),
+        changes: header.changes_since.map(|since| Changes { since, deleted }),
         version: table.data_version,
         topics: table.topic_config_table.into_iter().map(|(name, config)| (name, Queues::from(&config))).collect(),
     })

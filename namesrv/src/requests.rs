@@ -17,7 +17,7 @@ use crate::key_values::KeyValues;
 use crate::listeners::{self, View};
 use crate::metrics::Counts;
 use crate::registration;
-use crate::routes::{Caller, Departure, Queues, Routes, no_such_group};
+use crate::routes::{Caller, Departure, Queues, Registration, Routes, no_such_group};
 
 /// The namespace whose entries list the queues of ordered topics.
 const ORDERED_TOPICS: &str = "ORDER_TOPIC_CONFIG";
@@ -30,6 +30,8 @@ const NEEDS_SECRET: &str =
 pub struct Tables {
     pub routes: RwLock<Routes>,
     pub counts: Counts,
+    /// Held while one is read, which takes several times its size in memory.
+    large_registration: tokio::sync::Mutex<()>,
     key_values: KeyValues,
     order_message_enable: bool,
     /// Absent without a secret, when anybody may change the routes.
@@ -46,6 +48,7 @@ impl Tables {
         Self {
             routes: RwLock::default(),
             counts: Counts::default(),
+            large_registration: tokio::sync::Mutex::default(),
             key_values,
             order_message_enable: config.order_message_enable,
             administrators: secret.map(Administrators::new),
@@ -97,7 +100,7 @@ impl Tables {
             request::NAME_SERVER_CONFIG => Ok(reply.with_body(self.properties.clone())),
             request::BROKER_MEMBERS => self.members(request, listener),
 
-            request::REGISTER_BROKER => self.register(request, caller, broker),
+            request::REGISTER_BROKER => self.register(request, caller, broker).await,
             request::UNREGISTER_BROKER => {
                 let broker: BrokerIdentity = request.header()?;
                 let departures = self.routes.write().unregister(&broker.broker_name, &broker.address, caller);
@@ -160,7 +163,8 @@ impl Tables {
     }
 
     fn topics(&self, cluster: Option<&str>) -> TopicList {
-        TopicList { broker_addr: None, topic_list: self.routes.read().topics(cluster) }
+        let topics = self.routes.read().topics(cluster);
+        TopicList { broker_addr: None, topic_list: topics.names().into_iter().map(str::to_owned).collect() }
     }
 
     /// The topics named after clusters and groups, and a broker that can be asked for the rest.
@@ -179,8 +183,17 @@ impl Tables {
         Ok(request.reply_to().success().with_body(body.to_string()))
     }
 
-    fn register(&self, request: &Frame, caller: Caller, broker: Option<&Peer>) -> Answer {
-        let new = registration::read(request)?;
+    async fn read_registration(&self, request: &Frame) -> Result<Registration, Refusal> {
+        if !registration::is_large(request) {
+            return registration::read(request);
+        }
+        let (_turn, request) = (self.large_registration.lock().await, request.clone());
+        let read = tokio::task::spawn_blocking(move || registration::read(&request)).await;
+        read.map_err(|error| Refusal::new(response::SYSTEM_ERROR, error.to_string()))?
+    }
+
+    async fn register(&self, request: &Frame, caller: Caller, broker: Option<&Peer>) -> Answer {
+        let new = self.read_registration(request).await?;
         if let Some(own) =
             self.cluster.as_ref().or(broker.map(|broker| &broker.cluster)).filter(|own| **own != new.cluster)
         {

@@ -9,6 +9,7 @@ use gantry_protocol::body::Registration;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::RegisterBroker;
 use gantry_protocol::peer::{Credentials, Purpose, Secret};
+use gantry_protocol::registration::{Registrant, RoutedTopic};
 use gantry_protocol::{Client, Encoding, Frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
@@ -180,4 +181,25 @@ async fn a_bad_request_is_refused_and_another_protocol_is_cut_off() {
     assert!(client.call(Frame::request(request::ROUTE)).await.unwrap().remark.contains("topic"));
     let reply = client.call(registration("a", None).with_body("{")).await.unwrap();
     assert_eq!(reply.code, response::INVALID_PARAMETER);
+}
+
+#[tokio::test]
+async fn a_brokers_changes_reach_the_routes_and_undo_an_administrators() {
+    let server = Server::start(NameServerConfig::default()).await;
+    let credentials = Credentials { cluster: "c".into(), secret: Secret::default() };
+    let broker = Client::connect_peer(server.address, &credentials, Purpose::Registration).await.unwrap();
+    let (mut registrant, client) = (Registrant::new(broker), server.client().await);
+    let claims = [registration("a", Some(0)).header().unwrap()];
+    let mut register = async |topics: &[(&str, u32)]| {
+        let routed = topics.iter().map(|&(name, perm)| RoutedTopic { config: TopicConfig::new(name, 4).into(), perm });
+        registrant.register(&claims, routed.collect()).await.unwrap();
+        let perm = async |topic| Some(client.route(topic).await.unwrap()?.queue_datas[0].perm);
+        [perm("t").await, perm("u").await, perm("v").await]
+    };
+    assert_eq!(register(&[("u", 2), ("t", 6), ("u", 6)]).await, [Some(6), Some(6), None]);
+    assert_eq!(register(&[("u", 4), ("v", 6)]).await, [None, Some(4), Some(6)]);
+
+    client.ask(with_fields(request::DELETE_ROUTE, &[("topic", "u")])).await.unwrap();
+    assert_eq!(client.route("u").await.unwrap(), None);
+    assert_eq!(register(&[("u", 4), ("v", 6)]).await, [None, Some(4), Some(6)]);
 }

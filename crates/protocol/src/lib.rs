@@ -10,6 +10,7 @@ mod frame;
 pub mod header;
 pub mod peer;
 mod refusal;
+pub mod registration;
 pub mod serving;
 mod signature;
 mod stream;

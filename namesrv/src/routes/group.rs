@@ -1,6 +1,7 @@
 //! One broker group's addresses and topics, and whose word counts for them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gantry_model::settings::{DataVersion, perm};
@@ -15,7 +16,9 @@ const WHOLE_TABLE_MARK: &str = "SELF_TEST_TOPIC";
 pub(super) struct Group {
     pub cluster: String,
     pub members: BTreeMap<u64, Member>,
-    pub topics: BTreeMap<String, Topic>,
+    pub topics: Arc<BTreeMap<String, Queues>>,
+    /// The topics that the last whole table of an Apache master lacked.
+    missed: BTreeSet<String>,
     /// An administrator has taken the group out of the write routes, until it gets a new master.
     pub writes_wiped: bool,
 }
@@ -26,7 +29,8 @@ pub(super) struct Member {
     pub listeners: BTreeMap<String, String>,
     pub caller: Caller,
     pub kind: Kind,
-    /// The version of the last whole table that it registered.
+    /// The version of the last whole table that it registered. A broker of Gantry has one only while the group's
+    /// topics reflect that table, so that changes to it can be applied to them.
     pub version: Option<DataVersion>,
     pub lifetime: Duration,
     pub renewed: Instant,
@@ -34,18 +38,6 @@ pub(super) struct Member {
     pub claimed: Instant,
     /// For a shared address: when its epoch was first claimed, or first claimed by a master.
     pub elected: Instant,
-}
-
-pub(super) struct Topic {
-    pub queues: Queues,
-    /// The last whole table of an Apache master lacked it.
-    missed: bool,
-}
-
-impl From<Queues> for Topic {
-    fn from(queues: Queues) -> Self {
-        Self { queues, missed: false }
-    }
 }
 
 impl Member {
@@ -63,6 +55,17 @@ impl Member {
 }
 
 impl Group {
+    /// Whether a registration of only the changes has the effect that one of the whole table would.
+    pub fn takes_changes(&self, new: &Registration, caller: Caller, now: Instant) -> bool {
+        let is_ignored = self.members.get(&MASTER_ID).is_some_and(|master| match new.kind {
+            Kind::Shared(rank) => master.outranks(rank, now),
+            _ => new.id != MASTER_ID && master.address != new.address,
+        });
+        let known = self.members.get(&new.id).filter(|member| member.caller == caller && member.address == new.address);
+        let follows = known.and_then(|member| member.version).zip(new.changes.as_ref());
+        is_ignored || follows.is_some_and(|(version, changes)| version.counter == changes.since)
+    }
+
     pub fn register(&mut self, new: Registration, caller: Caller, now: Instant) {
         if let Kind::Shared(rank) = new.kind
             && let Some(holder) = self.members.get_mut(&MASTER_ID).filter(|holder| holder.outranks(rank, now))
@@ -83,13 +86,17 @@ impl Group {
             }
             _ => now,
         };
+        let is_used = new.id == MASTER_ID || !self.members.contains_key(&MASTER_ID);
+        if new.id == MASTER_ID {
+            self.forget_versions();
+        }
         let member = Member {
             address: new.address,
             replication_address: new.replication_address,
             listeners: new.listeners,
             caller,
             kind: new.kind,
-            version: is_whole.then_some(new.version),
+            version: (if new.kind == Kind::Apache { is_whole } else { is_used }).then_some(new.version),
             lifetime: new.lifetime,
             renewed: now,
             claimed: now,
@@ -99,24 +106,49 @@ impl Group {
         if new.id == MASTER_ID {
             self.cluster = new.cluster;
             self.writes_wiped &= !is_newcomer;
-            self.take_masters_topics(new.topics, new.kind, is_whole);
-        } else if !self.members.contains_key(&MASTER_ID) {
+            match (new.kind, new.changes) {
+                (Kind::Apache, _) => self.merge_apaches_topics(new.topics, is_whole),
+                (_, None) => self.topics = Arc::new(new.topics),
+                (_, Some(changes)) => {
+                    let topics = Arc::make_mut(&mut self.topics);
+                    changes.deleted.iter().for_each(|name| _ = topics.remove(name));
+                    topics.extend(new.topics);
+                }
+            }
+        } else if is_used {
             // A slave's table may lag, so it fills gaps and changes nothing that a master said.
             self.cluster = new.cluster;
+            let topics = Arc::make_mut(&mut self.topics);
             for (name, queues) in new.topics {
-                self.topics.entry(name).or_insert(queues.into());
+                topics.entry(name).or_insert(queues);
             }
         }
     }
 
-    fn take_masters_topics(&mut self, topics: BTreeMap<String, Queues>, kind: Kind, is_whole: bool) {
-        if kind != Kind::Apache {
-            self.topics.clear();
-        } else if is_whole {
+    fn merge_apaches_topics(&mut self, new: BTreeMap<String, Queues>, is_whole: bool) {
+        let topics = Arc::make_mut(&mut self.topics);
+        self.missed.retain(|name| !new.contains_key(name));
+        if is_whole {
             // One absence proves nothing: the table may come in parts, or be older than a topic's own registration.
-            self.topics.retain(|name, topic| topics.contains_key(name) || !std::mem::replace(&mut topic.missed, true));
+            self.missed.iter().for_each(|name| _ = topics.remove(name));
+            self.missed = topics.keys().filter(|name| !new.contains_key(*name)).cloned().collect();
         }
-        self.topics.extend(topics.into_iter().map(|(name, queues)| (name, queues.into())));
+        topics.extend(new);
+    }
+
+    /// An administrator's change, which lasts until the master registers again.
+    pub fn edit_topic(&mut self, name: &str, queues: Option<Queues>) {
+        self.forget_versions();
+        self.missed.remove(name);
+        let topics = Arc::make_mut(&mut self.topics);
+        match queues {
+            Some(queues) => topics.insert(name.to_owned(), queues),
+            None => topics.remove(name),
+        };
+    }
+
+    fn forget_versions(&mut self) {
+        self.members.values_mut().filter(|member| member.kind != Kind::Apache).for_each(|member| member.version = None);
     }
 
     pub fn broker_data(&self, name: &str) -> BrokerData {
@@ -129,7 +161,7 @@ impl Group {
     }
 
     pub fn queue_data(&self, name: &str, topic: &str) -> Option<QueueData> {
-        let queues = self.topics.get(topic)?.queues;
+        let queues = self.topics.get(topic)?;
         Some(QueueData {
             broker_name: name.to_owned(),
             perm: if self.writes_wiped { queues.perm & !perm::WRITE } else { queues.perm },

@@ -6,6 +6,7 @@ mod spelling;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gantry_model::settings::{DataVersion, TopicConfig};
@@ -41,13 +42,30 @@ pub struct Registration {
     pub lifetime: Duration,
     pub version: DataVersion,
     pub topics: BTreeMap<String, Queues>,
+    /// With this, `topics` holds only those that are new or have changed.
+    pub changes: Option<Changes>,
+}
+
+pub struct Changes {
+    /// The counter in the version of the sender's last registration.
+    pub since: i64,
+    pub deleted: Vec<String>,
+}
+
+/// Some groups' topics at one moment, to go through without holding up the table.
+pub struct TopicSnapshot(Vec<Arc<BTreeMap<String, Queues>>>);
+
+impl TopicSnapshot {
+    pub fn names(&self) -> BTreeSet<&str> {
+        self.0.iter().flat_map(|topics| topics.keys().map(String::as_str)).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Sends all its topics now and then, and single ones as they change.
     Apache,
-    /// Sends all its topics every time.
+    /// Sends all its topics, or else exactly what has changed.
     Gantry,
     /// As `Gantry`, for a group's stable address, which every in-sync member renews and none takes away.
     Shared(Rank),
@@ -100,13 +118,19 @@ impl Routes {
     /// Tells a slave where its master is.
     pub fn register(&mut self, new: Registration, caller: Caller, now: Instant) -> Result<Registered, Refusal> {
         self.check(&new)?;
+        if new.changes.is_some()
+            && !self.groups.get(&new.group).is_some_and(|group| group.takes_changes(&new, caller, now))
+        {
+            return Ok(Registered { is_accepted: Some(false), ..Registered::default() });
+        }
         let group = self.groups.entry(new.group.clone()).or_default();
-        let is_slave = new.id != MASTER_ID;
+        let (is_slave, is_gantry) = (new.id != MASTER_ID, new.kind != Kind::Apache);
         group.register(new, caller, now);
         let master = group.members.get(&MASTER_ID).filter(|_| is_slave);
         Ok(Registered {
             master_address: master.map(|master| master.address.clone()),
             replication_address: master.map(|master| master.replication_address.clone()),
+            is_accepted: is_gantry.then_some(true),
         })
     }
 
@@ -126,6 +150,8 @@ impl Routes {
                 let remark = format!("{address} holds id {} of {} with a newer state", new.id, new.group);
                 Err(Refusal::new(response::SYSTEM_ERROR, remark))
             }
+            // Looking up every topic takes long, so it is done only near the limit.
+            _ if self.check_room(new.topics.len()).is_ok() => Ok(()),
             _ => self.check_room(new.topics.keys().filter(|topic| !group.topics.contains_key(*topic)).count()),
         }
     }
@@ -170,8 +196,8 @@ impl Routes {
 
     pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
         for group in self.groups.values_mut() {
-            if cluster.is_none_or(|cluster| cluster == group.cluster) {
-                group.topics.remove(topic);
+            if cluster.is_none_or(|cluster| cluster == group.cluster) && group.topics.contains_key(topic) {
+                group.edit_topic(topic, None);
             }
         }
     }
@@ -181,7 +207,7 @@ impl Routes {
         self.check_room(shares.len())?;
         shares.iter().try_for_each(|(name, _)| self.group_to_change(name).map(drop))?;
         for (name, queues) in shares {
-            self.group_to_change(name)?.topics.insert(topic.to_owned(), (*queues).into());
+            self.group_to_change(name)?.edit_topic(topic, Some(*queues));
         }
         Ok(())
     }
@@ -249,15 +275,14 @@ impl Routes {
         members.filter_map(|(id, member)| Some((*id, member.listeners.get(listener)?.clone()))).collect()
     }
 
-    /// How many groups, addresses and topics there are.
-    pub fn sizes(&self) -> (usize, usize, usize) {
-        let topics: BTreeSet<_> = self.groups.values().flat_map(|group| group.topics.keys()).collect();
-        (self.groups.len(), self.groups.values().map(|group| group.members.len()).sum(), topics.len())
+    /// How many groups and addresses there are.
+    pub fn sizes(&self) -> (usize, usize) {
+        (self.groups.len(), self.groups.values().map(|group| group.members.len()).sum())
     }
 
-    pub fn topics(&self, cluster: Option<&str>) -> BTreeSet<String> {
+    pub fn topics(&self, cluster: Option<&str>) -> TopicSnapshot {
         let groups = self.groups.values().filter(|group| cluster.is_none_or(|cluster| cluster == group.cluster));
-        groups.flat_map(|group| group.topics.keys().cloned()).collect()
+        TopicSnapshot(groups.map(|group| group.topics.clone()).collect())
     }
 }
 

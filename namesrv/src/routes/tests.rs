@@ -22,6 +22,7 @@ fn broker(kind: Kind, id: u64, address: &str, topics: &[&str]) -> Registration {
         kind,
         lifetime: LIFETIME,
         version: DataVersion::default(),
+        changes: None,
         topics: topics.iter().map(|topic| (topic.to_string(), QUEUES)).collect(),
     }
 }
@@ -40,13 +41,20 @@ impl Table {
         self.routes.register(broker(kind, id, address, topics), caller, self.now).unwrap()
     }
 
+    /// Whether the table takes a registration that adds `new` and deletes `t`.
+    fn takes_change(&mut self, caller: Caller, kind: Kind, id: u64, address: &str, since: i64) -> bool {
+        let changes = Some(Changes { since, deleted: vec!["t".into()] });
+        let new = Registration { changes, ..broker(kind, id, address, &["new"]) };
+        self.routes.register(new, caller, self.now).unwrap().is_accepted.unwrap()
+    }
+
     fn wait(&mut self, seconds: u64) {
         self.now += Duration::from_secs(seconds);
         self.routes.expire(self.now);
     }
 
     fn topics(&self) -> Vec<String> {
-        self.routes.topics(None).into_iter().collect()
+        self.routes.topics(None).names().into_iter().map(str::to_owned).collect()
     }
 
     fn members(&self) -> Vec<String> {
@@ -109,7 +117,10 @@ fn a_slave_learns_its_master_and_keeps_the_queues_readable_without_it() {
     assert_eq!(table.topics(), ["t"]);
 
     table.routes.disconnect(1);
-    assert_eq!(table.register(via(2), Kind::Gantry, 1, "s", &["u"]), Registered::default());
+    assert_eq!(
+        table.register(via(2), Kind::Gantry, 1, "s", &["u"]),
+        Registered { is_accepted: Some(true), ..Registered::default() }
+    );
     assert_eq!(table.members(), ["1=s"]);
     assert_eq!(table.topics(), ["t", "u"]);
 
@@ -217,4 +228,36 @@ fn a_shared_address_is_respelt_at_an_election_and_once_more_when_it_has_settled(
     assert_eq!(spelt_after(1, shared(2, true, 4)), "g:001");
     assert_eq!(spelt_after(30, shared(3, true, 5)), "g:0001");
     assert_eq!(spelt_after(0, Kind::Apache), "g:1");
+}
+
+#[test]
+fn changes_apply_only_to_the_table_that_they_follow() {
+    let mut table = Table::new();
+    assert!(!table.takes_change(via(1), Kind::Gantry, 0, "m", 0) && table.routes.group("a").is_none());
+    table.register(via(1), Kind::Gantry, 0, "m", &["t", "u"]);
+    assert!(!table.takes_change(via(1), Kind::Gantry, 0, "m", 7));
+    assert!(!table.takes_change(via(2), Kind::Gantry, 0, "m", 0));
+    assert_eq!(table.topics(), ["t", "u"]);
+    assert!(table.takes_change(via(1), Kind::Gantry, 0, "m", 0));
+    assert_eq!(table.topics(), ["new", "u"]);
+
+    table.routes.delete_topic("u", None);
+    assert!(!table.takes_change(via(1), Kind::Gantry, 0, "m", 0));
+}
+
+#[test]
+fn a_member_whose_table_was_ignored_sends_all_of_it_once_that_counts() {
+    let mut table = Table::new();
+    table.register(via(1), shared(1, true, 0), 0, "g", &["t"]);
+    table.register(via(2), Kind::Gantry, 2, "s", &["t"]);
+    assert!(table.takes_change(via(2), shared(1, false, 0), 0, "g", 0));
+    assert!(table.takes_change(via(2), Kind::Gantry, 2, "s", 0));
+    assert_eq!(table.topics(), ["t"]);
+    assert!(!table.takes_change(via(2), shared(2, true, 0), 0, "g", 0));
+
+    table.routes.unregister("a", "g", Caller { is_trusted: true, ..via(3) });
+    assert!(!table.takes_change(via(2), Kind::Gantry, 2, "s", 0));
+    table.register(via(2), Kind::Gantry, 2, "s", &["t"]);
+    assert!(table.takes_change(via(2), Kind::Gantry, 2, "s", 0));
+    assert_eq!(table.topics(), ["new", "t"]);
 }

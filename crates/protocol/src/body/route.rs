@@ -14,6 +14,9 @@ pub const MASTER_ID: u64 = 0;
 pub struct Registration {
     pub filter_server_list: Vec<String>,
     pub topic_config_serialize_wrapper: TopicTable,
+    /// Only with `gantryChangesSince`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gantry_deleted_topics: Vec<String>,
 }
 
 /// The reply to request 105.

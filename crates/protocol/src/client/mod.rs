@@ -50,6 +50,8 @@ pub struct Client {
     timeout: Duration,
     /// Of its TLS session, if it has one.
     pub(crate) binding: Option<[u8; 32]>,
+    /// The server has answered the handshake, which Apache's do not know.
+    pub(crate) is_gantry: bool,
     outgoing: mpsc::Sender<Frame>,
     pending: Arc<Mutex<Pending>>,
     _task: Arc<AbortOnDropHandle<()>>,
@@ -91,8 +93,15 @@ impl Client {
             requests,
             pending.clone(),
         )));
-        let client =
-            Self { address: name.into(), timeout: DEFAULT_TIMEOUT, binding, outgoing, pending, _task: Arc::new(task) };
+        let client = Self {
+            address: name.into(),
+            timeout: DEFAULT_TIMEOUT,
+            binding,
+            is_gantry: false,
+            outgoing,
+            pending,
+            _task: Arc::new(task),
+        };
         Ok((client, incoming))
     }
 

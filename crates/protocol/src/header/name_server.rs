@@ -24,7 +24,7 @@ header! {
         /// [`gantry_model::record::masked_crc`] of the body; absent or 0 skips the check.
         body_crc: Option<u32> = "bodyCrc32",
         timeout_millis: Option<u64> = "heartbeatTimeoutMillis",
-        /// Present exactly when the broker is Gantry's, whose body always holds all its topics.
+        /// Present exactly when the broker is Gantry's, whose body holds all its topics or `changes_since`.
         epoch: Option<u64> = "gantryEpoch",
         /// With `epoch` and `position`, ranks the members of a group that all register one address.
         is_master: Option<bool> = "gantryMaster",
@@ -34,6 +34,8 @@ header! {
         shared: Option<bool> = "gantrySharedAddress",
         /// What stands for `address` on other networks: `listener=host:port`, with commas between.
         listeners: Option<String> = "gantryListeners",
+        /// The body holds only what has changed since the table whose data version had this counter.
+        changes_since: Option<i64> = "gantryChangesSince",
     }
 }
 
@@ -42,6 +44,8 @@ header! {
     Registered {
         master_address: Option<String> = "masterAddr",
         replication_address: Option<String> = "haServerAddr",
+        /// Present if the name server understands `changes_since`. False if it needs the whole table instead.
+        is_accepted: Option<bool> = "gantryAccepted",
     }
 }
 

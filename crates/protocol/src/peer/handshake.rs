@@ -212,8 +212,10 @@ impl Client {
     ) -> Result<(Self, mpsc::Receiver<Frame>), ClientError> {
         let mut uses_tls = false;
         loop {
-            let connected = Self::dial(&Dialer::to_peer(uses_tls), address.clone()).await?;
-            let Err(error) = connected.0.authenticate(credentials, purpose).await else { return Ok(connected) };
+            let mut connected = Self::dial(&Dialer::to_peer(uses_tls), address.clone()).await?;
+            let outcome = connected.0.authenticate(credentials, purpose).await;
+            connected.0.is_gantry = !outcome.as_ref().is_err_and(|error| error.code() == Some(response::NOT_SUPPORTED));
+            let Err(error) = outcome else { return Ok(connected) };
             match error.code() {
                 Some(response::USE_TLS) if !uses_tls => uses_tls = true,
                 // Without a secret there is nothing to prove, and we get what any stranger would.
