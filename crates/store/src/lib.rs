@@ -11,7 +11,6 @@ mod blocks;
 mod catalog;
 mod change;
 mod clock;
-mod deletions;
 mod disk;
 pub mod diverged;
 mod error;

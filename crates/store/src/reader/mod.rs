@@ -76,7 +76,13 @@ impl Reader {
         self.saved_confirm_offset.max(self.start()).min(self.end())
     }
 
-    /// Holds up the writer's changes while it lives, so keep it briefly, and never take two at once.
+    /// The catalog as it is now, for scans and for anything else that takes time. It is cheap to take, and holds up
+    /// nobody however long it is kept.
+    pub fn snapshot(&self) -> Arc<Catalog> {
+        Arc::new(self.shared.catalog.read().clone())
+    }
+
+    /// For a few look-ups. It holds up the writer's changes while it lives, so never take two at once.
     pub fn catalog(&self) -> impl Deref<Target = Catalog> + '_ {
         self.shared.catalog.read()
     }

@@ -86,3 +86,48 @@ fn more_offsets_than_fit_a_file_or_its_checkpoint_are_still_stored() {
     drop(store);
     assert_eq!(disk.open().reader.catalog().offsets().collect::<Vec<_>>(), commits);
 }
+
+#[test]
+fn a_snapshot_keeps_its_state_while_the_writer_goes_on() {
+    let disk = Disk::new();
+    let mut store = disk.open();
+    store.change(put_topic("T"));
+    store.change(commit("G", "T", 0, 1));
+    let before = store.reader.snapshot();
+    store.change(commit("G", "T", 0, 2));
+    let between = store.reader.snapshot();
+    store.change(Change::DeleteTopic { name: "T".into() });
+    let offsets = [&before, &between, &store.reader.snapshot()].map(|it| it.offset("G", "T", 0).map(|it| it.offset));
+    assert_eq!(offsets, [Some(1), Some(2), None]);
+    assert_eq!((before.topics().len(), before.readers("T").count()), (1, 1));
+}
+
+#[test]
+fn look_ups_by_topic_and_by_group_agree_with_a_scan_through_deletions_and_restarts() {
+    let (topics, groups) = (["A", "B", "%RETRY%G"], ["G", "H", "I"]);
+    for seed in seeds(4) {
+        let (disk, mut rng) = (Disk::new(), fastrand::Rng::with_seed(seed));
+        let mut store = disk.open();
+        for step in 0..300 {
+            let (topic, group) = (rng.choice(topics).unwrap(), rng.choice(groups).unwrap());
+            store.change(match rng.u8(..10) {
+                0 => Change::DeleteTopic { name: topic.into() },
+                1 => Change::DeleteGroup { name: group.into(), with_offsets: true },
+                2..5 => put_topic(topic),
+                _ => commit(group, topic, rng.u32(..3), step),
+            });
+            if step % 100 == 50 {
+                store.close();
+                store = disk.open();
+            }
+            let catalog = store.reader.snapshot();
+            for (topic, group) in topics.into_iter().flat_map(|topic| groups.map(|group| (topic, group))) {
+                let has_position = (0..3).any(|queue| catalog.position(group, topic, queue).is_some());
+                assert_eq!(catalog.reads(group, topic), has_position);
+                assert_eq!(catalog.readers(topic).any(|it| **it == *group), has_position);
+                assert_eq!(catalog.topics_of(group).filter(|it| ***it == *topic).count(), usize::from(has_position));
+                assert_eq!(catalog.readings().any(|(g, t)| (&**g, &**t) == (group, topic)), has_position);
+            }
+        }
+    }
+}

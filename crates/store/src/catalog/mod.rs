@@ -1,18 +1,25 @@
 //! Topics, groups, consumer offsets and epochs, as the log's changes leave them.
+//!
+//! The tables are persistent maps. A clone shares them, and a later change copies only the nodes on its path.
 
-use std::collections::BTreeMap;
+mod deletions;
+mod multimap;
+mod offsets;
+
 use std::sync::Arc;
 
 use gantry_failover::{EpochStart, Epochs};
 use gantry_model::settings::{GroupConfig, TopicConfig};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::deletions::Deletions;
-use crate::{Change, Commit, KeptOffset};
+use self::deletions::Deletions;
+pub use self::offsets::Committed;
+use self::offsets::{Offsets, TopicOffsets};
+use crate::change::{Change, Commit};
+use crate::kept::KeptOffset;
 
-type ByName<T> = BTreeMap<Arc<str>, T>;
-
-/// It follows the log's end, so it includes changes that are not yet confirmed.
+/// It follows the log's end, so it includes changes that are not yet confirmed. A clone is cheap.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     pub(crate) tables: Tables,
@@ -20,13 +27,12 @@ pub struct Catalog {
 }
 
 /// The part that checkpoints hold.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Tables {
-    topics: ByName<Topic>,
-    groups: ByName<Arc<GroupConfig>>,
-    /// By group, topic and queue.
-    offsets: ByName<ByName<BTreeMap<u32, Committed>>>,
-    epochs: Epochs,
+    topics: OrdMap<Arc<str>, Topic>,
+    groups: OrdMap<Arc<str>, Arc<GroupConfig>>,
+    offsets: Offsets,
+    epochs: Arc<Epochs>,
     #[serde(default, skip_serializing_if = "Deletions::is_empty")]
     deleted: Deletions,
 }
@@ -38,24 +44,12 @@ struct Topic {
     created_at: u64,
 }
 
-/// Counters that rise whenever a table may have changed. They start again at each open.
+/// Counters that rise whenever a table may have changed, by about one for each row. They start again at each open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Versions {
     pub topics: u64,
     pub groups: u64,
     pub offsets: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Committed {
-    pub offset: u64,
-    /// The log offset of the record that last moved it backwards, or reset it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rewound_at: Option<u64>,
-    /// It was last set by [`Change::ResetOffsets`].
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_reset: bool,
 }
 
 impl Catalog {
@@ -83,7 +77,7 @@ impl Catalog {
     }
 
     pub fn offset(&self, group: &str, topic: &str, queue: u32) -> Option<Committed> {
-        self.tables.offsets.get(group)?.get(topic)?.get(&queue).copied()
+        self.tables.offsets.get(group, topic)?.get(queue)
     }
 
     /// The log offset at which a topic of this name was last deleted.
@@ -102,35 +96,49 @@ impl Catalog {
 
     /// The groups that have a [`Self::position`] in the topic. One may come twice.
     pub fn readers(&self, topic: &str) -> impl Iterator<Item = &Arc<str>> {
-        let committed = self.tables.offsets.iter().filter(move |(_, topics)| topics.contains_key(topic));
         let deletion = self.topic(topic).and(self.tables.deleted.of(topic));
-        committed.map(|(group, _)| group).chain(deletion.into_iter().flat_map(|deletion| &deletion.readers))
+        self.tables.offsets.groups_in(topic).chain(deletion.into_iter().flat_map(|deletion| &deletion.readers))
+    }
+
+    /// The topics in which the group has a [`Self::position`], each once. Those with an offset come first, in order.
+    pub fn topics_of(&self, group: &str) -> impl Iterator<Item = &Arc<str>> {
+        let Tables { topics, offsets, deleted, .. } = &self.tables;
+        let is_added = move |topic: &&Arc<str>| topics.contains_key(*topic) && offsets.get(group, topic).is_none();
+        offsets.of(group).map(|(_, topic, _)| topic).chain(deleted.read_by(group).filter(is_added))
+    }
+
+    /// Whether the group has a [`Self::position`] in any queue of the topic.
+    pub fn reads(&self, group: &str, topic: &str) -> bool {
+        self.tables.offsets.get(group, topic).is_some() || self.position(group, topic, 0).is_some()
     }
 
     /// Each group with each topic in which it has a [`Self::position`]. A pair may come twice.
     pub fn readings(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>)> {
-        let committed = self.tables.offsets.iter().flat_map(|(group, topics)| topics.keys().map(move |it| (group, it)));
+        let committed = self.topic_offsets().map(|(group, topic, _)| (group, topic));
         let recreated = self.tables.deleted.iter().filter(|(topic, _)| self.topic(topic).is_some());
         committed.chain(recreated.flat_map(|(topic, deletion)| deletion.readers.iter().map(move |it| (it, topic))))
     }
 
     /// Every group's offsets, in order of group, topic and queue.
     pub fn offsets(&self) -> impl Iterator<Item = Commit> {
-        self.tables.offsets.keys().flat_map(|group| self.offsets_of(group))
+        self.tables.offsets.groups().flat_map(|group| self.offsets_of(group))
     }
 
     /// One group's offsets, in order of topic and queue.
     pub fn offsets_of(&self, group: &str) -> impl Iterator<Item = Commit> {
-        self.tables.offsets.get_key_value(group).into_iter().flat_map(|(group, topics)| {
-            topics.iter().flat_map(move |(topic, queues)| {
-                queues.iter().map(move |(&queue, committed)| Commit {
-                    group: group.clone(),
-                    topic: topic.clone(),
-                    queue,
-                    offset: committed.offset,
-                })
+        self.tables.offsets.of(group).flat_map(|(group, topic, queues)| {
+            queues.iter().map(move |(queue, Committed { offset, .. })| Commit {
+                group: group.clone(),
+                topic: topic.clone(),
+                queue,
+                offset,
             })
         })
+    }
+
+    /// Each group and topic with its offsets, in that order.
+    pub(crate) fn topic_offsets(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>, &TopicOffsets)> {
+        self.tables.offsets.groups().flat_map(|group| self.tables.offsets.of(group))
     }
 
     /// Rule 9: whether the offset was rewound, or its topic created anew, in a part of the log that the slave lacked.
@@ -151,17 +159,14 @@ impl Catalog {
         match change {
             Change::PutTopic(config) => {
                 let created_at = tables.topics.get(config.topic_name.as_str()).map_or(at, |topic| topic.created_at);
+                tables.deleted.note_created(&config.topic_name);
                 tables.topics.insert(config.topic_name.as_str().into(), Topic { config: config.into(), created_at });
                 versions.topics += 1;
             }
             Change::DeleteTopic { name } => {
-                let (existed, mut readers) = (tables.topics.remove(name.as_str()).is_some(), Vec::new());
-                tables.offsets.retain(|group, topics| {
-                    readers.extend(topics.remove(name.as_str()).map(|_| group.clone()));
-                    !topics.is_empty()
-                });
-                if existed {
-                    tables.deleted.note(&name, at, readers, |topic| tables.topics.contains_key(topic));
+                let readers = tables.offsets.remove_topic(&name);
+                if let Some((name, _)) = tables.topics.remove_with_key(name.as_str()) {
+                    tables.deleted.note_deleted(name, at, readers);
                 }
                 versions.topics += 1;
                 versions.offsets += 1;
@@ -174,25 +179,28 @@ impl Catalog {
                 tables.groups.remove(name.as_str());
                 versions.groups += 1;
                 if with_offsets {
-                    tables.offsets.remove(name.as_str());
+                    tables.offsets.remove_group(&name);
                     tables.deleted.forget_group(&name);
                     versions.offsets += 1;
                 }
             }
             Change::Offsets(commits) | Change::ResetOffsets(commits) => {
+                versions.offsets += commits.len() as u64;
                 for commit in commits {
                     if tables.topics.contains_key(&commit.topic) || has_messages(&commit.topic) {
-                        tables.commit(commit, at, is_reset);
+                        tables.offsets.commit(commit, at, is_reset);
                     }
                 }
-                versions.offsets += 1;
             }
-            Change::EpochStart { epoch, run } => tables.epochs.push(EpochStart { epoch, run, offset: at }),
+            Change::EpochStart { epoch, run } => {
+                Arc::make_mut(&mut tables.epochs).push(EpochStart { epoch, run, offset: at });
+            }
             Change::Resolve { .. } => {}
         }
     }
 
-    pub(crate) fn replace(&mut self, tables: Tables) {
+    pub(crate) fn replace(&mut self, mut tables: Tables) {
+        tables.deleted.reindex(|topic| tables.topics.contains_key(topic));
         let Versions { topics, groups, offsets } = self.versions;
         *self = Catalog { tables, versions: Versions { topics: topics + 1, groups: groups + 1, offsets: offsets + 1 } };
     }
@@ -203,14 +211,5 @@ impl Tables {
     pub fn agrees_with(&self, other: &Tables) -> bool {
         let Tables { topics, groups, offsets, epochs, deleted: _ } = self;
         (topics, groups, offsets, epochs) == (&other.topics, &other.groups, &other.offsets, &other.epochs)
-    }
-
-    fn commit(&mut self, Commit { group, topic, queue, offset }: Commit, at: u64, is_reset: bool) {
-        let queues = self.offsets.entry(group).or_default().entry(topic).or_default();
-        let committed = queues.entry(queue).or_default();
-        if is_reset || offset < committed.offset {
-            committed.rewound_at = Some(at);
-        }
-        (committed.offset, committed.is_reset) = (offset, is_reset);
     }
 }
