@@ -40,13 +40,13 @@ const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// What a process answers, on each port that it is given.
 #[derive(Clone)]
-pub struct Site {
+pub struct Endpoints {
     pub ready: watch::Receiver<bool>,
     /// `None` if metrics are switched off.
     pub pages: Option<Arc<Pages>>,
 }
 
-impl Site {
+impl Endpoints {
     /// Answers in the background until the process ends.
     pub fn serve_on(&self, address: SocketAddr) -> io::Result<()> {
         let router = Router::new()
@@ -59,12 +59,16 @@ impl Site {
     }
 }
 
-async fn readiness(State(site): State<Site>) -> (StatusCode, &'static str) {
-    if *site.ready.borrow() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
+async fn readiness(State(endpoints): State<Endpoints>) -> (StatusCode, &'static str) {
+    if *endpoints.ready.borrow() {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
+    }
 }
 
-async fn metrics(State(site): State<Site>) -> Result<impl IntoResponse, (StatusCode, &'static str)> {
-    let pages = site.pages.ok_or((StatusCode::NOT_FOUND, "metricsExporterType is DISABLE\n"))?;
+async fn metrics(State(endpoints): State<Endpoints>) -> Result<impl IntoResponse, (StatusCode, &'static str)> {
+    let pages = endpoints.pages.ok_or((StatusCode::NOT_FOUND, "metricsExporterType is DISABLE\n"))?;
     let page = pages.next().await.ok_or((StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be gathered\n"))?;
     Ok(([(CONTENT_TYPE, PROMETHEUS_TEXT)], page))
 }

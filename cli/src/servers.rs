@@ -11,7 +11,7 @@ use gantry_metrics::{Metric, Offer};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::http::{Pages, Site};
+use crate::http::{Endpoints, Pages};
 use crate::{logging, process};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
@@ -101,12 +101,12 @@ impl ServerArgs {
         let stop = process::stop_on_signal()?;
         let (ready, readiness) = watch::channel(false);
         let offer = offer_own_metrics(component);
-        let site = Site { ready: readiness, pages: metrics.map(|_| Pages::new(own_page)) };
+        let endpoints = Endpoints { ready: readiness, pages: metrics.map(|_| Pages::new(own_page)) };
         if let Some(address) = self.probe_address {
-            site.serve_on(address).with_context(|| format!("cannot listen for probes on {address}"))?;
+            endpoints.serve_on(address).with_context(|| format!("cannot listen for probes on {address}"))?;
         }
         if let Some(address) = metrics.filter(|it| self.probe_address.is_none_or(|probes| probes.port() != it.port()))
-            && let Err(error) = site.serve_on(address)
+            && let Err(error) = endpoints.serve_on(address)
         {
             tracing::warn!(%address, %error, "cannot listen for scrapes of the metrics, and goes on without");
         }

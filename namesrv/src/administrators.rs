@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 /// Within the 5 s that tools wait.
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 /// Anybody can cause a check, so these bound the connections that brokers get, and what those carry.
 const CHECKS_AT_ONCE: usize = 4;
 const MEMBERS_ASKED: usize = 3;
@@ -56,7 +56,7 @@ impl Administrators {
             }
             None
         };
-        let verdict = timeout(PATIENCE, verdict).await.ok().flatten();
+        let verdict = timeout(TIMEOUT, verdict).await.ok().flatten();
         verdict.unwrap_or_else(|| {
             let remark = format!("no broker of {} could check the signature: {trouble}", group.broker_name);
             Err(Refusal::new(response::SYSTEM_ERROR, remark))

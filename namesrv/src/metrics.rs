@@ -21,13 +21,13 @@ const CONNECTIONS: Metric = Metric::gauge("gantry_namesrv_connections", "Open co
 const REQUESTS: Metric = Metric::counter("gantry_namesrv_requests_total", "Requests that were answered.");
 
 #[derive(Default)]
-pub struct Counts {
+pub struct Counters {
     pub connections: AtomicUsize,
     /// By the names of their codes, so that a client cannot make up more.
     requests: Mutex<BTreeMap<(&'static str, &'static str), u64>>,
 }
 
-impl Counts {
+impl Counters {
     pub fn request(&self, request: i32, response: i32) {
         let names = (request::name(request).unwrap_or("other"), response::name(response).unwrap_or("other"));
         *self.requests.lock().entry(names).or_default() += 1;
@@ -46,8 +46,8 @@ pub fn offer(cluster: Option<String>, tables: Arc<Tables>, tls: ServerTls, ready
             page.put(GROUPS, &[], groups);
             page.put(BROKERS, &[], brokers);
             page.put(TOPICS, &[], topics.names().len());
-            page.put(CONNECTIONS, &[], tables.counts.connections.load(Relaxed));
-            let requests = tables.counts.requests.lock().clone();
+            page.put(CONNECTIONS, &[], tables.counters.connections.load(Relaxed));
+            let requests = tables.counters.requests.lock().clone();
             for ((request, response), count) in requests {
                 page.put(REQUESTS, &[("request_code", request), ("response_code", response)], count);
             }

@@ -12,7 +12,7 @@ use gantry_protocol::body::{self, MASTER_ID};
 use gantry_protocol::header::RegisterBroker;
 use gantry_protocol::{Frame, Refusal};
 
-use crate::routes::{Changes, Kind, Queues, Rank, Registration};
+use crate::routes::{BrokerKind, Changes, Queues, Rank, Registration};
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(120);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(3600);
@@ -62,15 +62,15 @@ pub fn read(request: &Frame) -> Result<Registration, Refusal> {
     })
 }
 
-fn kind(header: &RegisterBroker) -> Kind {
+fn kind(header: &RegisterBroker) -> BrokerKind {
     match header.epoch {
-        None => Kind::Apache,
-        Some(epoch) if header.shared == Some(true) && header.broker_id == MASTER_ID => Kind::Shared(Rank {
+        None => BrokerKind::Apache,
+        Some(epoch) if header.shared == Some(true) && header.broker_id == MASTER_ID => BrokerKind::Shared(Rank {
             epoch,
             is_master: header.is_master.unwrap_or(false),
             position: header.position.unwrap_or(0),
         }),
-        Some(_) => Kind::Gantry,
+        Some(_) => BrokerKind::Gantry,
     }
 }
 

@@ -15,9 +15,9 @@ use serde_json::json;
 use crate::administrators::{self, Administrators};
 use crate::key_values::KeyValues;
 use crate::listeners::{self, View};
-use crate::metrics::Counts;
+use crate::metrics::Counters;
 use crate::registration;
-use crate::routes::{Caller, Departure, Queues, Registration, Routes, no_such_group};
+use crate::routes::{Departure, Origin, Queues, Registration, Routes, no_such_group};
 
 /// The namespace whose entries list the queues of ordered topics.
 const ORDERED_TOPICS: &str = "ORDER_TOPIC_CONFIG";
@@ -29,7 +29,7 @@ const NEEDS_SECRET: &str =
 
 pub struct Tables {
     pub routes: RwLock<Routes>,
-    pub counts: Counts,
+    pub counters: Counters,
     /// Held while one is read, which takes several times its size in memory.
     large_registration: tokio::sync::Mutex<()>,
     key_values: KeyValues,
@@ -47,7 +47,7 @@ impl Tables {
     pub fn new(config: &NameServerConfig, key_values: KeyValues, secret: Option<Secret>) -> Self {
         Self {
             routes: RwLock::default(),
-            counts: Counts::default(),
+            counters: Counters::default(),
             large_registration: tokio::sync::Mutex::default(),
             key_values,
             order_message_enable: config.order_message_enable,
@@ -86,7 +86,7 @@ impl Tables {
                 _ => {}
             }
         }
-        let caller = Caller { connection, is_trusted: broker.is_some() };
+        let origin = Origin { connection, is_trusted: broker.is_some() };
         let field = |key| field(request, key);
         match request.code {
             request::ROUTE => self.route(request, listener),
@@ -100,10 +100,10 @@ impl Tables {
             request::NAME_SERVER_CONFIG => Ok(reply.with_body(self.properties.clone())),
             request::BROKER_MEMBERS => self.members(request, listener),
 
-            request::REGISTER_BROKER => self.register(request, caller, broker).await,
+            request::REGISTER_BROKER => self.register(request, origin, broker).await,
             request::UNREGISTER_BROKER => {
                 let broker: BrokerIdentity = request.header()?;
-                let departures = self.routes.write().unregister(&broker.broker_name, &broker.address, caller);
+                let departures = self.routes.write().unregister(&broker.broker_name, &broker.address, origin);
                 log_departures(departures, "it unregistered");
                 Ok(reply)
             }
@@ -192,7 +192,7 @@ impl Tables {
         read.map_err(|error| Refusal::new(response::SYSTEM_ERROR, error.to_string()))?
     }
 
-    async fn register(&self, request: &Frame, caller: Caller, broker: Option<&Peer>) -> Answer {
+    async fn register(&self, request: &Frame, origin: Origin, broker: Option<&Peer>) -> Answer {
         let new = self.read_registration(request).await?;
         if let Some(own) =
             self.cluster.as_ref().or(broker.map(|broker| &broker.cluster)).filter(|own| **own != new.cluster)
@@ -203,7 +203,7 @@ impl Tables {
         let (group, id) = (new.group.clone(), new.id);
         let mut routes = self.routes.write();
         let before = routes.address(&group, id).map(str::to_owned);
-        let registered = routes.register(new, caller, Instant::now())?;
+        let registered = routes.register(new, origin, Instant::now())?;
         let after = routes.address(&group, id).map(str::to_owned);
         drop(routes);
         if let Some(address) = after.filter(|after| Some(after) != before.as_ref()) {

@@ -50,14 +50,14 @@ pub async fn run(config: NameServerConfig, ready: watch::Sender<bool>, stop: Can
     }
 
     let _metrics = metrics::offer(config.gantry_cluster_name.clone(), tables.clone(), tls.clone(), ready.subscribe());
-    let door = Arc::new(Door {
+    let security = Arc::new(Security {
         tls: tls.clone(),
         cluster: config.gantry_cluster_name.clone(),
         secret: secret.unwrap_or_default(),
     });
     let work = async {
         tokio::join!(
-            accept(&ports, &tables, &door),
+            accept(&ports, &tables, &security),
             tls.reload_forever(),
             drop_silent_brokers(&tables, config.scan_not_active_broker_interval),
             async {
@@ -72,7 +72,7 @@ pub async fn run(config: NameServerConfig, ready: watch::Sender<bool>, stop: Can
 }
 
 /// What a connection is checked against.
-struct Door {
+struct Security {
     tls: ServerTls,
     cluster: Option<String>,
     secret: Secret,
@@ -109,11 +109,11 @@ async fn drop_silent_brokers(tables: &Tables, period: Duration) {
 }
 
 /// Dropping this future closes every connection.
-async fn accept(ports: &[Port], tables: &Arc<Tables>, door: &Arc<Door>) {
+async fn accept(ports: &[Port], tables: &Arc<Tables>, security: &Arc<Security>) {
     let (mut connections, connection_limit, memory) =
         (JoinSet::new(), ConnectionLimit::for_this_process(), Memory::default());
     for id in 0.. {
-        tables.counts.connections.store(connections.len(), Relaxed);
+        tables.counters.connections.store(connections.len(), Relaxed);
         let arrivals = select_all(ports.iter().map(|port| Box::pin(port.socket.accept())));
         tokio::select! {
             Some(_) = connections.join_next() => {}
@@ -121,7 +121,7 @@ async fn accept(ports: &[Port], tables: &Arc<Tables>, door: &Arc<Door>) {
                 Ok((stream, _)) => {
                     if let Some(permit) = connection_limit.take() {
                         let listener = ports[port].listener.clone();
-                        let connection = serve(stream, id, listener, tables.clone(), door.clone(), memory.clone());
+                        let connection = serve(stream, id, listener, tables.clone(), security.clone(), memory.clone());
                         connections.spawn(connection.map(|()| drop(permit)));
                     } else {
                         tracing::warn!(limit = connection_limit.limit, "refusing connections: there are too many clients");
@@ -141,11 +141,11 @@ async fn serve(
     connection: u64,
     listener: Listener,
     tables: Arc<Tables>,
-    door: Arc<Door>,
+    security: Arc<Security>,
     memory: Memory,
 ) {
     let client = stream.peer_addr().map(|address| address.to_string()).unwrap_or_default();
-    match converse(stream, connection, listener, &tables, &door, &memory).await {
+    match answer_requests(stream, connection, listener, &tables, &security, &memory).await {
         Err(error @ FrameError::Io(_)) => tracing::debug!(client, %error, "closed a connection"),
         Err(error) => tracing::warn!(client, %error, "closed a connection"),
         Ok(()) => {}
@@ -155,18 +155,18 @@ async fn serve(
 }
 
 /// Answers one request at a time, so a client that does not read holds at most one reply.
-async fn converse(
+async fn answer_requests(
     stream: TcpStream,
     connection: u64,
     listener: Listener,
     tables: &Tables,
-    door: &Door,
+    security: &Security,
     memory: &Memory,
 ) -> Result<(), FrameError> {
     stream.set_nodelay(true)?;
     let mut frames = FrameReader::new(&memory.requests, MAX_FRAME_BYTES);
-    let accepted = door.tls.accept(stream).await.map_err(FrameError::TlsHandshake)?;
-    let mut gate = Gatekeeper::new(door.cluster.clone(), door.secret.clone()).on(&accepted);
+    let accepted = security.tls.accept(stream).await.map_err(FrameError::TlsHandshake)?;
+    let mut gate = Gatekeeper::new(security.cluster.clone(), security.secret.clone()).on(&accepted);
     let mut stream = accepted.stream;
     while let Ok(incoming) = timeout(IDLE_TIMEOUT, frames.read(&mut stream)).await {
         let Some(Incoming { frame: request, body_bytes }) = incoming? else { break };
@@ -182,7 +182,7 @@ async fn converse(
         } else {
             tables.answer(&request, connection, gate.trusted_peer(), listener.as_deref()).await
         };
-        tables.counts.request(request.code, answer.as_ref().err().map_or(response::SUCCESS, |refusal| refusal.code));
+        tables.counters.request(request.code, answer.as_ref().err().map_or(response::SUCCESS, |refusal| refusal.code));
         if !request.is_one_way() {
             let reply = answer.unwrap_or_else(|refusal| request.reply_to().refuse(refusal));
             let (mut wire, mut share) = (BytesMut::new(), memory.replies.share());

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Server {
     address: SocketAddr,
@@ -42,7 +42,7 @@ impl Server {
     }
 
     async fn client(&self) -> Client {
-        Client::connect(self.address).await.unwrap().with_timeout(PATIENCE)
+        Client::connect(self.address).await.unwrap().with_timeout(TIMEOUT)
     }
 }
 
@@ -99,7 +99,7 @@ async fn a_route_comes_with_its_broker_and_goes_with_its_connection() {
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(PATIENCE, gone).await.unwrap();
+    timeout(TIMEOUT, gone).await.unwrap();
 }
 
 #[tokio::test]
@@ -120,7 +120,7 @@ async fn with_a_secret_no_request_of_a_stranger_changes_the_routes() {
     assert!(peer(credentials("wrong")).await.is_err());
     assert_eq!(other.call(registration("a", Some(1))).await.unwrap().code, response::NO_PERMISSION);
 
-    let owner = peer(credentials("right")).await.unwrap().with_timeout(PATIENCE);
+    let owner = peer(credentials("right")).await.unwrap().with_timeout(TIMEOUT);
     owner.ask(registration("a", Some(1))).await.unwrap();
     let routes = async || (other.route("t").await.unwrap(), other.cluster_info().await.unwrap());
     let before = routes().await;
@@ -174,7 +174,7 @@ async fn a_bad_request_is_refused_and_another_protocol_is_cut_off() {
     let server = Server::start(NameServerConfig::default()).await;
     let mut stream = tokio::net::TcpStream::connect(server.address).await.unwrap();
     stream.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
-    assert!(timeout(PATIENCE, stream.read_u8()).await.unwrap().is_err());
+    assert!(timeout(TIMEOUT, stream.read_u8()).await.unwrap().is_err());
 
     let client = server.client().await;
     assert_eq!(client.call(Frame::request(318)).await.unwrap().code, response::NOT_SUPPORTED);

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gantry_controller::{Controller, Directives, Home, HomeError, MemberAddress, MemberId, Notice, Plan, Record, Swap};
+use gantry_controller::{
+    BackendError, Controller, Directives, ElectionBackend, ElectionState, MemberAddress, MemberId, Notice, Plan, Swap,
+};
 use gantry_harness::{Calls, Ports, Server, connect, eventually, settles};
 use gantry_model::consumer::{ConsumerData, Subscription};
 use gantry_model::management::{Edit, Selection};
@@ -24,14 +26,14 @@ use crate::{GANTRY, GROUP, TOPIC, assert_refused};
 const MEMBER: &str = "demo-broker-a-0";
 
 #[derive(Default)]
-struct Memory(Mutex<Option<Record>>);
+struct Memory(Mutex<Option<ElectionState>>);
 
-impl Home for Memory {
-    async fn load(&self) -> Result<Option<Record>, HomeError> {
+impl ElectionBackend for Memory {
+    async fn load(&self) -> Result<Option<ElectionState>, BackendError> {
         Ok(self.0.lock().clone())
     }
 
-    async fn swap(&self, expected: Option<&Record>, new: &Record) -> Result<Swap, HomeError> {
+    async fn swap(&self, expected: Option<&ElectionState>, new: &ElectionState) -> Result<Swap, BackendError> {
         let mut stored = self.0.lock();
         if stored.as_ref() != expected {
             return Ok(Swap::Conflict);
@@ -40,7 +42,7 @@ impl Home for Memory {
         Ok(Swap::Done)
     }
 
-    async fn point(&self, _: &MemberAddress) -> Result<(), HomeError> {
+    async fn point(&self, _: &MemberAddress) -> Result<(), BackendError> {
         Ok(())
     }
 

@@ -14,47 +14,47 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::backend::LocalBackend;
 use super::data_dir::DataDir;
-use super::home::LocalHome;
 use super::ports::{Block, PortMap, loopback};
 use super::security::Security;
 use super::server::{Failure, Server, Supervised};
 use super::{forwarder, promote};
 
 /// The ports of a group that has not started yet.
-pub struct Site {
+pub struct GroupPorts {
     name: String,
     address: Block,
     listeners: [TcpListener; 2],
     /// By ordinal.
-    members: Vec<Seat>,
+    members: Vec<MemberPorts>,
 }
 
 /// A member's name and ports.
-struct Seat {
+struct MemberPorts {
     name: String,
     block: Block,
     metrics: Block,
 }
 
-impl Site {
+impl GroupPorts {
     pub async fn reserve(cluster: &RocketCluster, name: String, ports: &mut PortMap) -> Result<Self> {
         let address = ports.reserve(&name).await?;
         let listeners = [listen(address.ports.client).await?, listen(address.ports.vip()).await?];
         let mut members = Vec::new();
         for member in cluster.member_names(&name) {
             let (block, metrics) = (ports.reserve(&member).await?, ports.reserve_metrics(&member).await?);
-            members.push(Seat { name: member, block, metrics });
+            members.push(MemberPorts { name: member, block, metrics });
         }
         Ok(Self { name, address, listeners, members })
     }
 
     pub fn metrics_addresses(&self) -> impl Iterator<Item = (String, SocketAddr)> {
-        self.members.iter().map(|seat| (seat.name.clone(), seat.metrics.address()))
+        self.members.iter().map(|member| (member.name.clone(), member.metrics.address()))
     }
 
     fn plan(&self, cluster: &RocketCluster, credentials: &Credentials, name_server: SocketAddr) -> Plan {
-        let members = self.members.iter().zip(0..).map(|(Seat { name, block, .. }, ordinal)| MemberAddress {
+        let members = self.members.iter().zip(0..).map(|(MemberPorts { name, block, .. }, ordinal)| MemberAddress {
             id: MemberId(ordinal),
             name: name.clone(),
             peer: Some(loopback(block.ports.peer())),
@@ -81,24 +81,24 @@ async fn listen(port: u16) -> Result<TcpListener> {
     TcpListener::bind(loopback(port)).await.with_context(|| format!("cannot listen on {}", loopback(port)))
 }
 
-pub struct Group {
+pub struct LocalBrokerGroup {
     pub name: String,
     controller: Controller,
     stop_controller: CancellationToken,
-    members: Vec<Member>,
+    members: Vec<MemberProcess>,
     /// The forwarders and the listener for `gantry promote`, which end when this is dropped.
     _listeners: JoinSet<()>,
     _metrics: Offer,
 }
 
-struct Member {
-    seat: Seat,
+struct MemberProcess {
+    member: MemberPorts,
     process: Supervised,
 }
 
-impl Group {
+impl LocalBrokerGroup {
     pub fn start(
-        site: Site,
+        ports: GroupPorts,
         cluster: &RocketCluster,
         dir: &DataDir,
         security: &Security,
@@ -106,12 +106,12 @@ impl Group {
         name_server: SocketAddr,
         failures: &mpsc::Sender<Failure>,
     ) -> Self {
-        let plan = watch::Sender::new(site.plan(cluster, credentials, name_server));
-        let Site { name, address, listeners: client_listeners, members } = site;
-        let members = members.into_iter().map(|seat| {
+        let plan = watch::Sender::new(ports.plan(cluster, credentials, name_server));
+        let GroupPorts { name, address, listeners: client_listeners, members } = ports;
+        let members = members.into_iter().map(|member| {
             let mut settings = cluster.broker_settings(&name);
             settings.extend(cluster.security_settings(&security.acl_file, &security.tls_dir));
-            Member { process: broker(&seat, settings, dir, name_server).start(failures.clone()), seat }
+            MemberProcess { process: broker(&member, settings, dir, name_server).start(failures.clone()), member }
         });
         let members = members.collect();
 
@@ -121,8 +121,8 @@ impl Group {
             listeners.spawn(forwarder::run(listener, target.subscribe()));
         }
         let stop_controller = CancellationToken::new();
-        let home = LocalHome::new(&name, dir.record_file(&name), target);
-        let controller = Controller::spawn(home, plan.subscribe(), stop_controller.clone());
+        let backend = LocalBackend::new(&name, dir.record_file(&name), target);
+        let controller = Controller::spawn(backend, plan.subscribe(), stop_controller.clone());
         listeners.spawn(promote::take_orders(address.guard, plan, controller.view()));
         let metrics = controller.offer_metrics(&[("cluster", cluster.name()), ("group", &name)]);
         Self { name, controller, stop_controller, members, _listeners: listeners, _metrics: metrics }
@@ -138,15 +138,20 @@ impl Group {
         self.stop_controller.cancel();
         self.controller.stopped().await;
         let (master, slaves): (Vec<_>, _) =
-            self.members.into_iter().partition(|one| Some(&one.seat.name) == master.as_ref());
+            self.members.into_iter().partition(|one| Some(&one.member.name) == master.as_ref());
         for members in [slaves, master] {
             join_all(members.into_iter().map(|member| member.process.stop())).await;
         }
     }
 }
 
-fn broker(seat: &Seat, mut settings: Vec<(String, String)>, data: &DataDir, name_server: SocketAddr) -> Server {
-    let (name, ports) = (seat.name.as_str(), seat.block.ports);
+fn broker(
+    member: &MemberPorts,
+    mut settings: Vec<(String, String)>,
+    data: &DataDir,
+    name_server: SocketAddr,
+) -> Server {
+    let (name, ports) = (member.name.as_str(), member.block.ports);
     let dir = data.path().join(name);
     let own = [
         ("gantryMember", name.to_owned()),
@@ -157,7 +162,7 @@ fn broker(seat: &Seat, mut settings: Vec<(String, String)>, data: &DataDir, name
         ("haListenPort", ports.peer().to_string()),
         ("gantryGroupListenPort", ports.group().to_string()),
         ("metricsPromExporterHost", "127.0.0.1".to_owned()),
-        ("metricsPromExporterPort", seat.metrics.address().port().to_string()),
+        ("metricsPromExporterPort", member.metrics.address().port().to_string()),
         ("storePathRootDir", dir.display().to_string()),
         ("gantrySecretFile", data.secret_file().display().to_string()),
     ];

@@ -4,14 +4,14 @@
 //! |---|---|
 //! | Pod and volume | a child process and its directory: `server` |
 //! | A group's Service | a `forwarder` |
-//! | A group's record | a file: `home` |
+//! | A group's record | a file: `backend` |
 //! | RocketUsers and the TLS Secret | files: `security` |
 //! | Scraping each pod | one merged page: `metrics` |
 
+mod backend;
 mod data_dir;
 mod forwarder;
 mod group;
-mod home;
 mod metrics;
 mod ports;
 pub mod promote;
@@ -36,7 +36,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{http, output, process, servers};
 use data_dir::{DataDir, Layout};
-use group::{Group, Site};
+use group::{GroupPorts, LocalBrokerGroup};
 use ports::{Block, loopback};
 use security::{Security, SecurityArgs};
 use server::{Failure, Server};
@@ -82,18 +82,20 @@ pub async fn run(args: UpArgs) -> Result<()> {
     let placeholder = TcpListener::bind(name_server).await;
     let placeholder =
         placeholder.with_context(|| format!("cannot listen on {name_server} (--port chooses another)"))?;
-    let (sites, name_server_metrics) = reserve_sites(&cluster, &dir).await?;
+    let (group_ports, name_server_metrics) = reserve_ports(&cluster, &dir).await?;
     let _own_metrics = servers::offer_own_metrics("up");
     let (ready, readiness) = watch::channel(false);
-    let metrics = serve_metrics(loopback(args.metrics_port), cluster.name(), &sites, &name_server_metrics, readiness);
+    let metrics =
+        serve_metrics(loopback(args.metrics_port), cluster.name(), &group_ports, &name_server_metrics, readiness);
     drop(placeholder);
 
     let credentials = dir.credentials(cluster.name())?;
     let (on_failure, failures) = mpsc::channel(256);
     let name_server_process =
         name_server_for(&cluster, &dir, &security, args.port, &name_server_metrics).start(on_failure.clone());
-    let start = |site| Group::start(site, &cluster, &dir, &security, &credentials, name_server, &on_failure);
-    let groups: Vec<_> = sites.into_iter().map(start).collect();
+    let start =
+        |ports| LocalBrokerGroup::start(ports, &cluster, &dir, &security, &credentials, name_server, &on_failure);
+    let groups: Vec<_> = group_ports.into_iter().map(start).collect();
 
     let startup = async {
         tokio::select! {
@@ -110,7 +112,7 @@ pub async fn run(args: UpArgs) -> Result<()> {
     }
 
     ready.send_replace(false);
-    futures::future::join_all(groups.into_iter().map(Group::stop)).await;
+    futures::future::join_all(groups.into_iter().map(LocalBrokerGroup::stop)).await;
     name_server_process.stop().await;
     outcome.inspect(|()| report(cluster.name(), format_args!("stopped; its data is in {}", dir.path().display())))
 }
@@ -126,7 +128,7 @@ fn read_manifest(path: Option<&Path>) -> Result<RocketCluster> {
 }
 
 /// The groups' ports, and the name server's for its metrics.
-async fn reserve_sites(cluster: &RocketCluster, dir: &DataDir) -> Result<(Vec<Site>, Block)> {
+async fn reserve_ports(cluster: &RocketCluster, dir: &DataDir) -> Result<(Vec<GroupPorts>, Block)> {
     let name = cluster.name();
     let mut layout =
         dir.layout()?.unwrap_or_else(|| Layout { name: name.to_owned(), replicas: None, ports: Default::default() });
@@ -136,9 +138,9 @@ async fn reserve_sites(cluster: &RocketCluster, dir: &DataDir) -> Result<(Vec<Si
         dir.path().display(),
         layout.name
     );
-    let mut sites = Vec::new();
+    let mut group_ports = Vec::new();
     for group in cluster.group_names() {
-        sites.push(Site::reserve(cluster, group, &mut layout.ports).await?);
+        group_ports.push(GroupPorts::reserve(cluster, group, &mut layout.ports).await?);
     }
     let name_server_metrics = layout.ports.reserve_metrics(NAME_SERVER).await?;
     layout.replicas = Some(cluster.spec.broker.members());
@@ -147,21 +149,22 @@ async fn reserve_sites(cluster: &RocketCluster, dir: &DataDir) -> Result<(Vec<Si
     for member in layout.ports.names().filter(|name| !members.contains(*name) && dir.path().join(name).is_dir()) {
         tracing::warn!("{member} is not in this manifest, so its store is kept but not served");
     }
-    Ok((sites, name_server_metrics))
+    Ok((group_ports, name_server_metrics))
 }
 
 /// Returns `address`, unless it is taken.
 fn serve_metrics(
     address: SocketAddr,
     cluster: &str,
-    sites: &[Site],
+    group_ports: &[GroupPorts],
     name_server: &Block,
     ready: watch::Receiver<bool>,
 ) -> Option<SocketAddr> {
-    let servers = sites.iter().flat_map(Site::metrics_addresses).chain([(NAME_SERVER.into(), name_server.address())]);
-    let site = http::Site { ready, pages: Some(metrics::pages(cluster, servers.collect())) };
+    let servers =
+        group_ports.iter().flat_map(GroupPorts::metrics_addresses).chain([(NAME_SERVER.into(), name_server.address())]);
+    let endpoints = http::Endpoints { ready, pages: Some(metrics::pages(cluster, servers.collect())) };
     let warn = |error| tracing::warn!("cannot serve metrics on {address} (--metrics-port chooses another): {error}");
-    site.serve_on(address).map(|()| address).map_err(warn).ok()
+    endpoints.serve_on(address).map(|()| address).map_err(warn).ok()
 }
 
 /// One is enough, whatever the manifest says: a second on the same machine would be no safer.
@@ -181,7 +184,7 @@ fn name_server_for(cluster: &RocketCluster, data: &DataDir, security: &Security,
     Server { name: NAME_SERVER.into(), command: "namesrv", dir, config: properties_text(&settings) }
 }
 
-async fn wait_until_ready(groups: &[Group], name_server: SocketAddr, credentials: &Credentials) {
+async fn wait_until_ready(groups: &[LocalBrokerGroup], name_server: SocketAddr, credentials: &Credentials) {
     for group in groups {
         let _ = group.view().wait_for(|view| view.takes_sends).await;
     }
@@ -196,7 +199,7 @@ async fn wait_until_ready(groups: &[Group], name_server: SocketAddr, credentials
     let _ = timeout(SLAVES_TIMEOUT, slaves).await;
 }
 
-/// Waits for the failure of the name server or of a whole group. A group with a member left can still be mended.
+/// Waits for the failure of the name server or of a whole group. A group with a member left can still recover.
 async fn hopeless_failure(mut failures: mpsc::Receiver<Failure>, cluster: &RocketCluster) -> Option<Failure> {
     let mut failed = BTreeSet::new();
     loop {
@@ -209,7 +212,7 @@ async fn hopeless_failure(mut failures: mpsc::Receiver<Failure>, cluster: &Rocke
     }
 }
 
-async fn are_routed(groups: &[Group], name_server: SocketAddr, credentials: &Credentials) -> Result<bool> {
+async fn are_routed(groups: &[LocalBrokerGroup], name_server: SocketAddr, credentials: &Credentials) -> Result<bool> {
     let client = Client::connect_peer(name_server, credentials, Purpose::Management).await?;
     let routed = client.cluster_info().await?.broker_addr_table;
     Ok(groups.iter().all(|group| routed.get(&group.name).is_some_and(|data| data.master().is_some())))
@@ -219,7 +222,7 @@ fn welcome_text(
     cluster: &RocketCluster,
     dir: &DataDir,
     security: &Security,
-    groups: &[Group],
+    groups: &[LocalBrokerGroup],
     name_server: SocketAddr,
     metrics: Option<SocketAddr>,
 ) -> String {

@@ -10,17 +10,17 @@ pub(crate) struct Keys {
     /// The same, by name.
     kinds: OnceLock<HashMap<&'static str, &'static str>>,
     own: &'static [&'static str],
-    refusals: &'static [Refusal],
+    off_only: &'static [OffOnly],
 }
 
 /// Keys that may only have the value which turns their feature off.
-struct Refusal {
+struct OffOnly {
     keys: &'static [&'static str],
     off: &'static str,
     reason: &'static str,
 }
 
-const NO_TLS: Refusal = Refusal {
+const NO_TLS: OffOnly = OffOnly {
     keys: &["useTLS"],
     off: "false",
     reason: "set tls.server.mode instead; Gantry calls every server that has TLS over TLS",
@@ -40,19 +40,19 @@ pub(crate) static BROKER: Keys = Keys {
         "gantrySecretFile",
         "gantrySlaveReadLagBytes",
     ],
-    refusals: &[
+    off_only: &[
         NO_TLS,
-        Refusal {
+        OffOnly {
             keys: &["authenticationEnabled", "authorizationEnabled"],
             off: "false",
             reason: "Gantry keeps its users in plain_acl.yml; set aclEnable=true instead",
         },
-        Refusal {
+        OffOnly {
             keys: &["enableDLegerCommitLog", "enableControllerMode", "enableSlaveActingMaster", "duplicationEnable"],
             off: "false",
             reason: "Gantry fails over through its operator or `gantry up`",
         },
-        Refusal {
+        OffOnly {
             keys: &[
                 "enableLmq",
                 "enableMultiDispatch",
@@ -64,9 +64,9 @@ pub(crate) static BROKER: Keys = Keys {
             off: "false",
             reason: ONE_STORE,
         },
-        Refusal { keys: &["storeType"], off: "default", reason: ONE_STORE },
-        Refusal { keys: &["configManagerVersion"], off: "v1", reason: ONE_STORE },
-        Refusal { keys: &["messageStorePlugIn", "readOnlyCommitLogStorePaths"], off: "", reason: ONE_STORE },
+        OffOnly { keys: &["storeType"], off: "default", reason: ONE_STORE },
+        OffOnly { keys: &["configManagerVersion"], off: "v1", reason: ONE_STORE },
+        OffOnly { keys: &["messageStorePlugIn", "readOnlyCommitLogStorePaths"], off: "", reason: ONE_STORE },
     ],
 };
 
@@ -74,10 +74,10 @@ pub(crate) static NAME_SERVER: Keys = Keys {
     upstream: include_str!("../keys/namesrv.txt"),
     kinds: OnceLock::new(),
     own: &["gantryClusterName", "gantryExpectedGroups", "gantryListeners", "gantrySecretFile"],
-    refusals: &[
+    off_only: &[
         NO_TLS,
-        Refusal { keys: &["enableControllerInNamesrv"], off: "false", reason: "Gantry has no controller mode" },
-        Refusal {
+        OffOnly { keys: &["enableControllerInNamesrv"], off: "false", reason: "Gantry has no controller mode" },
+        OffOnly {
             keys: &["enableAllTopicList", "enableTopicList"],
             off: "true",
             reason: "Gantry lists its topics to any client",
@@ -144,9 +144,9 @@ impl Keys {
             Some("decimal") if value.parse::<f64>().is_err() => return Err("expected a number".into()),
             _ => {}
         }
-        match self.refusals.iter().find(|refusal| refusal.keys.contains(&key)) {
-            Some(refusal) if value.eq_ignore_ascii_case(refusal.off) => Ok(true),
-            Some(refusal) => Err(format!("not supported: {}", refusal.reason)),
+        match self.off_only.iter().find(|feature| feature.keys.contains(&key)) {
+            Some(feature) if value.eq_ignore_ascii_case(feature.off) => Ok(true),
+            Some(feature) => Err(format!("not supported: {}", feature.reason)),
             None => Ok(false),
         }
     }
@@ -168,7 +168,7 @@ mod tests {
         for keys in [&BROKER, &NAME_SERVER] {
             assert_eq!(keys.upstream().count(), keys.upstream.lines().count());
             assert!(keys.upstream().is_sorted_by(|a, b| a.0 < b.0));
-            for key in keys.refusals.iter().flat_map(|refusal| refusal.keys) {
+            for key in keys.off_only.iter().flat_map(|feature| feature.keys) {
                 assert!(keys.contains(key), "{key}");
             }
         }

@@ -1,4 +1,4 @@
-//! The loop that joins an [`Elector`] to the clock, the members' links and the [`Home`].
+//! The loop that joins an [`Elector`] to the clock, the members' links and the [`ElectionBackend`].
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use gantry_failover::{Assignment, Charter, Elector, GroupView, Input, Notice, RunId, Step, TICK};
+use gantry_failover::{Assignment, Elector, GroupSpec, GroupView, Input, Notice, RunId, Step, TICK};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, timeout};
@@ -16,10 +16,10 @@ use tracing::Instrument;
 
 use crate::link::Links;
 use crate::metrics::Figures;
-use crate::{Home, HomeError, Plan, Swap};
+use crate::{BackendError, ElectionBackend, Plan, Swap};
 
-/// The longest that a call to the home may take.
-const HOME_LIMIT: Duration = Duration::from_secs(3);
+/// The longest that a call to the backend may take.
+const BACKEND_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How long an ending controller goes on announcing what it has done.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -27,24 +27,24 @@ const FAREWELL: Duration = Duration::from_secs(1);
 const QUEUE: usize = 64;
 
 pub(crate) async fn run(
-    home: impl Home,
+    backend: impl ElectionBackend,
     mut plans: watch::Receiver<Plan>,
     views: watch::Sender<GroupView>,
     figures: Arc<Mutex<Figures>>,
     stop: CancellationToken,
 ) {
-    let home = Arc::new(home);
+    let backend = Arc::new(backend);
     let clock = Clock::start();
     let mut plan = plans.borrow_and_update().clone();
     let controller = RunId(RandomState::new().hash_one(()));
-    let mut elector = Elector::new(controller, charter(&plan), clock.now());
+    let mut elector = Elector::new(controller, spec(&plan), clock.now());
 
     let assignments = watch::Sender::new(assignment(&plan, &elector));
     let (heard, mut inputs) = mpsc::channel(QUEUE);
     let mut links = Links::new(assignments.subscribe(), heard);
     links.update(&plan);
     let (notices, unannounced) = mpsc::channel(QUEUE);
-    let mut announcer = tokio::spawn(announce(Arc::clone(&home), unannounced).in_current_span());
+    let mut announcer = tokio::spawn(announce(Arc::clone(&backend), unannounced).in_current_span());
     let mut calls = FuturesUnordered::new();
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -58,7 +58,7 @@ pub(crate) async fn run(
                 }
                 plan = plans.borrow_and_update().clone();
                 links.update(&plan);
-                Input::Charter(charter(&plan))
+                Input::GroupSpec(spec(&plan))
             }
             Some(input) = inputs.recv() => input,
             Some(input) = calls.next() => input,
@@ -69,7 +69,7 @@ pub(crate) async fn run(
         }
         elector.handle(input, clock.now());
         while let Some(step) = elector.poll_step() {
-            calls.extend(start(step, &*home, &notices));
+            calls.extend(start(step, &*backend, &notices));
         }
         let latest = assignment(&plan, &elector);
         figures.lock().note(&plan, &latest.view);
@@ -84,16 +84,20 @@ pub(crate) async fn run(
 }
 
 /// Starts a step. The future, if there is one, gives the input that completes it.
-fn start<'a>(step: Step, home: &'a impl Home, notices: &mpsc::Sender<Notice>) -> Option<BoxFuture<'a, Input>> {
+fn start<'a>(
+    step: Step,
+    backend: &'a impl ElectionBackend,
+    notices: &mpsc::Sender<Notice>,
+) -> Option<BoxFuture<'a, Input>> {
     Some(match step {
-        Step::Load => limited("read the record", home.load()).map(Input::Loaded).boxed(),
+        Step::Load => limited("read the record", backend.load()).map(Input::Loaded).boxed(),
         Step::Swap { expected, new } => async move {
-            let swap = limited("write the record", home.swap(expected.as_deref(), &new)).await;
+            let swap = limited("write the record", backend.swap(expected.as_deref(), &new)).await;
             Input::Swapped(swap.map(|swap| swap == Swap::Done))
         }
         .boxed(),
         Step::Point(member) => {
-            async move { Input::Pointed(limited("point the address", home.point(&member)).await) }.boxed()
+            async move { Input::Pointed(limited("point the address", backend.point(&member)).await) }.boxed()
         }
         Step::Announce(notice) => {
             if let Err(error) = notices.try_send(notice) {
@@ -104,20 +108,20 @@ fn start<'a>(step: Step, home: &'a impl Home, notices: &mpsc::Sender<Notice>) ->
     })
 }
 
-async fn limited<T>(what: &str, call: impl Future<Output = Result<T, HomeError>>) -> Result<T, String> {
-    let error = match timeout(HOME_LIMIT, call).await {
+async fn limited<T>(what: &str, call: impl Future<Output = Result<T, BackendError>>) -> Result<T, String> {
+    let error = match timeout(BACKEND_TIMEOUT, call).await {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("no answer within {} s", HOME_LIMIT.as_secs()),
+        Err(_) => format!("no answer within {} s", BACKEND_TIMEOUT.as_secs()),
     };
     tracing::warn!(%error, "cannot {what}");
     Err(error)
 }
 
 /// Announces in order, apart from the loop, so that a slow announcement delays no election.
-async fn announce(home: Arc<impl Home>, mut notices: mpsc::Receiver<Notice>) {
+async fn announce(backend: Arc<impl ElectionBackend>, mut notices: mpsc::Receiver<Notice>) {
     while let Some(notice) = notices.recv().await {
-        if timeout(HOME_LIMIT, home.announce(&notice)).await.is_err() {
+        if timeout(BACKEND_TIMEOUT, backend.announce(&notice)).await.is_err() {
             tracing::warn!(%notice, "announcing took too long");
         }
     }
@@ -129,8 +133,8 @@ fn publish<T: Clone + PartialEq>(channel: &watch::Sender<T>, latest: &T) {
     }
 }
 
-fn charter(plan: &Plan) -> Charter {
-    Charter {
+fn spec(plan: &Plan) -> GroupSpec {
+    GroupSpec {
         members: plan.members.clone(),
         policy: plan.policy,
         detect_after: plan.detect_after,

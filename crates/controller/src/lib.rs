@@ -1,11 +1,11 @@
 //! Runs one broker group's elections, wherever its members live.
 //!
 //! A [`Controller`] keeps a connection to each member of its [`Plan`], feeds their reports to an
-//! [`Elector`](gantry_failover::Elector), and carries out its decisions in a [`Home`]. Any number of controllers may run
+//! [`Elector`](gantry_failover::Elector), and carries out its decisions in an [`ElectionBackend`]. Any number of controllers may run
 //! for one group at once, because the record changes only by compare-and-swap.
 
+mod backend;
 mod driver;
-mod home;
 mod link;
 mod metrics;
 
@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use gantry_failover::{
-    Cause, Declined, Directives, GroupView, MasterChange, MemberAddress, MemberId, Notice, Order, OrderKind,
-    OrderOutcome, Policy, Record, Replication, Stuck,
+    Cause, Declined, Directives, ElectionState, GroupView, MasterChange, MemberAddress, MemberId, Notice, Order,
+    OrderKind, OrderOutcome, Policy, Replication, Stuck,
 };
 use gantry_metrics::{Labels, Offer};
 use gantry_protocol::peer::Credentials;
@@ -25,7 +25,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-pub use home::{Home, HomeError, Swap};
+pub use backend::{BackendError, ElectionBackend, Swap};
 use metrics::Figures;
 
 /// What a group should look like. Any of it may change while the controller runs.
@@ -56,10 +56,10 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn spawn(home: impl Home, plan: watch::Receiver<Plan>, stop: CancellationToken) -> Self {
+    pub fn spawn(backend: impl ElectionBackend, plan: watch::Receiver<Plan>, stop: CancellationToken) -> Self {
         let (publish, view) = watch::channel(GroupView::default());
         let figures = Arc::<Mutex<Figures>>::default();
-        let task = tokio::spawn(driver::run(home, plan, publish, figures.clone(), stop).in_current_span());
+        let task = tokio::spawn(driver::run(backend, plan, publish, figures.clone(), stop).in_current_span());
         Self { view, figures, task }
     }
 

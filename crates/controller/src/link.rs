@@ -30,11 +30,11 @@ pub(crate) struct Links {
 struct Target {
     member: MemberId,
     address: SocketAddr,
-    patience: Duration,
+    timeout: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Break {
+enum Disconnect {
     #[error(transparent)]
     Link(#[from] LinkError),
     #[error("it does not answer")]
@@ -58,9 +58,9 @@ impl Links {
         }
         for member in &plan.members {
             let Some(address) = member.peer else { continue };
-            let target = Target { member: member.id, address, patience: plan.detect_after };
+            let target = Target { member: member.id, address, timeout: plan.detect_after };
             let task = earlier.remove(&target).unwrap_or_else(|| {
-                let line = Line {
+                let line = MemberLink {
                     target,
                     name: member.name.clone(),
                     credentials: plan.credentials.clone(),
@@ -74,7 +74,7 @@ impl Links {
     }
 }
 
-struct Line {
+struct MemberLink {
     target: Target,
     name: String,
     credentials: Credentials,
@@ -82,7 +82,7 @@ struct Line {
     inputs: mpsc::Sender<Input>,
 }
 
-impl Line {
+impl MemberLink {
     async fn keep_open(self) {
         let mut pause = FIRST_PAUSE;
         let mut logged = String::new();
@@ -94,10 +94,10 @@ impl Line {
                 logged.clear();
             }
             let gone = match &cause {
-                Break::Ended => return,
-                Break::Link(error) => error.peer_is_gone(),
-                Break::Stranger => true,
-                Break::Silent => false,
+                Disconnect::Ended => return,
+                Disconnect::Link(error) => error.peer_is_gone(),
+                Disconnect::Stranger => true,
+                Disconnect::Silent => false,
             };
             if gone && self.inputs.send(Input::Lost(self.target.member)).await.is_err() {
                 return;
@@ -106,7 +106,7 @@ impl Line {
                 logged = cause.to_string();
                 let (member, address) = (&self.name, self.target.address);
                 match cause {
-                    Break::Link(_) if gone => tracing::debug!(member, %address, %cause, "a member is down"),
+                    Disconnect::Link(_) if gone => tracing::debug!(member, %address, %cause, "a member is down"),
                     _ => tracing::warn!(member, %address, %cause, "cannot reach a member"),
                 }
             }
@@ -115,38 +115,38 @@ impl Line {
         }
     }
 
-    async fn converse(&self, heard: &mut bool) -> Break {
+    async fn converse(&self, heard: &mut bool) -> Disconnect {
         // The member counts as one of the first release until its report says otherwise.
         let is_old = AtomicBool::new(true);
         let connect = Link::connect(self.target.address, &self.credentials, Purpose::Control);
-        match timeout(self.target.patience, connect).await {
+        match timeout(self.target.timeout, connect).await {
             Ok(Ok(Link { sender, receiver })) => tokio::select! {
                 cause = self.listen(receiver, heard, &is_old) => cause,
                 cause = self.assign(sender, &is_old) => cause,
             },
             Ok(Err(error)) => error.into(),
-            Err(_) => Break::Silent,
+            Err(_) => Disconnect::Silent,
         }
     }
 
-    async fn listen(&self, mut receiver: LinkReceiver, heard: &mut bool, is_old: &AtomicBool) -> Break {
+    async fn listen(&self, mut receiver: LinkReceiver, heard: &mut bool, is_old: &AtomicBool) -> Disconnect {
         loop {
-            let report = match timeout(self.target.patience, receiver.receive::<Report>()).await {
+            let report = match timeout(self.target.timeout, receiver.receive::<Report>()).await {
                 // Pods reuse addresses, and the plan may be a moment behind.
-                Ok(Ok(report)) if report.name != NameHash::of(&self.name) => return Break::Stranger,
+                Ok(Ok(report)) if report.name != NameHash::of(&self.name) => return Disconnect::Stranger,
                 Ok(Ok(report)) => report,
                 Ok(Err(error)) => return error.into(),
-                Err(_) => return Break::Silent,
+                Err(_) => return Disconnect::Silent,
             };
             *heard = true;
             is_old.store(report.is_from_first_release(), Relaxed);
             if self.inputs.send(Input::Reported(report)).await.is_err() {
-                return Break::Ended;
+                return Disconnect::Ended;
             }
         }
     }
 
-    async fn assign(&self, mut sender: LinkSender, is_old: &AtomicBool) -> Break {
+    async fn assign(&self, mut sender: LinkSender, is_old: &AtomicBool) -> Disconnect {
         let mut assignments = self.assignments.clone();
         loop {
             let mut assignment = assignments.borrow_and_update().clone();
@@ -157,7 +157,7 @@ impl Line {
                 return error.into();
             }
             if let Ok(Err(_)) = timeout(HEARTBEAT, assignments.changed()).await {
-                return Break::Ended;
+                return Disconnect::Ended;
             }
         }
     }

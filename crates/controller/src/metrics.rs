@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gantry_failover::{Cause, GroupView, MasterChange, Record};
+use gantry_failover::{Cause, ElectionState, GroupView, MasterChange};
 use gantry_metrics::{Histogram, Metric, Page};
 
 use crate::Plan;
@@ -82,7 +82,7 @@ impl Default for Figures {
 
 impl Figures {
     /// The election in the first record that a controller reads was before its time.
-    pub fn begin_after(&mut self, record: Option<&Record>) {
+    pub fn begin_after(&mut self, record: Option<&ElectionState>) {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.counted = record.and_then(|record| record.last_change.clone());
         }

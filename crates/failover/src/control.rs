@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Declined, GroupView, MemberId, NameHash, Record, Replica, RunId, Stamp, StoreId};
+use crate::{Declined, ElectionState, GroupView, MemberId, NameHash, Replica, RunId, Stamp, StoreId};
 
 /// The longest that a healthy control or replication connection stays quiet, in either direction.
 pub const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -18,7 +18,7 @@ pub const HEARTBEAT: Duration = Duration::from_millis(250);
 #[serde(rename_all = "camelCase")]
 pub struct Assignment {
     /// Absent while the group has none. It includes any switchover order.
-    pub record: Option<Record>,
+    pub record: Option<ElectionState>,
     /// The group's stable address, which routes advertise as broker id 0.
     pub group_address: SocketAddr,
     pub members: Vec<MemberAddress>,

@@ -32,7 +32,7 @@ impl GroupView {
     }
 }
 
-/// Why a group cannot mend itself. The text also says what would free it.
+/// Why a group cannot recover by itself. The text also says what would free it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "reason")]
 pub enum Stuck {

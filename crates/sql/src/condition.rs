@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use crate::value::{Mismatch, Number, Value};
 
 /// True, false or unknown; or a failure of the whole selector.
-type Verdict = Result<Option<bool>, Mismatch>;
+type Truth = Result<Option<bool>, Mismatch>;
 
 #[derive(Debug, Clone)]
 pub enum Operand {
@@ -74,7 +74,7 @@ impl Condition {
     }
 
     /// Recurses no deeper than the parser let the tree grow.
-    pub fn test<'p>(&self, property: &impl Fn(&str) -> Option<&'p str>) -> Verdict {
+    pub fn test<'p>(&self, property: &impl Fn(&str) -> Option<&'p str>) -> Truth {
         Ok(match self {
             Self::Constant(truth) => *truth,
             Self::Bare(name) => property(name).map(|_| false),
@@ -104,7 +104,7 @@ impl Condition {
 }
 
 /// `AND` and `OR`: the first part that is `decisive` decides, and later ones are not evaluated.
-fn first_that_is<'p>(decisive: bool, parts: &[Condition], property: &impl Fn(&str) -> Option<&'p str>) -> Verdict {
+fn first_that_is<'p>(decisive: bool, parts: &[Condition], property: &impl Fn(&str) -> Option<&'p str>) -> Truth {
     let mut otherwise = Some(!decisive);
     for part in parts {
         match part.test(property)? {

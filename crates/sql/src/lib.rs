@@ -61,11 +61,11 @@ impl ParseError {
 }
 
 /// A problem at a byte offset.
-struct Mistake {
+struct SyntaxError {
     at: usize,
     problem: String,
 }
 
-fn mistake<T>(at: usize, problem: impl Into<String>) -> Result<T, Mistake> {
-    Err(Mistake { at, problem: problem.into() })
+fn mistake<T>(at: usize, problem: impl Into<String>) -> Result<T, SyntaxError> {
+    Err(SyntaxError { at, problem: problem.into() })
 }

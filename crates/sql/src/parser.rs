@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use crate::condition::{Condition, Operand, Place};
 use crate::tokens::{self, Kind, Token};
-use crate::{MAX_DEPTH, MAX_LENGTH, Mistake, mistake};
+use crate::{MAX_DEPTH, MAX_LENGTH, SyntaxError, mistake};
 
-type Parsed<T> = Result<T, Mistake>;
+type Parsed<T> = Result<T, SyntaxError>;
 
 pub fn parse(text: &str) -> Parsed<Condition> {
     if text.len() > MAX_LENGTH {

@@ -1,7 +1,7 @@
 //! Splits a selector into tokens.
 
 use crate::value::Number;
-use crate::{Mistake, mistake};
+use crate::{SyntaxError, mistake};
 
 const KEYWORDS: [&str; 12] =
     ["AND", "BETWEEN", "CONTAINS", "ENDSWITH", "FALSE", "IN", "IS", "NOT", "NULL", "OR", "STARTSWITH", "TRUE"];
@@ -28,7 +28,7 @@ pub struct Token<'a> {
 }
 
 /// The tokens of `text`, the last of which is `End`.
-pub fn split(text: &str) -> Result<Vec<Token<'_>>, Mistake> {
+pub fn split(text: &str) -> Result<Vec<Token<'_>>, SyntaxError> {
     let mut tokens = Vec::new();
     let mut at = 0;
     while at < text.len() {

@@ -1,4 +1,4 @@
-//! One broker group's addresses and topics, and whose word counts for them.
+//! One broker group's addresses and topics, and whose registration counts for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use gantry_model::settings::{DataVersion, perm};
 use gantry_protocol::body::{BrokerData, MASTER_ID, QueueData};
 
-use super::{Caller, Kind, Queues, Rank, Registration};
+use super::{BrokerKind, Origin, Queues, Rank, Registration};
 
 /// Every Apache broker has this topic and none can change it, so only a registration of the whole table names it.
 const WHOLE_TABLE_MARK: &str = "SELF_TEST_TOPIC";
 
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct BrokerGroup {
     pub cluster: String,
-    pub members: BTreeMap<u64, Member>,
+    pub members: BTreeMap<u64, BrokerEntry>,
     pub topics: Arc<BTreeMap<String, Queues>>,
     /// The topics that the last whole table of an Apache master lacked.
     missed: BTreeSet<String>,
@@ -23,12 +23,12 @@ pub(super) struct Group {
     pub writes_wiped: bool,
 }
 
-pub(super) struct Member {
+pub(super) struct BrokerEntry {
     pub address: String,
     pub replication_address: String,
     pub listeners: BTreeMap<String, String>,
-    pub caller: Caller,
-    pub kind: Kind,
+    pub origin: Origin,
+    pub kind: BrokerKind,
     /// The version of the last whole table that it registered. A broker of Gantry has one only while the group's
     /// topics reflect that table, so that changes to it can be applied to them.
     pub version: Option<DataVersion>,
@@ -40,9 +40,9 @@ pub(super) struct Member {
     pub elected: Instant,
 }
 
-impl Member {
+impl BrokerEntry {
     pub fn is_shared(&self) -> bool {
-        matches!(self.kind, Kind::Shared(_))
+        matches!(self.kind, BrokerKind::Shared(_))
     }
 
     pub fn has_expired(&self, now: Instant) -> bool {
@@ -50,24 +50,24 @@ impl Member {
     }
 
     fn outranks(&self, other: Rank, now: Instant) -> bool {
-        matches!(self.kind, Kind::Shared(rank) if rank > other) && now < self.claimed + self.lifetime
+        matches!(self.kind, BrokerKind::Shared(rank) if rank > other) && now < self.claimed + self.lifetime
     }
 }
 
-impl Group {
+impl BrokerGroup {
     /// Whether a registration of only the changes has the effect that one of the whole table would.
-    pub fn takes_changes(&self, new: &Registration, caller: Caller, now: Instant) -> bool {
+    pub fn takes_changes(&self, new: &Registration, origin: Origin, now: Instant) -> bool {
         let is_ignored = self.members.get(&MASTER_ID).is_some_and(|master| match new.kind {
-            Kind::Shared(rank) => master.outranks(rank, now),
+            BrokerKind::Shared(rank) => master.outranks(rank, now),
             _ => new.id != MASTER_ID && master.address != new.address,
         });
-        let known = self.members.get(&new.id).filter(|member| member.caller == caller && member.address == new.address);
+        let known = self.members.get(&new.id).filter(|member| member.origin == origin && member.address == new.address);
         let follows = known.and_then(|member| member.version).zip(new.changes.as_ref());
         is_ignored || follows.is_some_and(|(version, changes)| version.counter == changes.since)
     }
 
-    pub fn register(&mut self, new: Registration, caller: Caller, now: Instant) {
-        if let Kind::Shared(rank) = new.kind
+    pub fn register(&mut self, new: Registration, origin: Origin, now: Instant) {
+        if let BrokerKind::Shared(rank) = new.kind
             && let Some(holder) = self.members.get_mut(&MASTER_ID).filter(|holder| holder.outranks(rank, now))
         {
             if holder.address == new.address {
@@ -77,9 +77,9 @@ impl Group {
         }
         // One address holds one id, so a broker that changes its role moves.
         self.members.retain(|id, member| *id == new.id || member.address != new.address);
-        let is_whole = new.kind != Kind::Apache || new.topics.contains_key(WHOLE_TABLE_MARK);
+        let is_whole = new.kind != BrokerKind::Apache || new.topics.contains_key(WHOLE_TABLE_MARK);
         let elected = match (self.members.get(&new.id), new.kind) {
-            (Some(Member { kind: Kind::Shared(old), elected, .. }), Kind::Shared(new))
+            (Some(BrokerEntry { kind: BrokerKind::Shared(old), elected, .. }), BrokerKind::Shared(new))
                 if (old.epoch, old.is_master) == (new.epoch, new.is_master) =>
             {
                 *elected
@@ -90,13 +90,13 @@ impl Group {
         if new.id == MASTER_ID {
             self.forget_versions();
         }
-        let member = Member {
+        let member = BrokerEntry {
             address: new.address,
             replication_address: new.replication_address,
             listeners: new.listeners,
-            caller,
+            origin,
             kind: new.kind,
-            version: (if new.kind == Kind::Apache { is_whole } else { is_used }).then_some(new.version),
+            version: (if new.kind == BrokerKind::Apache { is_whole } else { is_used }).then_some(new.version),
             lifetime: new.lifetime,
             renewed: now,
             claimed: now,
@@ -107,7 +107,7 @@ impl Group {
             self.cluster = new.cluster;
             self.writes_wiped &= !is_newcomer;
             match (new.kind, new.changes) {
-                (Kind::Apache, _) => self.merge_apaches_topics(new.topics, is_whole),
+                (BrokerKind::Apache, _) => self.merge_apaches_topics(new.topics, is_whole),
                 (_, None) => self.topics = Arc::new(new.topics),
                 (_, Some(changes)) => {
                     let topics = Arc::make_mut(&mut self.topics);
@@ -148,7 +148,10 @@ impl Group {
     }
 
     fn forget_versions(&mut self) {
-        self.members.values_mut().filter(|member| member.kind != Kind::Apache).for_each(|member| member.version = None);
+        self.members
+            .values_mut()
+            .filter(|member| member.kind != BrokerKind::Apache)
+            .for_each(|member| member.version = None);
     }
 
     pub fn broker_data(&self, name: &str) -> BrokerData {

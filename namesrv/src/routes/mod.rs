@@ -14,7 +14,7 @@ use gantry_protocol::Refusal;
 use gantry_protocol::body::{BrokerData, ClusterInfo, MASTER_ID, TopicRoute};
 use gantry_protocol::code::response;
 use gantry_protocol::header::Registered;
-use group::{Group, Member};
+use group::{BrokerEntry, BrokerGroup};
 
 const MAX_GROUPS: usize = 4096;
 const MAX_MEMBERS: usize = 64;
@@ -23,7 +23,7 @@ const MAX_TOPICS: usize = 2_000_000;
 
 /// The connection that a request came in on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Caller {
+pub struct Origin {
     pub connection: u64,
     /// It has proved the secret. Without a configured secret, nobody has.
     pub is_trusted: bool,
@@ -37,7 +37,7 @@ pub struct Registration {
     pub replication_address: String,
     /// What stands for `address` on other networks, by the name of the listener.
     pub listeners: BTreeMap<String, String>,
-    pub kind: Kind,
+    pub kind: BrokerKind,
     /// How long the entry stands without renewal.
     pub lifetime: Duration,
     pub version: DataVersion,
@@ -62,7 +62,7 @@ impl TopicSnapshot {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum BrokerKind {
     /// Sends all its topics now and then, and single ones as they change.
     Apache,
     /// Sends all its topics, or else exactly what has changed.
@@ -110,22 +110,22 @@ pub struct Departure {
 #[derive(Default)]
 pub struct Routes {
     /// Each has at least one member.
-    groups: BTreeMap<String, Group>,
+    groups: BTreeMap<String, BrokerGroup>,
 }
 
 /// What brokers and administrators change.
 impl Routes {
     /// Tells a slave where its master is.
-    pub fn register(&mut self, new: Registration, caller: Caller, now: Instant) -> Result<Registered, Refusal> {
+    pub fn register(&mut self, new: Registration, origin: Origin, now: Instant) -> Result<Registered, Refusal> {
         self.check(&new)?;
         if new.changes.is_some()
-            && !self.groups.get(&new.group).is_some_and(|group| group.takes_changes(&new, caller, now))
+            && !self.groups.get(&new.group).is_some_and(|group| group.takes_changes(&new, origin, now))
         {
             return Ok(Registered { is_accepted: Some(false), ..Registered::default() });
         }
         let group = self.groups.entry(new.group.clone()).or_default();
-        let (is_slave, is_gantry) = (new.id != MASTER_ID, new.kind != Kind::Apache);
-        group.register(new, caller, now);
+        let (is_slave, is_gantry) = (new.id != MASTER_ID, new.kind != BrokerKind::Apache);
+        group.register(new, origin, now);
         let master = group.members.get(&MASTER_ID).filter(|_| is_slave);
         Ok(Registered {
             master_address: master.map(|master| master.address.clone()),
@@ -144,7 +144,7 @@ impl Routes {
         match group.members.get(&new.id) {
             None if group.members.len() >= MAX_MEMBERS => Err(full(MAX_MEMBERS, "brokers in a group")),
             // Apache's controller mode raises this version at each election, which fences the old master.
-            Some(Member { address, version: Some(version), kind: Kind::Apache, .. })
+            Some(BrokerEntry { address, version: Some(version), kind: BrokerKind::Apache, .. })
                 if *address != new.address && version.state_version > new.version.state_version =>
             {
                 let remark = format!("{address} holds id {} of {} with a newer state", new.id, new.group);
@@ -161,14 +161,14 @@ impl Routes {
         if topics + new_topics > MAX_TOPICS { Err(full(MAX_TOPICS, "topics")) } else { Ok(()) }
     }
 
-    pub fn unregister(&mut self, name: &str, address: &str, caller: Caller) -> Vec<Departure> {
+    pub fn unregister(&mut self, name: &str, address: &str, origin: Origin) -> Vec<Departure> {
         // No member unregisters its group's address. The operator does, when it removes the group.
-        let may_go = |member: &Member| caller.is_trusted || !member.is_shared();
+        let may_go = |member: &BrokerEntry| origin.is_trusted || !member.is_shared();
         self.remove(|group, member| group == name && member.address == address && may_go(member))
     }
 
     pub fn disconnect(&mut self, connection: u64) -> Vec<Departure> {
-        self.remove(|_, member| member.caller.connection == connection && !member.is_shared())
+        self.remove(|_, member| member.origin.connection == connection && !member.is_shared())
     }
 
     pub fn expire(&mut self, now: Instant) -> Vec<Departure> {
@@ -176,7 +176,7 @@ impl Routes {
     }
 
     /// A group's topics go only with its last member, so that they stay readable through its slaves.
-    fn remove(&mut self, leaves: impl Fn(&str, &Member) -> bool) -> Vec<Departure> {
+    fn remove(&mut self, leaves: impl Fn(&str, &BrokerEntry) -> bool) -> Vec<Departure> {
         let mut departures = Vec::new();
         self.groups.retain(|name, group| {
             let gone = group.members.extract_if(.., |_, member| leaves(name, member));
@@ -219,7 +219,7 @@ impl Routes {
         Ok(group.topics.len())
     }
 
-    fn group_to_change(&mut self, name: &str) -> Result<&mut Group, Refusal> {
+    fn group_to_change(&mut self, name: &str) -> Result<&mut BrokerGroup, Refusal> {
         self.groups.get_mut(name).ok_or_else(|| no_such_group(name))
     }
 }
@@ -244,7 +244,7 @@ impl Routes {
     pub fn respell(&self, route: &mut TopicRoute, now: Instant) {
         for data in &mut route.broker_datas {
             let master = self.groups.get(&data.broker_name).and_then(|group| group.members.get(&MASTER_ID));
-            if let Some(Member { kind: Kind::Shared(rank), elected, .. }) = master
+            if let Some(BrokerEntry { kind: BrokerKind::Shared(rank), elected, .. }) = master
                 && let Some(address) = data.broker_addrs.get_mut(&MASTER_ID)
             {
                 *address = spelling::respell(address, rank.epoch, now.saturating_duration_since(*elected));

@@ -3,15 +3,15 @@ use super::*;
 const LIFETIME: Duration = Duration::from_secs(120);
 const QUEUES: Queues = Queues { read: 4, write: 4, perm: 6, sys_flag: 0 };
 
-fn via(connection: u64) -> Caller {
-    Caller { connection, is_trusted: false }
+fn via(connection: u64) -> Origin {
+    Origin { connection, is_trusted: false }
 }
 
-fn shared(epoch: u64, is_master: bool, position: u64) -> Kind {
-    Kind::Shared(Rank { epoch, is_master, position })
+fn shared(epoch: u64, is_master: bool, position: u64) -> BrokerKind {
+    BrokerKind::Shared(Rank { epoch, is_master, position })
 }
 
-fn broker(kind: Kind, id: u64, address: &str, topics: &[&str]) -> Registration {
+fn broker(kind: BrokerKind, id: u64, address: &str, topics: &[&str]) -> Registration {
     Registration {
         cluster: "c".into(),
         group: "a".into(),
@@ -37,15 +37,15 @@ impl Table {
         Self { routes: Routes::default(), now: Instant::now() }
     }
 
-    fn register(&mut self, caller: Caller, kind: Kind, id: u64, address: &str, topics: &[&str]) -> Registered {
-        self.routes.register(broker(kind, id, address, topics), caller, self.now).unwrap()
+    fn register(&mut self, origin: Origin, kind: BrokerKind, id: u64, address: &str, topics: &[&str]) -> Registered {
+        self.routes.register(broker(kind, id, address, topics), origin, self.now).unwrap()
     }
 
     /// Whether the table takes a registration that adds `new` and deletes `t`.
-    fn takes_change(&mut self, caller: Caller, kind: Kind, id: u64, address: &str, since: i64) -> bool {
+    fn takes_change(&mut self, origin: Origin, kind: BrokerKind, id: u64, address: &str, since: i64) -> bool {
         let changes = Some(Changes { since, deleted: vec!["t".into()] });
         let new = Registration { changes, ..broker(kind, id, address, &["new"]) };
-        self.routes.register(new, caller, self.now).unwrap().is_accepted.unwrap()
+        self.routes.register(new, origin, self.now).unwrap().is_accepted.unwrap()
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -66,8 +66,8 @@ impl Table {
 #[test]
 fn a_route_joins_the_groups_that_have_the_topic() {
     let mut table = Table::new();
-    table.register(via(1), Kind::Gantry, 0, "m", &["t", "u"]);
-    let other = Registration { group: "b".into(), cluster: "d".into(), ..broker(Kind::Apache, 0, "n", &["t"]) };
+    table.register(via(1), BrokerKind::Gantry, 0, "m", &["t", "u"]);
+    let other = Registration { group: "b".into(), cluster: "d".into(), ..broker(BrokerKind::Apache, 0, "n", &["t"]) };
     table.routes.register(other, via(2), table.now).unwrap();
     assert_eq!(table.routes.route("t").unwrap().queue_datas.len(), 2);
     assert_eq!(table.routes.route("u").unwrap().broker_datas[0].master(), Some("m"));
@@ -80,45 +80,45 @@ fn a_route_joins_the_groups_that_have_the_topic() {
 #[test]
 fn a_topic_that_a_gantry_master_no_longer_has_leaves_at_once() {
     let mut table = Table::new();
-    table.register(via(1), Kind::Gantry, 0, "m", &["t", "u"]);
-    table.register(via(1), Kind::Gantry, 0, "m", &["u"]);
+    table.register(via(1), BrokerKind::Gantry, 0, "m", &["t", "u"]);
+    table.register(via(1), BrokerKind::Gantry, 0, "m", &["u"]);
     assert_eq!(table.topics(), ["u"]);
 }
 
 #[test]
 fn a_topic_of_an_apache_master_leaves_when_two_whole_tables_in_a_row_lack_it() {
     let mut table = Table::new();
-    table.register(via(1), Kind::Apache, 0, "m", &["SELF_TEST_TOPIC", "old"]);
+    table.register(via(1), BrokerKind::Apache, 0, "m", &["SELF_TEST_TOPIC", "old"]);
     for _ in 0..3 {
-        table.register(via(1), Kind::Apache, 0, "m", &["new"]);
+        table.register(via(1), BrokerKind::Apache, 0, "m", &["new"]);
     }
-    table.register(via(1), Kind::Apache, 0, "m", &["SELF_TEST_TOPIC"]);
+    table.register(via(1), BrokerKind::Apache, 0, "m", &["SELF_TEST_TOPIC"]);
     assert_eq!(table.topics(), ["SELF_TEST_TOPIC", "new", "old"]);
-    table.register(via(1), Kind::Apache, 0, "m", &["new"]);
-    table.register(via(1), Kind::Apache, 0, "m", &["SELF_TEST_TOPIC"]);
+    table.register(via(1), BrokerKind::Apache, 0, "m", &["new"]);
+    table.register(via(1), BrokerKind::Apache, 0, "m", &["SELF_TEST_TOPIC"]);
     assert_eq!(table.topics(), ["SELF_TEST_TOPIC", "new"]);
 }
 
 #[test]
 fn only_a_whole_table_makes_a_data_version_current() {
     let mut table = Table::new();
-    table.register(via(1), Kind::Apache, 0, "m", &["t"]);
+    table.register(via(1), BrokerKind::Apache, 0, "m", &["t"]);
     assert_eq!(table.routes.renew("a", "m", table.now), None);
-    table.register(via(1), Kind::Apache, 0, "m", &["SELF_TEST_TOPIC"]);
+    table.register(via(1), BrokerKind::Apache, 0, "m", &["SELF_TEST_TOPIC"]);
     assert_eq!(table.routes.renew("a", "m", table.now), Some(DataVersion::default()));
 }
 
 #[test]
 fn a_slave_learns_its_master_and_keeps_the_queues_readable_without_it() {
     let mut table = Table::new();
-    table.register(via(1), Kind::Gantry, 0, "m", &["t"]);
-    let reply = table.register(via(2), Kind::Gantry, 1, "s", &["stale"]);
+    table.register(via(1), BrokerKind::Gantry, 0, "m", &["t"]);
+    let reply = table.register(via(2), BrokerKind::Gantry, 1, "s", &["stale"]);
     assert_eq!((reply.master_address.unwrap(), reply.replication_address.unwrap()), ("m".into(), "m-ha".into()));
     assert_eq!(table.topics(), ["t"]);
 
     table.routes.disconnect(1);
     assert_eq!(
-        table.register(via(2), Kind::Gantry, 1, "s", &["u"]),
+        table.register(via(2), BrokerKind::Gantry, 1, "s", &["u"]),
         Registered { is_accepted: Some(true), ..Registered::default() }
     );
     assert_eq!(table.members(), ["1=s"]);
@@ -131,27 +131,27 @@ fn a_slave_learns_its_master_and_keeps_the_queues_readable_without_it() {
 #[test]
 fn the_close_of_an_earlier_connection_removes_nothing() {
     let mut table = Table::new();
-    table.register(via(1), Kind::Apache, 0, "m", &["t"]);
-    table.register(via(2), Kind::Apache, 0, "m", &["t"]);
+    table.register(via(1), BrokerKind::Apache, 0, "m", &["t"]);
+    table.register(via(2), BrokerKind::Apache, 0, "m", &["t"]);
     assert_eq!(table.routes.disconnect(1), []);
 }
 
 #[test]
 fn an_address_holds_one_id_and_an_older_state_takes_none() {
     let mut table = Table::new();
-    table.register(via(1), Kind::Apache, 1, "s", &[]);
+    table.register(via(1), BrokerKind::Apache, 1, "s", &[]);
     let version = DataVersion { state_version: 2, ..DataVersion::default() };
-    let promoted = Registration { version, ..broker(Kind::Apache, 0, "s", &["SELF_TEST_TOPIC"]) };
+    let promoted = Registration { version, ..broker(BrokerKind::Apache, 0, "s", &["SELF_TEST_TOPIC"]) };
     table.routes.register(promoted, via(1), table.now).unwrap();
-    assert!(table.routes.register(broker(Kind::Apache, 0, "m", &[]), via(2), table.now).is_err());
+    assert!(table.routes.register(broker(BrokerKind::Apache, 0, "m", &[]), via(2), table.now).is_err());
     assert_eq!(table.members(), ["0=s"]);
 }
 
 #[test]
 fn a_silent_broker_is_dropped_unless_it_sends_heartbeats() {
     let mut table = Table::new();
-    table.register(via(1), Kind::Apache, 0, "m", &["t"]);
-    table.register(via(2), Kind::Apache, 1, "s", &["t"]);
+    table.register(via(1), BrokerKind::Apache, 0, "m", &["t"]);
+    table.register(via(2), BrokerKind::Apache, 1, "s", &["t"]);
     table.wait(119);
     assert_eq!(table.members(), ["0=m", "1=s"]);
     table.routes.renew("a", "s", table.now);
@@ -193,13 +193,13 @@ fn the_highest_rank_states_the_topics_until_it_falls_silent() {
 fn a_wiped_write_permission_outlasts_renewals_but_not_the_master() {
     let mut table = Table::new();
     let perm = |table: &Table| table.routes.route("t").unwrap().queue_datas[0].perm;
-    table.register(via(1), Kind::Gantry, 0, "m", &["t"]);
-    table.register(via(2), Kind::Gantry, 1, "s", &["t"]);
+    table.register(via(1), BrokerKind::Gantry, 0, "m", &["t"]);
+    table.register(via(2), BrokerKind::Gantry, 1, "s", &["t"]);
     assert_eq!(table.routes.set_writable("a", false), Ok(1));
-    table.register(via(1), Kind::Gantry, 0, "m", &["t"]);
+    table.register(via(1), BrokerKind::Gantry, 0, "m", &["t"]);
     assert_eq!(perm(&table), 4);
     table.routes.disconnect(1);
-    table.register(via(4), Kind::Gantry, 0, "m", &["t"]);
+    table.register(via(4), BrokerKind::Gantry, 0, "m", &["t"]);
     assert_eq!(perm(&table), 6);
 }
 
@@ -207,7 +207,7 @@ fn a_wiped_write_permission_outlasts_renewals_but_not_the_master() {
 fn a_group_has_a_bounded_number_of_members() {
     let mut table = Table::new();
     let mut register =
-        |id: u64| table.routes.register(broker(Kind::Apache, id, &id.to_string(), &[]), via(1), table.now);
+        |id: u64| table.routes.register(broker(BrokerKind::Apache, id, &id.to_string(), &[]), via(1), table.now);
     assert_eq!((0..100).filter(|id| register(*id).is_ok()).count(), MAX_MEMBERS);
 }
 
@@ -227,37 +227,37 @@ fn a_shared_address_is_respelt_at_an_election_and_once_more_when_it_has_settled(
     assert_eq!(spelt_after(9, shared(2, true, 3)), "g:01");
     assert_eq!(spelt_after(1, shared(2, true, 4)), "g:001");
     assert_eq!(spelt_after(30, shared(3, true, 5)), "g:0001");
-    assert_eq!(spelt_after(0, Kind::Apache), "g:1");
+    assert_eq!(spelt_after(0, BrokerKind::Apache), "g:1");
 }
 
 #[test]
 fn changes_apply_only_to_the_table_that_they_follow() {
     let mut table = Table::new();
-    assert!(!table.takes_change(via(1), Kind::Gantry, 0, "m", 0) && table.routes.group("a").is_none());
-    table.register(via(1), Kind::Gantry, 0, "m", &["t", "u"]);
-    assert!(!table.takes_change(via(1), Kind::Gantry, 0, "m", 7));
-    assert!(!table.takes_change(via(2), Kind::Gantry, 0, "m", 0));
+    assert!(!table.takes_change(via(1), BrokerKind::Gantry, 0, "m", 0) && table.routes.group("a").is_none());
+    table.register(via(1), BrokerKind::Gantry, 0, "m", &["t", "u"]);
+    assert!(!table.takes_change(via(1), BrokerKind::Gantry, 0, "m", 7));
+    assert!(!table.takes_change(via(2), BrokerKind::Gantry, 0, "m", 0));
     assert_eq!(table.topics(), ["t", "u"]);
-    assert!(table.takes_change(via(1), Kind::Gantry, 0, "m", 0));
+    assert!(table.takes_change(via(1), BrokerKind::Gantry, 0, "m", 0));
     assert_eq!(table.topics(), ["new", "u"]);
 
     table.routes.delete_topic("u", None);
-    assert!(!table.takes_change(via(1), Kind::Gantry, 0, "m", 0));
+    assert!(!table.takes_change(via(1), BrokerKind::Gantry, 0, "m", 0));
 }
 
 #[test]
 fn a_member_whose_table_was_ignored_sends_all_of_it_once_that_counts() {
     let mut table = Table::new();
     table.register(via(1), shared(1, true, 0), 0, "g", &["t"]);
-    table.register(via(2), Kind::Gantry, 2, "s", &["t"]);
+    table.register(via(2), BrokerKind::Gantry, 2, "s", &["t"]);
     assert!(table.takes_change(via(2), shared(1, false, 0), 0, "g", 0));
-    assert!(table.takes_change(via(2), Kind::Gantry, 2, "s", 0));
+    assert!(table.takes_change(via(2), BrokerKind::Gantry, 2, "s", 0));
     assert_eq!(table.topics(), ["t"]);
     assert!(!table.takes_change(via(2), shared(2, true, 0), 0, "g", 0));
 
-    table.routes.unregister("a", "g", Caller { is_trusted: true, ..via(3) });
-    assert!(!table.takes_change(via(2), Kind::Gantry, 2, "s", 0));
-    table.register(via(2), Kind::Gantry, 2, "s", &["t"]);
-    assert!(table.takes_change(via(2), Kind::Gantry, 2, "s", 0));
+    table.routes.unregister("a", "g", Origin { is_trusted: true, ..via(3) });
+    assert!(!table.takes_change(via(2), BrokerKind::Gantry, 2, "s", 0));
+    table.register(via(2), BrokerKind::Gantry, 2, "s", &["t"]);
+    assert!(table.takes_change(via(2), BrokerKind::Gantry, 2, "s", 0));
     assert_eq!(table.topics(), ["new", "t"]);
 }

@@ -1,4 +1,4 @@
-//! The resources that name a cluster, and which of them has the say where several claim one name.
+//! The resources that name a cluster, and which of them owns a name that several claim.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::resource::{ConsumerGroupSpec, DeclaredStatus, DeletionPolicy, TopicSp
 
 pub const KINDS: [Kind; 2] = [Kind::RocketTopic, Kind::RocketConsumerGroup];
 
-pub enum Wish {
+pub enum Spec {
     Topic(TopicSpec),
     Group(ConsumerGroupSpec),
 }
@@ -23,28 +23,28 @@ pub struct Declaration {
     pub object: Arc<DynamicObject>,
     /// In RocketMQ.
     pub name: String,
-    pub wish: Wish,
+    pub spec: Spec,
     pub policy: DeletionPolicy,
     pub status: DeclaredStatus,
     /// The other resources that claim the name and are not being deleted, the strongest claim first.
     pub rivals: Vec<String>,
     /// No rival has a stronger claim.
-    pub has_the_say: bool,
+    pub owns_name: bool,
 }
 
 impl Declaration {
     pub fn read(kind: Kind, object: Arc<DynamicObject>) -> serde_json::Result<Self> {
         let spec = &object.data["spec"];
-        let (name, policy, wish) = if kind == Kind::RocketTopic {
+        let (name, policy, spec) = if kind == Kind::RocketTopic {
             let spec = TopicSpec::deserialize(spec)?;
-            (spec.topic_name.clone(), spec.deletion_policy, Wish::Topic(spec))
+            (spec.topic_name.clone(), spec.deletion_policy, Spec::Topic(spec))
         } else {
             let spec = ConsumerGroupSpec::deserialize(spec)?;
-            (spec.group_name.clone(), spec.deletion_policy, Wish::Group(spec))
+            (spec.group_name.clone(), spec.deletion_policy, Spec::Group(spec))
         };
         let status = DeclaredStatus::deserialize(&object.data["status"]).unwrap_or_default();
         let name = name.unwrap_or_else(|| object.name_any());
-        Ok(Self { kind, object, name, wish, policy, status, rivals: Vec::new(), has_the_say: true })
+        Ok(Self { kind, object, name, spec, policy, status, rivals: Vec::new(), owns_name: true })
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -78,7 +78,7 @@ pub fn rank(mut declarations: Vec<Declaration>) -> Vec<Declaration> {
     }
     for it in &mut declarations {
         let (own, claims) = (it.object.name_any(), claims.get(&(it.kind, it.name.clone())));
-        it.has_the_say = claims.is_none_or(|claims| claims[0] == own);
+        it.owns_name = claims.is_none_or(|claims| claims[0] == own);
         it.rivals = claims.into_iter().flatten().filter(|claim| **claim != own).take(10).cloned().collect();
     }
     declarations

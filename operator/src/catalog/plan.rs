@@ -7,17 +7,17 @@ use gantry_admin::queues::{self, Ages, Queues, Usage};
 use gantry_model::management::{Edit, HeldTopic, Inventory};
 use gantry_model::settings::{GroupConfig, TopicConfig, perm};
 
-use super::declaration::{Declaration, Wish};
+use super::declaration::{Declaration, Spec};
 use crate::resource::{DeletionPolicy, TopicSpec};
 
 /// What the masters have said in this round.
 pub struct Survey<'a> {
-    pub groups: Vec<Group>,
+    pub groups: Vec<BrokerGroup>,
     pub ages: &'a Ages,
     pub now: Instant,
 }
 
-pub struct Group {
+pub struct BrokerGroup {
     pub name: String,
     /// The spec no longer has it, so it is given nothing new.
     pub is_leaving: bool,
@@ -27,7 +27,7 @@ pub struct Group {
     pub inventory: Result<Inventory, String>,
 }
 
-impl Group {
+impl BrokerGroup {
     pub fn topic(&self, name: &str) -> Option<&HeldTopic> {
         self.inventory.as_ref().ok()?.topics.get(name)
     }
@@ -38,12 +38,12 @@ impl Group {
 }
 
 impl Survey<'_> {
-    pub fn staying(&self) -> impl Iterator<Item = &Group> {
+    pub fn staying(&self) -> impl Iterator<Item = &BrokerGroup> {
         self.groups.iter().filter(|group| !group.is_leaving)
     }
 
     /// The next counts of `topic` on `group`.
-    pub fn step(&self, group: &Group, topic: &str, goal: u32) -> Queues {
+    pub fn step(&self, group: &BrokerGroup, topic: &str, goal: u32) -> Queues {
         let is_broadcast = self.groups.iter().filter_map(|group| group.topic(topic)).any(|held| held.is_broadcast);
         // With no other queue to go to, sends would fail during the wait.
         let waits = is_broadcast && self.has_queues_that_stay(topic);
@@ -61,7 +61,7 @@ impl Survey<'_> {
     }
 
     /// Gives `group` this topic, unless it has it just so.
-    pub fn put_topic(&self, group: &Group, config: TopicConfig) -> Option<Edit> {
+    pub fn put_topic(&self, group: &BrokerGroup, config: TopicConfig) -> Option<Edit> {
         let name = &config.topic_name;
         let readers = self.groups.iter().filter_map(|group| group.topic(name)).flat_map(|held| held.readers.clone());
         let differs = group.topic(name).is_none_or(|held| held.config != config);
@@ -106,35 +106,35 @@ impl Plan {
     }
 
     /// Whether the group's master has answered. If not, the plan says so.
-    fn hears(&mut self, group: &Group) -> bool {
+    fn has_answered(&mut self, group: &BrokerGroup) -> bool {
         if let Err(why) = &group.inventory {
             self.note(State::GroupUnavailable(format!("{}: {why}", group.name)));
         }
         group.inventory.is_ok()
     }
 
-    fn edit(&mut self, group: &Group, edit: Option<Edit>) {
+    fn edit(&mut self, group: &BrokerGroup, edit: Option<Edit>) {
         self.edits.extend(edit.map(|edit| (group.name.clone(), edit)));
     }
 }
 
 /// Whether deleting the resource deletes what it declares. It does not if another claims that, or it never had it.
 pub fn takes_its_data(declaration: &Declaration) -> bool {
-    declaration.policy == DeletionPolicy::Delete && declaration.has_the_say && !declaration.status.groups.is_empty()
+    declaration.policy == DeletionPolicy::Delete && declaration.owns_name && !declaration.status.groups.is_empty()
 }
 
 pub fn of(declaration: &Declaration, survey: &Survey<'_>) -> Plan {
     let name = &declaration.name;
-    match &declaration.wish {
+    match &declaration.spec {
         _ if declaration.is_deleted() && takes_its_data(declaration) => deletion(declaration, survey),
         _ if declaration.is_deleted() => Plan::default(),
-        _ if !declaration.has_the_say => Plan { state: State::Outranked, ..Plan::default() },
-        Wish::Topic(spec) => topic(name, spec, &declaration.status.groups, survey),
-        Wish::Group(spec) => {
+        _ if !declaration.owns_name => Plan { state: State::Outranked, ..Plan::default() },
+        Spec::Topic(spec) => topic(name, spec, &declaration.status.groups, survey),
+        Spec::Group(spec) => {
             let mut plan = Plan { groups: names(survey.staying()), ..Plan::default() };
             let elsewhere = survey.groups.iter().find_map(|group| group.consumer_group(name));
             for group in &survey.groups {
-                if plan.hears(group) {
+                if plan.has_answered(group) {
                     let held = group.consumer_group(name);
                     let config = spec.applied_to(held.or(elsewhere).cloned().unwrap_or_else(|| GroupConfig::new(name)));
                     plan.edit(group, (held != Some(&config)).then_some(Edit::PutGroup(config)));
@@ -148,11 +148,11 @@ pub fn of(declaration: &Declaration, survey: &Survey<'_>) -> Plan {
 fn topic(name: &str, spec: &TopicSpec, placed: &[String], survey: &Survey<'_>) -> Plan {
     let is_fifo = survey.groups.iter().filter_map(|group| group.topic(name)).any(|held| held.config.is_fifo());
     let order = spec.ordered || is_fifo;
-    let keeps = |group: &&Group| !order || placed.contains(&group.name) || group.topic(name).is_some();
+    let keeps = |group: &&BrokerGroup| !order || placed.contains(&group.name) || group.topic(name).is_some();
     let mut plan = Plan { groups: names(survey.staying().filter(keeps)), ..Plan::default() };
     if order && !survey.staying().any(|group| placed.contains(&group.name)) {
         // A group that is silent may have it already.
-        if !survey.staying().all(|group| plan.hears(group)) {
+        if !survey.staying().all(|group| plan.has_answered(group)) {
             return Plan { groups: placed.to_vec(), ..plan };
         }
         let groups = if plan.groups.is_empty() { names(survey.staying()) } else { plan.groups };
@@ -162,7 +162,7 @@ fn topic(name: &str, spec: &TopicSpec, placed: &[String], survey: &Survey<'_>) -
     let goal = spec.queues.into();
     for group in &survey.groups {
         let held = group.topic(name);
-        if !(plan.groups.contains(&group.name) || held.is_some()) || !plan.hears(group) {
+        if !(plan.groups.contains(&group.name) || held.is_some()) || !plan.has_answered(group) {
             continue;
         }
         let queues = survey.step(group, name, goal);
@@ -182,10 +182,10 @@ fn deletion(declaration: &Declaration, survey: &Survey<'_>) -> Plan {
     let name = &declaration.name;
     let mut plan = Plan { groups: declaration.status.groups.clone(), ..Plan::default() };
     for group in &survey.groups {
-        if plan.hears(group) {
-            let edit = match declaration.wish {
-                Wish::Topic(_) => group.topic(name).map(|_| Edit::DeleteTopic(name.clone())),
-                Wish::Group(_) => group.consumer_group(name).map(|_| Edit::DeleteGroup(name.clone())),
+        if plan.has_answered(group) {
+            let edit = match declaration.spec {
+                Spec::Topic(_) => group.topic(name).map(|_| Edit::DeleteTopic(name.clone())),
+                Spec::Group(_) => group.consumer_group(name).map(|_| Edit::DeleteGroup(name.clone())),
             };
             plan.edit(group, edit);
         }
@@ -193,7 +193,7 @@ fn deletion(declaration: &Declaration, survey: &Survey<'_>) -> Plan {
     plan
 }
 
-fn names<'a>(groups: impl Iterator<Item = &'a Group>) -> Vec<String> {
+fn names<'a>(groups: impl Iterator<Item = &'a BrokerGroup>) -> Vec<String> {
     groups.map(|group| group.name.clone()).collect()
 }
 

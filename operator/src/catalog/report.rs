@@ -48,7 +48,7 @@ fn conflict(declaration: &Declaration) -> (bool, &'static str, String) {
     let Declaration { kind, name, rivals, .. } = declaration;
     match rivals.first() {
         None => (false, "SoleClaim", format!("no other resource claims {name}")),
-        Some(_) if declaration.has_the_say => (
+        Some(_) if declaration.owns_name => (
             true,
             "NameContested",
             format!("this resource is in force, but {kind} {} claims {name} too", rivals.join(", ")),

@@ -14,9 +14,9 @@ use kube::{Resource, ResourceExt};
 use tracing::{info, warn};
 
 use super::copying::{self, Copies, Declared};
-use super::declaration::{self, Declaration, Wish};
+use super::declaration::{self, Declaration, Spec};
 use super::masters::Master;
-use super::plan::{self, Group, Plan, State, Survey};
+use super::plan::{self, BrokerGroup, Plan, State, Survey};
 use super::report;
 use crate::cluster::objects::Objects;
 use crate::context::Context;
@@ -78,8 +78,8 @@ impl Catalog {
         attempt: &Attempt,
     ) -> (Vec<Plan>, bool) {
         let mut declared = Declared::default();
-        for Declaration { name, wish, .. } in declarations {
-            if let Wish::Topic(_) = wish { &mut declared.topics } else { &mut declared.groups }.insert(name.clone());
+        for Declaration { name, spec, .. } in declarations {
+            if let Spec::Topic(_) = spec { &mut declared.topics } else { &mut declared.groups }.insert(name.clone());
         }
         let mut groups = groups_of(objects);
         let must_copy = groups.iter().any(|group| group.is_new || group.is_leaving);
@@ -102,7 +102,7 @@ impl Catalog {
         let mut plans: Vec<_> = declarations.iter().map(|it| plan::of(it, &survey)).collect();
         let mut has_edited = false;
         for (group, master) in survey.groups.iter().zip(&masters) {
-            has_edited |= self.carry_out(group, master, declarations, &mut plans).await;
+            has_edited |= self.apply_edits(group, master, declarations, &mut plans).await;
             if must_copy {
                 let copies = copying::for_group(group, &survey, &declared);
                 has_edited |= self.copy(objects, group, master, copies, attempt).await;
@@ -112,9 +112,9 @@ impl Catalog {
     }
 
     /// Makes the plans' edits on one group, and notes in them those that failed.
-    async fn carry_out(
+    async fn apply_edits(
         &self,
-        group: &Group,
+        group: &BrokerGroup,
         master: &Master,
         declarations: &[Declaration],
         plans: &mut [Plan],
@@ -160,7 +160,7 @@ impl Catalog {
     async fn copy(
         &self,
         objects: Objects<'_>,
-        group: &Group,
+        group: &BrokerGroup,
         master: &Master,
         copies: Copies,
         attempt: &Attempt,
@@ -220,14 +220,14 @@ impl Catalog {
 }
 
 /// The groups in the spec, and those that are still on their way out. None has been asked anything yet.
-fn groups_of(objects: Objects<'_>) -> Vec<Group> {
+fn groups_of(objects: Objects<'_>) -> Vec<BrokerGroup> {
     let (cluster, wanted) = (objects.cluster, objects.cluster.group_names());
     let running = cluster.status.iter().flat_map(|status| &status.groups).map(|group| group.name.clone());
     let group = |name: String| {
         let config = objects.get::<ConfigMap>(&group::config_name(cluster, &name));
         let is_leaving = !wanted.contains(&name);
         let is_new = !is_leaving && config.is_none_or(|config| labels::annotation(&config.metadata, COPIED).is_none());
-        Group { name, is_leaving, is_new, inventory: Ok(Default::default()) }
+        BrokerGroup { name, is_leaving, is_new, inventory: Ok(Default::default()) }
     };
     running.chain(wanted.clone()).collect::<BTreeSet<_>>().into_iter().map(group).collect()
 }

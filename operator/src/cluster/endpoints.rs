@@ -8,7 +8,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
 use tracing::warn;
 
-use super::home::KubernetesHome;
+use super::backend::KubernetesBackend;
 use super::objects::{Objects, pod_ip};
 use super::observation::Observation;
 use crate::kubernetes::{ApiError, Events, Namespace, drift};
@@ -28,8 +28,8 @@ pub async fn restore(api: &Namespace, events: &Events, objects: Objects<'_>, see
             continue;
         }
         let (api, events) = (api.clone(), events.clone());
-        let home = KubernetesHome { api, events, cluster: cluster.clone(), group: name.clone() };
-        if let Err(error) = home.point_if(&master, address, |master| master == Some(id)).await {
+        let backend = KubernetesBackend { api, events, cluster: cluster.clone(), group: name.clone() };
+        if let Err(error) = backend.point_if(&master, address, |master| master == Some(id)).await {
             warn!(group = name, %error, "the group's controllers will restore its address");
         }
     }

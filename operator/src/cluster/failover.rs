@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::error;
 
-use super::home::KubernetesHome;
+use super::backend::KubernetesBackend;
 use super::objects::{Objects, pod_ip};
 use super::observation::Observation;
 use super::{in_use, layout, orders};
@@ -66,7 +66,7 @@ pub async fn run(
                 let (api, events, cluster) = (api.clone(), events.clone(), cluster.clone());
                 let (plan, plans) = watch::channel(plan);
                 let controller = Controller::spawn(
-                    KubernetesHome { api, events, cluster, group: group.name.clone() },
+                    KubernetesBackend { api, events, cluster, group: group.name.clone() },
                     plans,
                     stop.clone(),
                 );

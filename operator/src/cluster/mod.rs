@@ -6,12 +6,12 @@
 
 mod access;
 mod addresses;
+mod backend;
 mod children;
 mod claim_annotations;
 mod claims;
 mod endpoints;
 mod failover;
-mod home;
 pub mod in_use;
 mod layout;
 mod listeners;

@@ -41,19 +41,19 @@ pub async fn run(args: &CeilingArgs) -> Result<()> {
     let mut record = Vec::new();
     Draft { properties: &" ".repeat(100), ..Draft::new(NAME, 0, &[0; BODY_BYTES], address) }
         .encode_without_checksum(&mut record)?;
-    let pretence = Pretence { address, records: record.repeat(MESSAGES_PER_PULL).into() };
+    let broker = FakeBroker { address, records: record.repeat(MESSAGES_PER_PULL).into() };
     loop {
-        tokio::spawn(pretence.clone().serve(listener.accept().await?.0));
+        tokio::spawn(broker.clone().serve(listener.accept().await?.0));
     }
 }
 
 #[derive(Clone)]
-struct Pretence {
+struct FakeBroker {
     address: SocketAddr,
     records: Bytes,
 }
 
-impl Pretence {
+impl FakeBroker {
     async fn serve(self, mut socket: TcpStream) -> Result<()> {
         socket.set_nodelay(true)?;
         let (mut requests, mut replies) = (BytesMut::with_capacity(READ_BYTES), BytesMut::new());

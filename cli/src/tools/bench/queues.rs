@@ -15,7 +15,7 @@ use super::Load;
 
 const GROUP: &str = "GantryBench";
 /// A broker that is being measured may be far behind.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Queues that are asked about, or read back, at one time.
 pub const AT_ONCE: usize = 64;
 
@@ -75,7 +75,7 @@ pub async fn find(cluster: &Cluster, load: &Load, if_missing: IfMissing) -> Resu
 }
 
 pub async fn connect(cluster: &Cluster, address: &str) -> Result<Client> {
-    Ok(cluster.dialer.connect(address).await?.with_timeout(PATIENCE))
+    Ok(cluster.dialer.connect(address).await?.with_timeout(REPLY_TIMEOUT))
 }
 
 fn topics(load: &Load) -> impl Iterator<Item = String> {

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::Load;
 use super::pace::Pace;
-use super::queues::{self, AT_ONCE, IfMissing, Master, PATIENCE, Queue};
+use super::queues::{self, AT_ONCE, IfMissing, Master, Queue, REPLY_TIMEOUT};
 use super::report::{Phase, Tally, with_progress};
 use super::requests::{STAMP_BYTES, Shape};
 use super::sender::{Bits, Ledger, Plan, Sender};
@@ -149,7 +149,7 @@ impl<'a> Reader<'a> {
                 return Ok(());
             } else if found > most {
                 (progressed, most) = (Instant::now(), found);
-            } else if progressed.elapsed() > PATIENCE {
+            } else if progressed.elapsed() > REPLY_TIMEOUT {
                 bail!("{} of the {sent} acknowledged messages could not be read", sent - found);
             }
             sleep(SETTLING).await;

@@ -15,7 +15,7 @@ use tokio::time::interval_at;
 use tokio_util::codec::Decoder;
 
 use super::pace::Pace;
-use super::queues::PATIENCE;
+use super::queues::REPLY_TIMEOUT;
 use super::report::Tally;
 use super::requests::{BINARY_OPAQUE_AT, FIRST_OPAQUE, Requests, Stamp};
 
@@ -92,7 +92,7 @@ impl<'a> Sender<'a> {
     ) -> Result<()> {
         let mut is_flushed = true;
         let (mut incoming, mut outgoing) = (BytesMut::new(), BytesMut::new());
-        let mut check = interval_at((Instant::now() + PATIENCE).into(), PATIENCE);
+        let mut check = interval_at((Instant::now() + REPLY_TIMEOUT).into(), REPLY_TIMEOUT);
         let mut heard = Instant::now();
         loop {
             let has_more = self.write_due(&mut outgoing);
@@ -119,7 +119,7 @@ impl<'a> Sender<'a> {
                 Some(_) = async { Some(ticks.as_mut()?.changed().await) }, if has_more => {
                     heard = if is_idle { Instant::now() } else { heard };
                 }
-                _ = check.tick() => ensure!(is_idle || heard.elapsed() < PATIENCE, "the broker has stopped answering"),
+                _ = check.tick() => ensure!(is_idle || heard.elapsed() < REPLY_TIMEOUT, "the broker has stopped answering"),
             }
         }
     }

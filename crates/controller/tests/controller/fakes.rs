@@ -1,11 +1,11 @@
-//! A home in memory, and members that speak the control protocol on loopback but keep no log.
+//! A backend in memory, and members that speak the control protocol on loopback but keep no log.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gantry_controller::{Home, HomeError, MemberAddress, MemberId, Notice, Record, Swap};
+use gantry_controller::{BackendError, ElectionBackend, ElectionState, MemberAddress, MemberId, Notice, Swap};
 use gantry_failover::{Assignment, Change, LogPosition, NameHash, Replica, Report, Request, Role, RunId, StoreId};
 use gantry_protocol::peer::{Credentials, Link, LinkError, Secret};
 use parking_lot::Mutex;
@@ -18,11 +18,11 @@ pub fn credentials() -> Credentials {
 }
 
 #[derive(Clone, Default)]
-pub struct MemoryHome(pub Arc<Mutex<Kept>>);
+pub struct MemoryBackend(pub Arc<Mutex<Kept>>);
 
 #[derive(Default)]
 pub struct Kept {
-    pub record: Option<Record>,
+    pub record: Option<ElectionState>,
     pub address: Option<MemberAddress>,
     pub notices: Vec<Notice>,
     pub swaps: usize,
@@ -31,13 +31,13 @@ pub struct Kept {
     pub unreachable: bool,
 }
 
-impl Home for MemoryHome {
-    async fn load(&self) -> Result<Option<Record>, HomeError> {
+impl ElectionBackend for MemoryBackend {
+    async fn load(&self) -> Result<Option<ElectionState>, BackendError> {
         let kept = self.0.lock();
         if kept.unreachable { Err("the API server is away".into()) } else { Ok(kept.record.clone()) }
     }
 
-    async fn swap(&self, expected: Option<&Record>, new: &Record) -> Result<Swap, HomeError> {
+    async fn swap(&self, expected: Option<&ElectionState>, new: &ElectionState) -> Result<Swap, BackendError> {
         let mut kept = self.0.lock();
         kept.swaps += 1;
         if kept.record.as_ref() != expected {
@@ -47,7 +47,7 @@ impl Home for MemoryHome {
         if kept.loses_answers { Err("the answer was lost".into()) } else { Ok(Swap::Done) }
     }
 
-    async fn point(&self, member: &MemberAddress) -> Result<(), HomeError> {
+    async fn point(&self, member: &MemberAddress) -> Result<(), BackendError> {
         self.0.lock().address = Some(member.clone());
         Ok(())
     }
@@ -59,7 +59,7 @@ impl Home for MemoryHome {
 
 /// The members that are running, each with the newest record it has been shown. They all hear each other.
 #[derive(Clone, Default)]
-pub struct Members(Arc<Mutex<BTreeMap<MemberId, Option<Record>>>>);
+pub struct Members(Arc<Mutex<BTreeMap<MemberId, Option<ElectionState>>>>);
 
 /// Dropping it is a kill.
 pub struct FakeMember {
@@ -99,7 +99,7 @@ impl Members {
             {
                 let record = assignment?.record;
                 if let Some(known) = self.0.lock().get_mut(&me.id)
-                    && record.as_ref().map(Record::stamp) > known.as_ref().map(Record::stamp)
+                    && record.as_ref().map(ElectionState::stamp) > known.as_ref().map(ElectionState::stamp)
                 {
                     *known = record;
                 }
@@ -130,7 +130,7 @@ impl Members {
             run: RunId(me.id.0.into()),
             store: replica(me.id).store,
             sequence: 0,
-            stamp: record.map(Record::stamp).unwrap_or_default(),
+            stamp: record.map(ElectionState::stamp).unwrap_or_default(),
             role,
             log: LogPosition::default(),
             stopping: false,

@@ -4,7 +4,7 @@ mod fakes;
 
 use std::time::Duration;
 
-use fakes::{FakeMember, Members, MemoryHome, credentials};
+use fakes::{FakeMember, Members, MemoryBackend, credentials};
 use gantry_controller::{
     Cause, Controller, GroupView, MemberAddress, MemberId, Notice, Order, OrderKind, Plan, Policy, Replication, Stuck,
 };
@@ -14,14 +14,14 @@ use tokio_util::sync::CancellationToken;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-struct Group {
-    home: MemoryHome,
+struct BrokerGroup {
+    backend: MemoryBackend,
     plan: watch::Sender<Plan>,
     members: Members,
     running: Vec<FakeMember>,
 }
 
-impl Group {
+impl BrokerGroup {
     async fn of_two() -> Self {
         let members = Members::default();
         let running = vec![members.start("a", 0).await, members.start("a", 1).await];
@@ -39,19 +39,19 @@ impl Group {
             promotion: None,
             directives: Default::default(),
         };
-        Self { home: MemoryHome::default(), plan: watch::Sender::new(plan), members, running }
+        Self { backend: MemoryBackend::default(), plan: watch::Sender::new(plan), members, running }
     }
 
     fn controller(&self) -> Controller {
-        Controller::spawn(self.home.clone(), self.plan.subscribe(), CancellationToken::new())
+        Controller::spawn(self.backend.clone(), self.plan.subscribe(), CancellationToken::new())
     }
 
     fn address(&self) -> Option<MemberAddress> {
-        self.home.0.lock().address.clone()
+        self.backend.0.lock().address.clone()
     }
 
     fn elections_announced(&self) -> usize {
-        self.home.0.lock().notices.iter().filter(|notice| matches!(notice, Notice::MasterElected(_))).count()
+        self.backend.0.lock().notices.iter().filter(|notice| matches!(notice, Notice::MasterElected(_))).count()
     }
 }
 
@@ -78,22 +78,22 @@ async fn eventually(condition: impl Fn() -> bool) {
 
 #[tokio::test]
 async fn a_new_group_elects_member_zero_and_then_rests() {
-    let group = Group::of_two().await;
+    let group = BrokerGroup::of_two().await;
     let controller = group.controller();
     let view = sees_serving(&controller, "a-0", 2).await;
     assert_eq!((view.epoch, view.below_full_strength, view.stuck), (1, false, None));
     assert_eq!(group.address().unwrap().name, "a-0");
 
-    let (swaps, mut views) = (group.home.0.lock().swaps, controller.view());
+    let (swaps, mut views) = (group.backend.0.lock().swaps, controller.view());
     views.mark_unchanged();
     sleep(Duration::from_millis(600)).await;
-    assert_eq!(group.home.0.lock().swaps, swaps);
+    assert_eq!(group.backend.0.lock().swaps, swaps);
     assert!(!views.has_changed().unwrap());
 }
 
 #[tokio::test]
 async fn two_controllers_replace_a_killed_master_once() {
-    let mut group = Group::of_two().await;
+    let mut group = BrokerGroup::of_two().await;
     let controllers = [group.controller(), group.controller()];
     for controller in &controllers {
         sees_serving(controller, "a-0", 2).await;
@@ -108,38 +108,38 @@ async fn two_controllers_replace_a_killed_master_once() {
     for controller in controllers {
         controller.stopped().await;
     }
-    assert_eq!(group.home.0.lock().notices.iter().filter(|notice| notice.reason() == "MasterElected").count(), 2);
+    assert_eq!(group.backend.0.lock().notices.iter().filter(|notice| notice.reason() == "MasterElected").count(), 2);
 }
 
 #[tokio::test]
 async fn a_controller_that_cannot_reach_a_healthy_master_leaves_it_alone() {
-    let group = Group::of_two().await;
+    let group = BrokerGroup::of_two().await;
     let controller = group.controller();
     sees_serving(&controller, "a-0", 2).await;
-    let swaps = group.home.0.lock().swaps;
+    let swaps = group.backend.0.lock().swaps;
 
     let mut blind = group.plan.borrow().clone();
     blind.members[0].peer = None;
     let blind = watch::Sender::new(blind);
-    let other = Controller::spawn(group.home.clone(), blind.subscribe(), CancellationToken::new());
+    let other = Controller::spawn(group.backend.clone(), blind.subscribe(), CancellationToken::new());
     sees(&other, |view| view.epoch == 1).await;
     sleep(Duration::from_millis(300)).await;
-    assert_eq!(group.home.0.lock().swaps, swaps);
+    assert_eq!(group.backend.0.lock().swaps, swaps);
 }
 
 #[tokio::test]
 async fn a_swap_whose_answer_is_lost_is_still_announced() {
-    let group = Group::of_two().await;
-    group.home.0.lock().loses_answers = true;
+    let group = BrokerGroup::of_two().await;
+    group.backend.0.lock().loses_answers = true;
     sees_serving(&group.controller(), "a-0", 2).await;
     eventually(|| group.elections_announced() == 1).await;
 }
 
 #[tokio::test]
 async fn a_switchover_order_is_obeyed_once_across_restarts() {
-    let group = Group::of_two().await;
+    let group = BrokerGroup::of_two().await;
     let stop = CancellationToken::new();
-    let controller = Controller::spawn(group.home.clone(), group.plan.subscribe(), stop.clone());
+    let controller = Controller::spawn(group.backend.clone(), group.plan.subscribe(), stop.clone());
     sees_serving(&controller, "a-0", 2).await;
     group.plan.send_modify(|plan| {
         plan.switchover = Some(Order { id: "first".into(), to: Some(MemberId(1)), without_loss: false })
@@ -149,14 +149,14 @@ async fn a_switchover_order_is_obeyed_once_across_restarts() {
     stop.cancel();
     controller.stopped().await;
 
-    let swaps = group.home.0.lock().swaps;
+    let swaps = group.backend.0.lock().swaps;
     assert_eq!(sees(&group.controller(), |_| true).await, view);
-    assert_eq!(group.home.0.lock().swaps, swaps);
+    assert_eq!(group.backend.0.lock().swaps, swaps);
 }
 
 #[tokio::test]
 async fn a_member_without_an_address_is_waited_for_while_another_answers_status() {
-    let group = Group::of_two().await;
+    let group = BrokerGroup::of_two().await;
     group.plan.send_modify(|plan| (plan.members[0].peer, plan.members[0].group_port) = (None, None));
     let controller = group.controller();
     let view = sees(&controller, |_| true).await;
@@ -169,7 +169,7 @@ async fn a_member_without_an_address_is_waited_for_while_another_answers_status(
 
 #[tokio::test]
 async fn a_member_added_to_the_plan_joins() {
-    let group = Group::of_two().await;
+    let group = BrokerGroup::of_two().await;
     let controller = group.controller();
     sees_serving(&controller, "a-0", 2).await;
     let third = group.members.start("a", 2).await;
@@ -179,7 +179,7 @@ async fn a_member_added_to_the_plan_joins() {
 
 #[tokio::test]
 async fn another_groups_member_at_a_reused_address_is_not_counted() {
-    let group = Group::of_two().await;
+    let group = BrokerGroup::of_two().await;
     let stranger = Members::default().start("b", 1).await;
     group.plan.send_modify(|plan| plan.members[1].peer = stranger.address.peer);
     let view = sees(&group.controller(), |_| true).await;
@@ -187,12 +187,12 @@ async fn another_groups_member_at_a_reused_address_is_not_counted() {
 }
 
 #[tokio::test]
-async fn a_home_that_fails_is_named_in_the_view_and_tried_again() {
-    let group = Group::of_two().await;
-    group.home.0.lock().unreachable = true;
+async fn a_backend_that_fails_is_named_in_the_view_and_tried_again() {
+    let group = BrokerGroup::of_two().await;
+    group.backend.0.lock().unreachable = true;
     let controller = group.controller();
     let stuck = sees(&controller, |_| true).await.stuck.unwrap();
     assert!(stuck.to_string().ends_with("the API server is away"), "{stuck}");
-    group.home.0.lock().unreachable = false;
+    group.backend.0.lock().unreachable = false;
     sees_serving(&controller, "a-0", 2).await;
 }

@@ -8,7 +8,7 @@ use super::situation::Situation;
 use crate::{MemberAddress, MemberId, Role};
 
 #[derive(Debug, Default)]
-pub(super) struct Pointer {
+pub(super) struct AddressMover {
     /// Where this controller last put the address.
     at: Option<MemberAddress>,
     moving_to: Option<MemberAddress>,
@@ -24,7 +24,7 @@ struct Failure {
     at: Duration,
 }
 
-impl Pointer {
+impl AddressMover {
     pub(super) fn at(&self) -> Option<MemberId> {
         self.at.as_ref().map(|member| member.id)
     }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::situation::{Situation, Verdict};
 use crate::{
-    Cause, Declined, Election, LogPosition, MemberId, Notice, Order, OrderKind, OrderOutcome, Record, Replica, Report,
+    Cause, Declined, Election, ElectionState, LogPosition, MemberId, Notice, Order, OrderKind, OrderOutcome, Replica,
+    Report,
 };
 
 /// Outcomes remembered of each kind. A controller whose orders are further behind than this could repeat one.
@@ -12,13 +13,13 @@ const ORDERS_KEPT: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Draft {
-    pub(super) record: Record,
+    pub(super) record: ElectionState,
     pub(super) notices: Vec<Notice>,
 }
 
 impl Draft {
-    pub(super) fn after(situation: &Situation<'_>, record: &Record) -> Self {
-        let record = Record {
+    pub(super) fn after(situation: &Situation<'_>, record: &ElectionState) -> Self {
+        let record = ElectionState {
             version: record.version + 1,
             writer: situation.controller,
             required: record.required.max(situation.watched.unwrap_or_default()),
@@ -30,7 +31,7 @@ impl Draft {
 
     /// A record that knows nothing about the members, with an election under way.
     pub(super) fn anew(situation: &Situation<'_>, epoch: u64, cause: Cause) -> Self {
-        let record = Record {
+        let record = ElectionState {
             epoch,
             version: situation.record.map_or(1, |record| record.version + 1),
             master: None,

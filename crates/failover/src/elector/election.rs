@@ -6,14 +6,14 @@ use super::draft::{Draft, millis};
 use super::situation::{Situation, Verdict};
 use crate::safeguard::Safeguard;
 use crate::{
-    Cause, Declined, Election, LogPosition, Master, MasterChange, MemberId, Notice, OrderKind, Policy, Record, Report,
-    Role, Stuck,
+    Cause, Declined, Election, ElectionState, LogPosition, Master, MasterChange, MemberId, Notice, OrderKind, Policy,
+    Report, Role, Stuck,
 };
 
 /// One look at an election.
 struct Ballot<'a> {
     situation: &'a Situation<'a>,
-    record: &'a Record,
+    record: &'a ElectionState,
     election: Election,
     /// The members whose logs stand still at this epoch, and that are not stopping.
     fenced: Vec<Report>,
@@ -21,7 +21,7 @@ struct Ballot<'a> {
 }
 
 impl Situation<'_> {
-    pub(super) fn conclude(&self, record: &Record, election: Election) -> Verdict {
+    pub(super) fn conclude(&self, record: &ElectionState, election: Election) -> Verdict {
         let is_fenced = |report: &Report| report.stamp.epoch == record.epoch && report.role == Role::Fenced;
         let fenced = self.live().filter(|report| is_fenced(report) && !report.stopping).collect();
         let ballot = Ballot { situation: self, record, election, fenced, required: self.required(record) };
@@ -46,7 +46,7 @@ impl Ballot<'_> {
             }
             _ => {}
         }
-        let resync_master = self.election.previous.filter(|_| self.situation.charter.policy == Policy::Resync);
+        let resync_master = self.election.previous.filter(|_| self.situation.spec.policy == Policy::Resync);
         Verdict::Stuck(match (resync_master, self.best(self.complete())) {
             (Some(master), _) if away.contains(&master) => Stuck::WaitingForMaster { master: name(master) },
             (Some(master), Some(best)) => Stuck::MasterLostData { master: name(master), best: name(best.member) },
@@ -202,11 +202,11 @@ impl Ballot<'_> {
         let was_too_slow = self.election.cause == Cause::MasterDiskSlow && self.election.previous == Some(member);
         let is_fit = |report: Report| !report.stopping && !was_too_slow && report.disk.is_none_or(|disk| !disk.hangs);
         let coming = situation.is_unknown(member) || situation.report(member).is_some_and(is_fit);
-        coming && !self.is_fenced(member) && situation.now < situation.epoch_seen_at + situation.charter.detect_after
+        coming && !self.is_fenced(member) && situation.now < situation.epoch_seen_at + situation.spec.detect_after
     }
 
     fn policy_allows(&self, member: MemberId) -> bool {
-        self.situation.charter.policy == Policy::Promote
+        self.situation.spec.policy == Policy::Promote
             || self.election.previous.is_none_or(|previous| previous == member)
             || self.election.successor == Some(member)
     }

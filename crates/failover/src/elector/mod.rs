@@ -10,14 +10,14 @@ mod supervision;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use address::Pointer;
+use address::AddressMover;
 use draft::Draft;
 use roster::Roster;
 use situation::{Situation, Verdict};
 
 use crate::{
-    GroupView, LogPosition, MemberAddress, MemberId, Notice, Order, Policy, Record, Replication, Report, Role, RunId,
-    Stamp, Stuck,
+    ElectionState, GroupView, LogPosition, MemberAddress, MemberId, Notice, Order, Policy, Replication, Report, Role,
+    RunId, Stamp, Stuck,
 };
 
 /// How often a controller at rest reads the record and checks the address.
@@ -28,7 +28,7 @@ const RETRY: Duration = Duration::from_millis(250);
 
 /// What a group should look like, as far as elections go.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Charter {
+pub struct GroupSpec {
     pub members: Vec<MemberAddress>,
     pub policy: Policy,
     pub detect_after: Duration,
@@ -43,12 +43,12 @@ pub struct Charter {
 pub enum Input {
     /// A [`TICK`](crate::TICK) has passed.
     Tick,
-    Charter(Charter),
+    GroupSpec(GroupSpec),
     Reported(Report),
     /// The connection to this member was refused, reset or closed. Silence needs no input.
     Lost(MemberId),
     /// Completes [`Step::Load`].
-    Loaded(Result<Option<Record>, String>),
+    Loaded(Result<Option<ElectionState>, String>),
     /// Completes [`Step::Swap`]: whether it was stored, or an error that leaves this unknown.
     Swapped(Result<bool, String>),
     /// Completes [`Step::Point`].
@@ -62,8 +62,8 @@ pub enum Step {
     Load,
     /// Store `new` if the stored record equals `expected`.
     Swap {
-        expected: Option<Box<Record>>,
-        new: Box<Record>,
+        expected: Option<Box<ElectionState>>,
+        new: Box<ElectionState>,
     },
     /// Point the group's address at this member.
     Point(MemberAddress),
@@ -81,10 +81,10 @@ pub enum Step {
 #[derive(Debug)]
 pub struct Elector {
     controller: RunId,
-    charter: Charter,
+    spec: GroupSpec,
     roster: Roster,
     now: Duration,
-    record: Option<Record>,
+    record: Option<ElectionState>,
     loaded: bool,
     /// The record may have changed, so nothing is decided until it has been read.
     doubtful: bool,
@@ -99,7 +99,7 @@ pub struct Elector {
     refresh_at: Duration,
     epoch_seen_at: Duration,
     promotion_seen_at: Duration,
-    pointer: Pointer,
+    pointer: AddressMover,
     notices: VecDeque<Notice>,
     known: bool,
 }
@@ -119,12 +119,12 @@ struct Failure {
 
 impl Elector {
     /// `controller` is a random number, new for each elector.
-    pub fn new(controller: RunId, charter: Charter, now: Duration) -> Self {
+    pub fn new(controller: RunId, spec: GroupSpec, now: Duration) -> Self {
         let mut roster = Roster::default();
-        roster.enrol(&charter.members, now);
+        roster.enrol(&spec.members, now);
         Self {
             controller,
-            charter,
+            spec,
             roster,
             now,
             record: None,
@@ -138,7 +138,7 @@ impl Elector {
             refresh_at: now + REFRESH,
             epoch_seen_at: now,
             promotion_seen_at: now,
-            pointer: Pointer::default(),
+            pointer: AddressMover::default(),
             notices: VecDeque::new(),
             known: false,
         }
@@ -148,15 +148,15 @@ impl Elector {
         self.now = self.now.max(now);
         match input {
             Input::Tick => {}
-            Input::Charter(charter) => {
-                if charter.promotion != self.charter.promotion {
+            Input::GroupSpec(spec) => {
+                if spec.promotion != self.spec.promotion {
                     self.promotion_seen_at = self.now;
                 }
-                self.roster.enrol(&charter.members, self.now);
-                self.charter = charter;
+                self.roster.enrol(&spec.members, self.now);
+                self.spec = spec;
             }
             Input::Reported(report) => {
-                if self.charter.members.iter().any(|member| member.id == report.member && member.peer.is_some()) {
+                if self.spec.members.iter().any(|member| member.id == report.member && member.peer.is_some()) {
                     self.roster.hear(report, self.now);
                     self.watch(&report);
                 }
@@ -183,7 +183,7 @@ impl Elector {
         step
     }
 
-    pub fn record(&self) -> Option<&Record> {
+    pub fn record(&self) -> Option<&ElectionState> {
         self.record.as_ref()
     }
 
@@ -251,11 +251,11 @@ impl Elector {
             return None;
         }
         let target = self.situation().address_target(self.pointer.at())?;
-        let target = self.charter.members.iter().find(|member| member.id == target && member.group_port.is_some())?;
+        let target = self.spec.members.iter().find(|member| member.id == target && member.group_port.is_some())?;
         self.pointer.start(target, self.now).then(|| Step::Point(target.clone()))
     }
 
-    fn finish_load(&mut self, result: Result<Option<Record>, String>) {
+    fn finish_load(&mut self, result: Result<Option<ElectionState>, String>) {
         let Some(Open::Load { highest }) = self.open.take() else { return };
         let record = match result {
             Ok(record) => record,
@@ -289,18 +289,18 @@ impl Elector {
 
     fn watch(&mut self, report: &Report) {
         let is_witness =
-            |record: &Record| report.is_in_sync(record) && report.confirmed.last_epoch == record.last_term();
+            |record: &ElectionState| report.is_in_sync(record) && report.confirmed.last_epoch == record.last_term();
         if !report.unverified && self.record.as_ref().is_some_and(is_witness) {
             self.watched = self.watched.max(Some(report.confirmed));
         }
     }
 
-    fn adopt(&mut self, record: Option<Record>) {
+    fn adopt(&mut self, record: Option<ElectionState>) {
         let [old, new] = [&self.record, &record].map(|record| record.as_ref().map(|record| &record.last_change));
         if old != new {
             self.watched = None;
         }
-        let term = |record: &Option<Record>| record.as_ref().map(|record| (record.epoch, record.master));
+        let term = |record: &Option<ElectionState>| record.as_ref().map(|record| (record.epoch, record.master));
         if term(&record) != term(&self.record) {
             self.epoch_seen_at = self.now;
             // Another controller may have moved the address away and this one, not knowing, would see nothing to do.
@@ -316,7 +316,8 @@ impl Elector {
 
     /// A member has seen a record that this controller has not looked for yet.
     fn is_behind(&self) -> bool {
-        self.situation().highest_stamp() > self.record.as_ref().map(Record::stamp).unwrap_or_default().max(self.checked)
+        self.situation().highest_stamp()
+            > self.record.as_ref().map(ElectionState::stamp).unwrap_or_default().max(self.checked)
     }
 
     fn master_report(&self) -> Option<Report> {
@@ -328,7 +329,7 @@ impl Elector {
     fn situation(&self) -> Situation<'_> {
         Situation {
             controller: self.controller,
-            charter: &self.charter,
+            spec: &self.spec,
             roster: &self.roster,
             record: self.record.as_ref(),
             watched: self.watched,

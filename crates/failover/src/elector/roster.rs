@@ -6,10 +6,10 @@ use std::time::Duration;
 use crate::{MemberAddress, MemberId, Report};
 
 #[derive(Debug, Default)]
-pub(super) struct Roster(BTreeMap<MemberId, Sighting>);
+pub(super) struct Roster(BTreeMap<MemberId, LastSeen>);
 
 #[derive(Clone, Copy, Debug)]
-struct Sighting {
+struct LastSeen {
     report: Option<Report>,
     /// When it last reported, went down, or was first looked for.
     at: Duration,
@@ -34,7 +34,7 @@ impl Roster {
     pub(super) fn enrol(&mut self, members: &[MemberAddress], now: Duration) {
         self.0.retain(|id, _| members.iter().any(|member| member.id == *id));
         for member in members {
-            self.0.entry(member.id).or_insert(Sighting { report: None, at: now, down: false });
+            self.0.entry(member.id).or_insert(LastSeen { report: None, at: now, down: false });
             if member.peer.is_none() {
                 self.lose(member.id, now);
             }
@@ -45,7 +45,7 @@ impl Roster {
         let Some(sighting) = self.0.get_mut(&report.member) else { return };
         let late = sighting.report.is_some_and(|last| last.run == report.run && last.sequence > report.sequence);
         if !late {
-            *sighting = Sighting { report: Some(report), at: now, down: false };
+            *sighting = LastSeen { report: Some(report), at: now, down: false };
         }
     }
 
@@ -58,8 +58,8 @@ impl Roster {
     pub(super) fn presence(&self, member: MemberId, detect_after: Duration, now: Duration) -> Presence {
         match self.0.get(&member) {
             None => Presence::Down { since: now },
-            Some(&Sighting { down: true, at, .. }) => Presence::Down { since: at },
-            Some(&Sighting { at, .. }) if now >= at + detect_after => Presence::Silent { since: at },
+            Some(&LastSeen { down: true, at, .. }) => Presence::Down { since: at },
+            Some(&LastSeen { at, .. }) if now >= at + detect_after => Presence::Silent { since: at },
             Some(sighting) => sighting.report.map_or(Presence::Unknown, Presence::Live),
         }
     }

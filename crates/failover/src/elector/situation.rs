@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::Charter;
+use super::GroupSpec;
 use super::draft::Draft;
 use super::roster::{Presence, Roster};
 use crate::safeguard::Safeguard;
 use crate::{
-    Cause, Declined, LogPosition, MemberId, Notice, Order, OrderKind, Record, Replica, Replication, Report, Role,
-    RunId, Stamp, Stuck,
+    Cause, Declined, ElectionState, LogPosition, MemberId, Notice, Order, OrderKind, Replica, Replication, Report,
+    Role, RunId, Stamp, Stuck,
 };
 
 /// Rule 6: more elections than a lost record can have held unseen.
@@ -19,14 +19,14 @@ const BLIND_EPOCH_GAP: u64 = 1000 * EPOCH_GAP;
 
 pub(super) struct Situation<'a> {
     pub(super) controller: RunId,
-    pub(super) charter: &'a Charter,
+    pub(super) spec: &'a GroupSpec,
     pub(super) roster: &'a Roster,
-    pub(super) record: Option<&'a Record>,
+    pub(super) record: Option<&'a ElectionState>,
     /// How far this controller has seen the last master confirm, if it was there to see.
     pub(super) watched: Option<LogPosition>,
     /// When this controller first saw the record's epoch.
     pub(super) epoch_seen_at: Duration,
-    /// When this controller first saw the charter's promotion order.
+    /// When this controller first saw the spec's promotion order.
     pub(super) promotion_seen_at: Duration,
     pub(super) now: Duration,
 }
@@ -81,7 +81,7 @@ impl Situation<'_> {
 
     /// A member has seen a later record than the stored one. Either the record was restored from a backup, and is as
     /// good as lost, or the member's volume comes from another cluster, and must not win an election.
-    fn overtaken(&self, record: &Record) -> Verdict {
+    fn overtaken(&self, record: &ElectionState) -> Verdict {
         let ahead = || self.live().filter(|report| report.stamp > record.stamp());
         let stranger = ahead().find(|report| report.log.last_epoch > record.epoch);
         let has_role = |report: Report| matches!(report.role, Role::Master { .. } | Role::Slave { .. });
@@ -94,7 +94,7 @@ impl Situation<'_> {
     }
 
     /// Accepts a switchover order, and declines the orders that cannot be carried out.
-    fn answer_orders(&self, record: &Record, stuck: bool) -> Option<Draft> {
+    fn answer_orders(&self, record: &ElectionState, stuck: bool) -> Option<Draft> {
         let is_stranger = |order: &Order| order.to.is_some_and(|to| self.members().all(|member| member != to));
         let draft = || Draft::after(self, record);
         if let Some(order) = self.promotion() {
@@ -106,13 +106,13 @@ impl Situation<'_> {
                 Some(Declined::HasMaster)
             } else {
                 // Long enough for a controller with a better view to carry it out.
-                (self.now >= self.promotion_seen_at + 3 * self.charter.detect_after).then_some(Declined::TargetAway)
+                (self.now >= self.promotion_seen_at + 3 * self.spec.detect_after).then_some(Declined::TargetAway)
             };
             if let Some(why) = declined {
                 return Some(draft().end_order(OrderKind::Promotion, order, Err(why)));
             }
         }
-        let order = self.unanswered(OrderKind::Switchover, &self.charter.switchover)?;
+        let order = self.unanswered(OrderKind::Switchover, &self.spec.switchover)?;
         let result = match record.master {
             _ if record.switchover.is_some() => return None,
             _ if is_stranger(order) => Err(Declined::TargetUnknown),
@@ -125,7 +125,7 @@ impl Situation<'_> {
     }
 
     /// Goes through the record, so that all controllers announce a tail once between them. It delays no change of master.
-    fn announce_tail(&self, record: &Record) -> Option<Draft> {
+    fn announce_tail(&self, record: &ElectionState) -> Option<Draft> {
         let tail = |report: &Report| (report.member, report.set_aside.newest_ms);
         let is_news = |report: &Report| report.set_aside.tails > 0 && !record.announced_tails.contains(&tail(report));
         let report = self.live().find(|report| report.stamp == record.stamp() && is_news(report))?;
@@ -140,7 +140,7 @@ impl Situation<'_> {
     }
 
     /// Rule 11: what a log must reach, by all that the record, this controller and the members know to be confirmed.
-    pub(super) fn required(&self, record: &Record) -> LogPosition {
+    pub(super) fn required(&self, record: &ElectionState) -> LogPosition {
         if !Safeguard::RequireConfirmed.holds() {
             return LogPosition::default();
         }
@@ -151,7 +151,7 @@ impl Situation<'_> {
 
     /// The promotion order, until it has an outcome.
     pub(super) fn promotion(&self) -> Option<&Order> {
-        self.unanswered(OrderKind::Promotion, &self.charter.promotion)
+        self.unanswered(OrderKind::Promotion, &self.spec.promotion)
     }
 
     fn unanswered<'a>(&self, kind: OrderKind, order: &'a Option<Order>) -> Option<&'a Order> {
@@ -160,15 +160,15 @@ impl Situation<'_> {
     }
 
     pub(super) fn is_sync(&self) -> bool {
-        self.charter.replication == Replication::Sync
+        self.spec.replication == Replication::Sync
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = MemberId> {
-        self.charter.members.iter().map(|member| member.id)
+        self.spec.members.iter().map(|member| member.id)
     }
 
     pub(super) fn presence(&self, member: MemberId) -> Presence {
-        self.roster.presence(member, self.charter.detect_after, self.now)
+        self.roster.presence(member, self.spec.detect_after, self.now)
     }
 
     pub(super) fn is_unknown(&self, member: MemberId) -> bool {
@@ -191,7 +191,7 @@ impl Situation<'_> {
     }
 
     pub(super) fn name(&self, id: MemberId) -> String {
-        let member = self.charter.members.iter().find(|member| member.id == id);
+        let member = self.spec.members.iter().find(|member| member.id == id);
         member.map_or_else(|| format!("member {}", id.0), |member| member.name.clone())
     }
 
@@ -206,12 +206,12 @@ impl Report {
     }
 
     /// Rule 4: the record vouches for a store, not for whatever its member holds now.
-    pub(super) fn is_in_sync(&self, record: &Record) -> bool {
+    pub(super) fn is_in_sync(&self, record: &ElectionState) -> bool {
         record.in_sync.iter().any(|replica| self.is(*replica))
     }
 
     /// In sync, or eligible by rule 13.
-    pub(super) fn is_candidate(&self, record: &Record) -> bool {
+    pub(super) fn is_candidate(&self, record: &ElectionState) -> bool {
         record.candidates().any(|replica| self.is(replica))
     }
 

@@ -5,10 +5,10 @@ use super::draft::Draft;
 use super::roster::Presence;
 use super::situation::{Situation, Verdict};
 use crate::safeguard::Safeguard;
-use crate::{Cause, Change, Declined, DiskHealth, Master, Notice, Order, Policy, Record, Report, Role, Stuck};
+use crate::{Cause, Change, Declined, DiskHealth, ElectionState, Master, Notice, Order, Policy, Report, Role, Stuck};
 
 impl Situation<'_> {
-    pub(super) fn supervise(&self, record: &Record, master: Master) -> Verdict {
+    pub(super) fn supervise(&self, record: &ElectionState, master: Master) -> Verdict {
         let depose = |cause, successor, since| Draft::after(self, record).depose(cause, successor, since).write();
         let (cause, since) = match self.presence(master.member) {
             Presence::Unknown => return Verdict::Wait,
@@ -56,7 +56,7 @@ impl Situation<'_> {
     }
 
     /// A master that answers may still have a failing disk (rule 12), or lack confirmed messages (rule 11).
-    fn examine(&self, record: &Record, master: Master, report: Report) -> Verdict {
+    fn examine(&self, record: &ElectionState, master: Master, report: Report) -> Verdict {
         if !is_run_of(&report, master) || report.stamp.epoch != record.epoch {
             return self.strength(record);
         }
@@ -66,9 +66,9 @@ impl Situation<'_> {
         let disks = || in_sync().map(|slave| slave.disk.unwrap_or_default());
         // Slaves must be clearly better, so that the role stays where it is when all disks are slow.
         let is_better = |other: &DiskHealth| !other.hangs && 2 * other.longest_wait <= disk.longest_wait;
-        let enough_are_quick = disks().filter(|it| is_better(it) && it.is_quick()).count() >= self.charter.min_in_sync;
+        let enough_are_quick = disks().filter(|it| is_better(it) && it.is_quick()).count() >= self.spec.min_in_sync;
         let replace = (disk.hangs && disks().any(|it| is_better(&it))) || (disk.slow && enough_are_quick);
-        if replace && self.charter.policy == Policy::Promote {
+        if replace && self.spec.policy == Policy::Promote {
             let since = self.now.saturating_sub(disk.longest_wait);
             let draft = Draft::after(self, record).end_switchover(|_| Err(Declined::MasterDiskSlow));
             return draft.depose(Cause::MasterDiskSlow, None, since).write();
@@ -91,7 +91,7 @@ impl Situation<'_> {
     }
 
     /// This controller, or a slave that it hears, hears the record's master.
-    pub(super) fn master_is_heard(&self, record: &Record) -> bool {
+    pub(super) fn master_is_heard(&self, record: &ElectionState) -> bool {
         let Some(master) = record.master else { return false };
         self.live().filter(|report| report.stamp.epoch == record.epoch).any(|report| match report.role {
             Role::Master { .. } => is_run_of(&report, master),
@@ -101,7 +101,7 @@ impl Situation<'_> {
     }
 
     /// Rule 2. The version rises even if the set stays the same, since that is what ends the master's wait.
-    pub(super) fn change_in_sync(&self, record: &Record) -> Option<Draft> {
+    pub(super) fn change_in_sync(&self, record: &ElectionState) -> Option<Draft> {
         let (replica, add) = match self.request(record)? {
             Change::Add(replica) => (replica, true),
             Change::Drop(replica) => (replica, false),
@@ -119,15 +119,15 @@ impl Situation<'_> {
         Some(draft)
     }
 
-    fn request(&self, record: &Record) -> Option<Change> {
+    fn request(&self, record: &ElectionState) -> Option<Change> {
         let master = record.master?;
         let request = self.report(master.member).filter(|report| is_run_of(report, master))?.request?;
         let same_version = request.at.version == record.version || !Safeguard::RequestNamesVersion.holds();
         (request.at.epoch == record.epoch && same_version).then_some(request.change)
     }
 
-    fn strength(&self, record: &Record) -> Verdict {
-        let (have, need) = (record.in_sync.len(), self.charter.min_in_sync);
+    fn strength(&self, record: &ElectionState) -> Verdict {
+        let (have, need) = (record.in_sync.len(), self.spec.min_in_sync);
         if have < need { Verdict::Stuck(Stuck::TooFewInSync { have, need }) } else { Verdict::Wait }
     }
 }

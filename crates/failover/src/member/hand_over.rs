@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::leader::Leader;
 use super::{HOLD_LIMIT, Offsets};
-use crate::{Declined, MemberId, Record};
+use crate::{Declined, ElectionState, MemberId};
 
 /// How long a master that has stepped down waits to learn who follows it.
 const ELECTION_LIMIT: Duration = Duration::from_secs(4);
@@ -54,7 +54,12 @@ impl HandOver {
     }
 
     /// How it ended, once an election has begun.
-    pub(super) fn outcome(&self, me: MemberId, record: &Record, now: Duration) -> Option<Result<MemberId, Declined>> {
+    pub(super) fn outcome(
+        &self,
+        me: MemberId,
+        record: &ElectionState,
+        now: Duration,
+    ) -> Option<Result<MemberId, Declined>> {
         match record.master.filter(|_| record.epoch > self.epoch).map(|master| master.member) {
             Some(master) if master != me && self.wanted.is_none_or(|wanted| wanted == master) => Some(Ok(master)),
             Some(_) => Some(Err(Declined::NotElected)),

@@ -8,7 +8,7 @@ use crate::safeguard::Safeguard;
 use crate::{Change, DiskHealth, MemberId, Replica, Replication};
 
 /// How long a static master waits for the offsets that its slaves kept.
-const STATIC_PATIENCE: Duration = Duration::from_secs(10);
+const STATIC_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Leader {
@@ -57,7 +57,7 @@ impl Leader {
             || !Safeguard::StandStillBelowMinimum.holds();
         if enough && (held_by_all >= epoch_end || !Safeguard::ConfirmEpochFirst.holds()) {
             offsets.confirmed = offsets.confirmed.max(held_by_all);
-            self.established |= self.awaited.is_empty() || now >= self.since + STATIC_PATIENCE;
+            self.established |= self.awaited.is_empty() || now >= self.since + STATIC_TIMEOUT;
         }
         if slaves + 1 >= setup.min_in_sync.max(2) {
             offsets.replicated = offsets.replicated.max(held_by_all);

@@ -20,7 +20,8 @@ use pace::Disk;
 
 use crate::safeguard::Safeguard;
 use crate::{
-    Assignment, Declined, DiskHealth, Epochs, HEARTBEAT, LogPosition, Master, MemberId, Record, Report, SetAside, Stamp,
+    Assignment, Declined, DiskHealth, ElectionState, Epochs, HEARTBEAT, LogPosition, Master, MemberId, Report,
+    SetAside, Stamp,
 };
 
 /// How often a driver tells its state machine the time when nothing else happens.
@@ -54,11 +55,11 @@ pub struct Member {
     configured_min_in_sync: usize,
     now: Duration,
     /// The newest record that this run has been shown.
-    record: Option<Record>,
+    record: Option<ElectionState>,
     /// That record is from an earlier run, and no controller has spoken since.
     recalled: bool,
     persisted: Stamp,
-    duty: Duty,
+    activity: Activity,
     /// The slow action that the driver is carrying out.
     busy: Option<Action>,
     offsets: Offsets,
@@ -82,7 +83,7 @@ pub struct Member {
 }
 
 #[derive(Debug)]
-enum Duty {
+enum Activity {
     Fenced,
     Leading(Leader),
     Following { term: Option<Term>, heard_at: Option<Duration> },
@@ -109,7 +110,7 @@ impl Member {
             record: None,
             recalled: false,
             persisted: setup.stamp,
-            duty: Duty::Fenced,
+            activity: Activity::Fenced,
             busy: None,
             offsets: Offsets { appended: end, held: end, confirmed, acknowledged: 0, replicated: 0 },
             last_epoch: setup.log.last_epoch,
@@ -148,20 +149,20 @@ impl Member {
             Event::Held(end) => self.offsets.held = self.offsets.held.max(end),
             Event::Fenced(_) | Event::Persisted | Event::EpochAppended(_) | Event::Sealed => self.complete(event),
             Event::SlaveAcknowledged(session, end) => {
-                if let Duty::Leading(leader) = &mut self.duty
+                if let Activity::Leading(leader) = &mut self.activity
                     && let Some(member) = leader.slaves.acknowledge(session, end, self.offsets.appended, self.now)
                 {
                     leader.awaited.retain(|awaited| *awaited != member);
                 }
             }
             Event::SlaveClosed(session) => {
-                if let Duty::Leading(leader) = &mut self.duty {
+                if let Activity::Leading(leader) = &mut self.activity {
                     leader.slaves.close(session);
                 }
             }
             Event::Cut(end) => self.set_log_end(end),
             Event::MasterHeard { confirm_offset } => {
-                if let Duty::Following { heard_at, term } = &mut self.duty {
+                if let Activity::Following { heard_at, term } = &mut self.activity {
                     *heard_at = Some(self.now);
                     // Before its epoch record is confirmed, a master may not know all that earlier ones confirmed.
                     if let Some(term) = term.filter(|_| self.master_began_at.is_some_and(|at| confirm_offset > at)) {
@@ -172,7 +173,7 @@ impl Member {
                 }
             }
             Event::MasterLost => {
-                if let Duty::Following { heard_at, .. } = &mut self.duty {
+                if let Activity::Following { heard_at, .. } = &mut self.activity {
                     *heard_at = None;
                 }
             }
@@ -191,7 +192,7 @@ impl Member {
         if !expected || (managed && slave.replica.member == self.setup.member) {
             return Err(Rejection::NotMaster);
         }
-        let Duty::Leading(leader) = &mut self.duty else { return Err(Rejection::NotYet) };
+        let Activity::Leading(leader) = &mut self.activity else { return Err(Rejection::NotYet) };
         if leader.epoch_end.is_none() || slave.term.is_some_and(|term| term.epoch != leader.epoch) {
             return Err(Rejection::NotYet);
         }
@@ -208,7 +209,8 @@ impl Member {
     /// give up its log from `cut_from` on. If not, it hangs up and asks again later.
     pub fn may_follow(&mut self, own: &Epochs, masters: &Epochs, cut_from: u64) -> bool {
         let confirmed = own.position(self.offsets.confirmed);
-        let is_kept = |record: &Record| confirmed.last_epoch >= record.kept_from() && Safeguard::KeepConfirmed.holds();
+        let is_kept =
+            |record: &ElectionState| confirmed.last_epoch >= record.kept_from() && Safeguard::KeepConfirmed.holds();
         self.refuses_cut = cut_from < confirmed.end && self.record.as_ref().is_some_and(is_kept);
         self.master_began_at = masters.starts().last().map(|start| start.offset);
         !self.refuses_cut
@@ -265,7 +267,7 @@ impl Member {
         if hopeless && self.hand_over.take().is_some() {
             self.hand_over_ended = Some(Err(Declined::NotElected));
         }
-        if let Duty::Leading(leader) = &mut self.duty
+        if let Activity::Leading(leader) = &mut self.activity
             && leader.epoch == record.epoch
         {
             leader.controller_heard_at = self.now;
@@ -290,20 +292,20 @@ impl Member {
         if self.busy.is_some() {
             return None;
         }
-        let leaving = self.stopping && matches!(self.duty, Duty::Following { .. });
+        let leaving = self.stopping && matches!(self.activity, Activity::Following { .. });
         if self.is_superseded() || leaving {
             return Some(Action::Fence);
         }
         if self.persisted < self.seen() {
             return Some(Action::Persist(self.seen()));
         }
-        match (&self.duty, self.setup.mode) {
-            (Duty::Leading(_), _) => self.hand_over.as_ref().filter(|h| h.seal == Seal::Due).map(|_| Action::Seal),
-            (Duty::Following { .. }, _) => None,
-            (Duty::Fenced, _) if self.stopping => None,
-            (Duty::Fenced, Mode::StaticMaster) => Some(Action::Lead { epoch: self.last_epoch + 1 }),
-            (Duty::Fenced, Mode::StaticSlave) => Some(Action::Follow(None)),
-            (Duty::Fenced, Mode::Managed) => match self.term()? {
+        match (&self.activity, self.setup.mode) {
+            (Activity::Leading(_), _) => self.hand_over.as_ref().filter(|h| h.seal == Seal::Due).map(|_| Action::Seal),
+            (Activity::Following { .. }, _) => None,
+            (Activity::Fenced, _) if self.stopping => None,
+            (Activity::Fenced, Mode::StaticMaster) => Some(Action::Lead { epoch: self.last_epoch + 1 }),
+            (Activity::Fenced, Mode::StaticSlave) => Some(Action::Follow(None)),
+            (Activity::Fenced, Mode::Managed) => match self.term()? {
                 term if self.is_me(term.master) => Some(Action::Lead { epoch: term.epoch }),
                 term => (term.master.member != self.setup.member).then_some(Action::Follow(Some(term))),
             },
@@ -318,13 +320,13 @@ impl Member {
                 if let Some(record) = &self.record {
                     adopt_slaves(&mut leader, record, self.setup.member, self.now);
                 }
-                self.duty = Duty::Leading(leader);
+                self.activity = Activity::Leading(leader);
                 (self.last_epoch, self.refuses_cut) = (epoch, false);
                 (self.offsets.acknowledged, self.offsets.replicated) = (0, 0);
             }
             Action::Follow(term) => {
                 // A master that a controller has just named gets the benefit of the doubt.
-                self.duty = Duty::Following { term, heard_at: term.map(|_| self.now) };
+                self.activity = Activity::Following { term, heard_at: term.map(|_| self.now) };
                 (self.busy, self.master_began_at, self.refuses_cut) = (None, None, false);
             }
             Action::Seal => self.hand_over.iter_mut().for_each(|hand_over| hand_over.seal = Seal::Asked),
@@ -334,14 +336,14 @@ impl Member {
     }
 
     fn complete(&mut self, event: Event<'_>) {
-        match (self.busy, event, &mut self.duty) {
+        match (self.busy, event, &mut self.activity) {
             (Some(Action::Fence), Event::Fenced(log), _) => {
-                self.duty = Duty::Fenced;
+                self.activity = Activity::Fenced;
                 self.last_epoch = log.last_epoch;
                 self.set_log_end(log.end);
             }
             (Some(Action::Persist(stamp)), Event::Persisted, _) => self.persisted = stamp,
-            (Some(Action::Lead { .. }), Event::EpochAppended(end), Duty::Leading(leader)) => {
+            (Some(Action::Lead { .. }), Event::EpochAppended(end), Activity::Leading(leader)) => {
                 leader.epoch_end = Some(end);
                 self.offsets.appended = self.offsets.appended.max(end);
             }
@@ -364,7 +366,7 @@ impl Member {
     fn settle(&mut self) {
         self.disk.track(&self.offsets, matches!(self.busy, Some(Action::Persist(_))), self.now);
         if !self.is_superseded()
-            && let Duty::Leading(leader) = &mut self.duty
+            && let Activity::Leading(leader) = &mut self.activity
         {
             leader.advance(&self.setup, &mut self.offsets, self.disk.health(), self.now);
             if leader.established {
@@ -426,12 +428,12 @@ impl Member {
         let disk =
             report.disk.zip(last.disk).map(|(disk, last)| DiskHealth { longest_wait: last.longest_wait, ..disk });
         let changed = Report { sequence: last.sequence, log: last.log, confirmed, disk, ..report } != last;
-        let moved = matches!(self.duty, Duty::Fenced) && report.log != last.log;
+        let moved = matches!(self.activity, Activity::Fenced) && report.log != last.log;
         (changed || moved || self.now >= at + HEARTBEAT).then_some(report)
     }
 
     fn seen(&self) -> Stamp {
-        self.record.as_ref().map_or(self.persisted, Record::stamp)
+        self.record.as_ref().map_or(self.persisted, ElectionState::stamp)
     }
 
     fn is_me(&self, master: Master) -> bool {
@@ -440,23 +442,23 @@ impl Member {
 
     /// The record has moved past the epoch of this member's role.
     fn is_superseded(&self) -> bool {
-        let epoch = match &self.duty {
-            Duty::Leading(leader) => leader.epoch,
-            Duty::Following { term: Some(term), .. } => term.epoch,
-            Duty::Following { term: None, .. } | Duty::Fenced => return false,
+        let epoch = match &self.activity {
+            Activity::Leading(leader) => leader.epoch,
+            Activity::Following { term: Some(term), .. } => term.epoch,
+            Activity::Following { term: None, .. } | Activity::Fenced => return false,
         };
         self.record.as_ref().is_some_and(|record| record.epoch > epoch)
     }
 
     fn leader(&self) -> Option<&Leader> {
-        match &self.duty {
-            Duty::Leading(leader) if !self.is_superseded() => Some(leader),
+        match &self.activity {
+            Activity::Leading(leader) if !self.is_superseded() => Some(leader),
             _ => None,
         }
     }
 }
 
-fn adopt_slaves(leader: &mut Leader, record: &Record, me: MemberId, now: Duration) {
+fn adopt_slaves(leader: &mut Leader, record: &ElectionState, me: MemberId, now: Duration) {
     leader.eligible = record.eligible.first().copied();
     leader.slaves.adopt(record.in_sync.iter().copied().filter(|replica| replica.member != me), now);
 }

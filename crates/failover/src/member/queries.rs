@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Duty, HOLD_LIMIT, Introduction, Member, Mode, Service, SlaveProgress, Term};
+use super::{Activity, HOLD_LIMIT, Introduction, Member, Mode, Service, SlaveProgress, Term};
 use crate::{
     Assignment, Change, LogPosition, MemberAddress, NameHash, Replica, Replication, Report, Request, Role, SetAside,
 };
@@ -109,20 +109,22 @@ impl Member {
     }
 
     pub(super) fn has_master(&self) -> bool {
-        match &self.duty {
-            Duty::Leading(_) if !self.is_superseded() => true,
-            Duty::Following { .. } if !self.is_superseded() => self.hears_master(),
+        match &self.activity {
+            Activity::Leading(_) if !self.is_superseded() => true,
+            Activity::Following { .. } if !self.is_superseded() => self.hears_master(),
             _ => self.term().is_some_and(|term| term.master.member != self.setup.member || self.is_me(term.master)),
         }
     }
 
     pub(super) fn report(&self) -> Report {
-        let role = match &self.duty {
+        let role = match &self.activity {
             // A controller must not take a recalled role for proof that another record than its own is in force.
             _ if self.is_superseded() || self.recalled => Role::Changing,
-            Duty::Fenced => Role::Fenced,
-            Duty::Leading(_) => Role::Master { takes_sends: self.service() == Service::Serve && !self.disk_hangs() },
-            Duty::Following { .. } => Role::Slave { hears_master: self.hears_master() },
+            Activity::Fenced => Role::Fenced,
+            Activity::Leading(_) => {
+                Role::Master { takes_sends: self.service() == Service::Serve && !self.disk_hangs() }
+            }
+            Activity::Following { .. } => Role::Slave { hears_master: self.hears_master() },
         };
         Report {
             member: self.setup.member,
@@ -157,7 +159,7 @@ impl Member {
     }
 
     fn hears_master(&self) -> bool {
-        matches!(self.duty, Duty::Following { heard_at: Some(at), .. } if self.now < at + self.setup.detect_after)
+        matches!(self.activity, Activity::Following { heard_at: Some(at), .. } if self.now < at + self.setup.detect_after)
     }
 
     fn is_in_sync(&self) -> bool {

@@ -20,7 +20,7 @@ pub(super) struct Slaves {
 #[derive(Debug)]
 struct Slave {
     replica: Replica,
-    standing: Standing,
+    sync_state: SyncState,
     connection: Connection,
     acknowledged: u64,
     heard_at: Duration,
@@ -34,7 +34,7 @@ struct Slave {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
+enum SyncState {
     Copying,
     /// Waited for, but the master may still change its mind.
     Joining,
@@ -51,11 +51,11 @@ enum Connection {
 }
 
 impl Slave {
-    fn new(replica: Replica, standing: Standing, now: Duration) -> Self {
+    fn new(replica: Replica, sync_state: SyncState, now: Duration) -> Self {
         let connection = Connection::Expected;
         Self {
             replica,
-            standing,
+            sync_state,
             connection,
             acknowledged: 0,
             heard_at: now,
@@ -75,10 +75,10 @@ impl Slave {
     }
 
     fn is_waited_for(&self) -> bool {
-        match self.standing {
-            Standing::Copying => false,
-            Standing::Proposed => Safeguard::WaitForProposed.holds() || self.connection != Connection::Closed,
-            Standing::Joining | Standing::InSync => true,
+        match self.sync_state {
+            SyncState::Copying => false,
+            SyncState::Proposed => Safeguard::WaitForProposed.holds() || self.connection != Connection::Closed,
+            SyncState::Joining | SyncState::InSync => true,
         }
     }
 }
@@ -86,17 +86,17 @@ impl Slave {
 impl Slaves {
     /// Takes the in-sync slaves from a record with a higher version, which also settles any proposal.
     pub(super) fn adopt(&mut self, in_sync: impl Iterator<Item = Replica>, now: Duration) {
-        for slave in self.all.iter_mut().filter(|slave| slave.standing != Standing::Joining) {
-            slave.standing = Standing::Copying;
+        for slave in self.all.iter_mut().filter(|slave| slave.sync_state != SyncState::Joining) {
+            slave.sync_state = SyncState::Copying;
         }
         for replica in in_sync {
-            self.entry(replica, now).standing = Standing::InSync;
+            self.entry(replica, now).sync_state = SyncState::InSync;
         }
     }
 
     pub(super) fn open(&mut self, hello: Introduction, session: Session, log_end: u64, now: Duration) {
         let slave = self.entry(hello.replica, now);
-        if hello.slow && slave.standing == Standing::Copying {
+        if hello.slow && slave.sync_state == SyncState::Copying {
             (slave.pace, slave.left_behind) = (Pace::slow_until(now), true);
         }
         // It may have come back with an older copy of its volume.
@@ -127,7 +127,7 @@ impl Slaves {
         slave.heard_at = now;
         if end >= slave.goal {
             // One slow flush does not end the wait for a slave; only failing does.
-            let waited_for = slave.standing != Standing::Copying;
+            let waited_for = slave.sync_state != SyncState::Copying;
             slave.caught_up = waited_for || end >= log_end || now <= slave.goal_at + CAUGHT_UP;
             (slave.goal, slave.goal_at) = (log_end, now);
         }
@@ -137,7 +137,7 @@ impl Slaves {
     pub(super) fn track(&mut self, log_end: u64, disk: DiskHealth, now: Duration) {
         self.disk = disk;
         for slave in &mut self.all {
-            if slave.standing == Standing::Copying && !slave.left_behind {
+            if slave.sync_state == SyncState::Copying && !slave.left_behind {
                 // The time that it takes to copy a long log says nothing about its disk.
                 slave.pace = Pace::default();
                 continue;
@@ -151,27 +151,27 @@ impl Slaves {
     pub(super) fn review(&mut self, recruiting: bool, setup: &Setup, now: Duration) {
         let all_are_needed = setup.mode != Mode::Managed || self.in_sync_count() + 1 < setup.min_in_sync;
         for slave in &mut self.all {
-            if matches!(slave.standing, Standing::Copying | Standing::Joining) {
+            if matches!(slave.sync_state, SyncState::Copying | SyncState::Joining) {
                 slave.caught_up &= !slave.is_failing(setup.detect_after, self.disk, now);
                 let joins = recruiting && slave.caught_up && (all_are_needed || !slave.left_behind);
-                slave.standing = if joins { Standing::Joining } else { Standing::Copying };
+                slave.sync_state = if joins { SyncState::Joining } else { SyncState::Copying };
             }
         }
-        self.all.retain(|slave| slave.standing != Standing::Copying || slave.connection != Connection::Closed);
+        self.all.retain(|slave| slave.sync_state != SyncState::Copying || slave.connection != Connection::Closed);
     }
 
     /// Proposes a joining slave that holds the log up to `floor`, unless one is proposed already.
     pub(super) fn propose(&mut self, floor: u64) {
         if self.proposed().is_none()
             && let Some(slave) =
-                self.all.iter_mut().find(|s| s.standing == Standing::Joining && s.acknowledged >= floor)
+                self.all.iter_mut().find(|s| s.sync_state == SyncState::Joining && s.acknowledged >= floor)
         {
-            slave.standing = Standing::Proposed;
+            slave.sync_state = SyncState::Proposed;
         }
     }
 
     pub(super) fn proposed(&self) -> Option<Replica> {
-        self.all.iter().find(|slave| slave.standing == Standing::Proposed).map(|slave| slave.replica)
+        self.all.iter().find(|slave| slave.sync_state == SyncState::Proposed).map(|slave| slave.replica)
     }
 
     /// One that fails, or a slow one if the master and enough others are quick.
@@ -220,7 +220,7 @@ impl Slaves {
         self.connected().map(move |slave| SlaveProgress {
             member: slave.replica.member,
             held: slave.acknowledged,
-            is_in_sync: if is_managed { slave.standing == Standing::InSync } else { slave.caught_up },
+            is_in_sync: if is_managed { slave.sync_state == SyncState::InSync } else { slave.caught_up },
             behind_for: now.saturating_sub(slave.goal_at),
         })
     }
@@ -230,7 +230,7 @@ impl Slaves {
     }
 
     fn in_sync(&self) -> impl Iterator<Item = &Slave> {
-        self.all.iter().filter(|slave| slave.standing == Standing::InSync)
+        self.all.iter().filter(|slave| slave.sync_state == SyncState::InSync)
     }
 
     fn in_session(&mut self, session: Session) -> Option<&mut Slave> {
@@ -239,7 +239,7 @@ impl Slaves {
 
     fn entry(&mut self, replica: Replica, now: Duration) -> &mut Slave {
         let index = self.all.iter().position(|slave| slave.replica == replica).unwrap_or_else(|| {
-            self.all.push(Slave::new(replica, Standing::Copying, now));
+            self.all.push(Slave::new(replica, SyncState::Copying, now));
             self.all.len() - 1
         });
         &mut self.all[index]

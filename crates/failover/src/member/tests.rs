@@ -54,7 +54,7 @@ fn offsets(master: &Member) -> (u64, u64, u64) {
 }
 
 fn assignment(name: &str) -> Assignment {
-    let record = Record {
+    let record = ElectionState {
         epoch: 5,
         version: 2,
         master: Some(ME),

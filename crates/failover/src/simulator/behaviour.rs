@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::disk::Entry;
-use super::network::Host::{Broker, Controller, Home};
+use super::network::Host::{Backend, Broker, Controller};
 use super::world::Fault::*;
 use super::world::{CONTROLLERS, Config, World};
 use crate::{
@@ -199,7 +199,7 @@ fn a_hand_over_that_cannot_finish_holds_sends_for_two_seconds_and_says_why() {
     for (fault, why) in [
         (StallDisk(1), Declined::TargetBehind),
         (StallDisk(0), Declined::MasterDiskSlow),
-        (Isolate(Home), Declined::NoController),
+        (Isolate(Backend), Declined::NoController),
     ] {
         let mut world = async_group(2);
         world.suffer([fault]).send(1).suffer([HandOver(0)]);

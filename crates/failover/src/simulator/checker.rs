@@ -1,7 +1,7 @@
 //! What Gantry promises, checked against the disks themselves and never against what a machine believes.
 
 use super::disk::Disk;
-use crate::{Cause, LogPosition, Record, Replica, StoreId};
+use crate::{Cause, ElectionState, LogPosition, Replica, StoreId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Violation {
@@ -80,7 +80,7 @@ impl Checker {
         self.require(complete, Violation::InSyncStoreIncomplete);
     }
 
-    pub fn stored(&mut self, old: Option<&Record>, new: &Record, disks: &[Disk]) {
+    pub fn stored(&mut self, old: Option<&ElectionState>, new: &ElectionState, disks: &[Disk]) {
         if let Some(old) = old.filter(|old| old.master.is_none() && new.master.is_some()) {
             self.elected(old, new, disks);
         }
@@ -97,7 +97,7 @@ impl Checker {
         })
     }
 
-    fn elected(&mut self, old: &Record, new: &Record, disks: &[Disk]) {
+    fn elected(&mut self, old: &ElectionState, new: &ElectionState, disks: &[Disk]) {
         // A promotion without loss is held to the same promises as any other election.
         let forced = new.last_change.as_ref().is_some_and(|change| change.cause == Cause::Forced)
             && new.kept_from() == new.epoch;

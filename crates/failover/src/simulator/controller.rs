@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::network::{Host, Message, Network};
 use crate::{
-    Assignment, Charter, Directives, Elector, HEARTBEAT, Input, MemberId, Notice, Record, RunId, Stamp, Step, TICK,
+    Assignment, Directives, ElectionState, Elector, GroupSpec, HEARTBEAT, Input, MemberId, Notice, RunId, Stamp, Step,
+    TICK,
 };
 
 const CALL_LIMIT: Duration = Duration::from_secs(3);
@@ -14,24 +15,24 @@ pub struct Controller {
     pub elector: Elector,
     host: Host,
     run: RunId,
-    charter: Charter,
-    /// Each open call to the home, with the input that completes it if no answer comes.
+    spec: GroupSpec,
+    /// Each open call to the backend, with the input that completes it if no answer comes.
     calls: Vec<(u64, Duration, Input)>,
     assigned: (Option<Stamp>, Duration),
 }
 
 impl Controller {
-    pub fn start(host: Host, charter: Charter, network: &mut Network) -> Self {
+    pub fn start(host: Host, spec: GroupSpec, network: &mut Network) -> Self {
         let run = RunId(network.unique());
         let first_tick = network.millis(0..=50);
         network.remind(host, first_tick, Message::Tick(run));
-        let elector = Elector::new(run, charter.clone(), network.now);
-        Self { elector, host, run, charter, calls: Vec::new(), assigned: (None, network.now) }
+        let elector = Elector::new(run, spec.clone(), network.now);
+        Self { elector, host, run, spec, calls: Vec::new(), assigned: (None, network.now) }
     }
 
-    pub fn set_charter(&mut self, charter: Charter, now: Duration) {
-        self.charter = charter.clone();
-        self.elector.handle(Input::Charter(charter), now);
+    pub fn set_spec(&mut self, spec: GroupSpec, now: Duration) {
+        self.spec = spec.clone();
+        self.elector.handle(Input::GroupSpec(spec), now);
     }
 
     pub fn receive(&mut self, from: Host, message: Message, network: &mut Network, notices: &mut Vec<Notice>) {
@@ -60,13 +61,13 @@ impl Controller {
             };
             let id = network.unique();
             self.calls.push((id, now + CALL_LIMIT, unanswered));
-            network.send(self.host, Host::Home, Message::Call(id, step));
+            network.send(self.host, Host::Backend, Message::Call(id, step));
         }
         self.assign(network);
     }
 
     fn assign(&mut self, network: &mut Network) {
-        let stamp = self.elector.record().map(Record::stamp);
+        let stamp = self.elector.record().map(ElectionState::stamp);
         if stamp == self.assigned.0 && network.now < self.assigned.1 + HEARTBEAT {
             return;
         }
@@ -74,13 +75,13 @@ impl Controller {
         let assignment = Rc::new(Assignment {
             record: self.elector.record().cloned(),
             group_address: ([127, 0, 0, 1], 1).into(),
-            members: self.charter.members.clone(),
+            members: self.spec.members.clone(),
             name_servers: Vec::new(),
             address_points_at: self.elector.address_points_at(),
             view: self.elector.view(),
-            directives: Directives { min_in_sync: Some(self.charter.min_in_sync), ..Directives::default() },
+            directives: Directives { min_in_sync: Some(self.spec.min_in_sync), ..Directives::default() },
         });
-        for member in &self.charter.members {
+        for member in &self.spec.members {
             network.send(self.host, Host::Broker(member.id.0.into()), Message::Assignment(Rc::clone(&assignment)));
         }
     }

@@ -14,7 +14,7 @@ pub enum Host {
     Broker(usize),
     Controller(usize),
     /// Keeps the record and the group's address.
-    Home,
+    Backend,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ pub struct Envelope {
 
 /// How many messages in a thousand meet each fate.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Weather {
+pub struct NetworkFaults {
     pub lost: u32,
     pub late: u32,
     pub repeated: u32,
@@ -49,7 +49,7 @@ pub struct Weather {
 pub struct Network {
     pub now: Duration,
     pub rng: fastrand::Rng,
-    pub weather: Weather,
+    pub faults: NetworkFaults,
     /// Directions in which everything is lost.
     pub cut: BTreeSet<(Host, Host)>,
     /// Directions in which everything waits.
@@ -61,7 +61,7 @@ pub struct Network {
 impl Network {
     pub fn new(rng: fastrand::Rng) -> Self {
         let (cut, held, queue) = Default::default();
-        Self { now: Duration::ZERO, rng, weather: Weather::default(), cut, held, queue, serial: 0 }
+        Self { now: Duration::ZERO, rng, faults: NetworkFaults::default(), cut, held, queue, serial: 0 }
     }
 
     pub fn unique(&mut self) -> u64 {
@@ -75,17 +75,17 @@ impl Network {
 
     pub fn send(&mut self, from: Host, to: Host, message: Message) {
         let envelope = Envelope { from, to, message };
-        if self.cut.contains(&(from, to)) || self.happens(self.weather.lost) {
+        if self.cut.contains(&(from, to)) || self.happens(self.faults.lost) {
             return;
         }
         if let Some(held) = self.held.get_mut(&(from, to)) {
             return held.push(envelope);
         }
-        if self.happens(self.weather.repeated) {
+        if self.happens(self.faults.repeated) {
             let delay = self.millis(1..=5000);
             self.deliver_after(delay, envelope.clone());
         }
-        let delay = if self.happens(self.weather.late) { self.millis(1..=5000) } else { Duration::from_millis(1) };
+        let delay = if self.happens(self.faults.late) { self.millis(1..=5000) } else { Duration::from_millis(1) };
         self.deliver_after(delay, envelope);
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::checker::Violation;
-use super::network::{Host, Weather};
+use super::network::{Host, NetworkFaults};
 use super::world::{CONTROLLERS, Config, Fault, World};
 use crate::{MemberId, OrderKind, Policy, Replication, Stuck};
 
@@ -16,7 +16,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const SETTLING: Duration = Duration::from_secs(6);
 
 /// The faults that one run draws from. Leaving some out lets the others get deep.
-struct Climate {
+struct FaultMix {
     wipes: bool,
     power_losses: bool,
     lost_records: bool,
@@ -36,7 +36,7 @@ pub fn draw_config(rng: &mut Rng) -> Config {
     }
 }
 
-fn draw_faults(world: &World, climate: &Climate, rng: &mut Rng) -> Vec<Fault> {
+fn draw_faults(world: &World, mix: &FaultMix, rng: &mut Rng) -> Vec<Fault> {
     let hosts: Vec<_> = world.hosts().collect();
     let members = 0..world.config.members;
     let index = world.master().filter(|_| rng.bool()).unwrap_or_else(|| rng.usize(members.clone()));
@@ -46,11 +46,11 @@ fn draw_faults(world: &World, climate: &Climate, rng: &mut Rng) -> Vec<Fault> {
     let mut faults = match rng.u8(..27) {
         0 | 1 => vec![Fault::Kill(broker)],
         2 => vec![Fault::Terminate(index)],
-        3 if climate.power_losses => vec![Fault::PowerLoss(index)],
-        4 if climate.power_losses => members.map(Fault::PowerLoss).collect(),
-        5 if climate.wipes => vec![Fault::Wipe(index)],
-        6 if climate.lost_records => vec![Fault::LoseRecord],
-        7 if climate.promotions => vec![Fault::Order(OrderKind::Promotion, target)],
+        3 if mix.power_losses => vec![Fault::PowerLoss(index)],
+        4 if mix.power_losses => members.map(Fault::PowerLoss).collect(),
+        5 if mix.wipes => vec![Fault::Wipe(index)],
+        6 if mix.lost_records => vec![Fault::LoseRecord],
+        7 if mix.promotions => vec![Fault::Order(OrderKind::Promotion, target)],
         8 => vec![Fault::Order(OrderKind::Switchover, target)],
         9 => vec![Fault::HandOver(index)],
         10 => vec![Fault::Kill(controller)],
@@ -60,7 +60,11 @@ fn draw_faults(world: &World, climate: &Climate, rng: &mut Rng) -> Vec<Fault> {
         14 => vec![Fault::Hold(controller, host), Fault::Hold(broker, other)],
         15 => CONTROLLERS.map(|controller| Fault::Hold(broker, controller)).into(),
         16 => vec![Fault::StallDisk(index)],
-        17 => vec![Fault::Weather(Weather { lost: rng.u32(..200), late: rng.u32(..200), repeated: rng.u32(..200) })],
+        17 => vec![Fault::NetworkFaults(NetworkFaults {
+            lost: rng.u32(..200),
+            late: rng.u32(..200),
+            repeated: rng.u32(..200),
+        })],
         18 | 19 => vec![Fault::Heal, Fault::Release],
         20 => hosts.iter().copied().map(Fault::Thaw).collect(),
         21 => vec![Fault::SlowDisk(index, [600, 2500][rng.usize(..2)])],
@@ -143,21 +147,25 @@ pub fn storm(seed: u64, narrate: bool) -> World {
     let mut world = World::new(draw_config(&mut rng), rng.u64(..));
     world.narrate = narrate;
     world.tell(format_args!("{:?}", world.config));
-    let climate =
-        Climate { wipes: rng.bool(), power_losses: rng.bool(), lost_records: rng.bool(), promotions: rng.u8(..4) == 0 };
+    let mix = FaultMix {
+        wipes: rng.bool(),
+        power_losses: rng.bool(),
+        lost_records: rng.bool(),
+        promotions: rng.u8(..4) == 0,
+    };
     for _ in 0..rng.u8(10..80) {
         pass_time(&mut world, &mut rng);
         if world.checker.violation.is_some() {
             return world;
         }
-        draw_faults(&world, &climate, &mut rng).into_iter().for_each(|fault| world.inflict(fault));
+        draw_faults(&world, &mix, &mut rng).into_iter().for_each(|fault| world.inflict(fault));
     }
     world.recover();
 
-    if !climate.wipes && (world.config.sync_flush || !climate.power_losses) {
+    if !mix.wipes && (world.config.sync_flush || !mix.power_losses) {
         let set_aside: BTreeSet<_> = world.disks.iter().flat_map(|disk| &disk.diverged).map(|entry| entry.id).collect();
         let missing = world.missing();
-        let may_set_aside = world.config.replication == Replication::Async || climate.promotions;
+        let may_set_aside = world.config.replication == Replication::Async || mix.promotions;
         let accounted_for = missing.is_empty() || (may_set_aside && missing.is_subset(&set_aside));
         world.checker.require(accounted_for, Violation::MessageVanished);
     }

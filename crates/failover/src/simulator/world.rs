@@ -1,4 +1,4 @@
-//! One group with its two controllers and its home, and everything that can be done to them.
+//! One group with its two controllers and its backend, and everything that can be done to them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,11 +7,11 @@ use super::broker::{Broker, Machine};
 use super::checker::Checker;
 use super::controller::Controller;
 use super::disk::Disk;
-use super::network::{Envelope, Host, Message, Network, Weather};
+use super::network::{Envelope, Host, Message, Network, NetworkFaults};
 use super::replication::Packet;
 use crate::{
-    Charter, Declined, GroupView, Input, Member, MemberAddress, MemberId, Notice, Order, OrderKind, Policy, Record,
-    Replication, Service, Step,
+    Declined, ElectionState, GroupSpec, GroupView, Input, Member, MemberAddress, MemberId, Notice, Order, OrderKind,
+    Policy, Replication, Service, Step,
 };
 
 pub const CONTROLLERS: [Host; 2] = [Host::Controller(0), Host::Controller(1)];
@@ -75,8 +75,8 @@ pub enum Fault {
     /// Keeps what the first sends to the second until `Release`.
     Hold(Host, Host),
     Release,
-    Weather(Weather),
-    /// Ends every cut, and calms the weather and the disks.
+    NetworkFaults(NetworkFaults),
+    /// Ends every cut, and every fault of the network and the disks.
     Heal,
     LoseRecord,
     /// As `gantry switchover` asks a master.
@@ -94,7 +94,7 @@ pub struct World {
     pub checker: Checker,
     pub ledger: Ledger,
     pub disks: Vec<Disk>,
-    pub record: Option<Record>,
+    pub record: Option<ElectionState>,
     pub address: Option<MemberId>,
     pub writes: usize,
     pub narrate: bool,
@@ -104,7 +104,7 @@ pub struct World {
     dark: Vec<bool>,
     controllers: [Option<Controller>; 2],
     frozen: BTreeMap<Host, Vec<Envelope>>,
-    charter: Charter,
+    spec: GroupSpec,
 }
 
 impl World {
@@ -128,7 +128,7 @@ impl World {
             dark: vec![false; config.members],
             controllers: [None, None],
             frozen: BTreeMap::new(),
-            charter: Charter {
+            spec: GroupSpec {
                 members: (0..config.members).map(member).collect(),
                 policy: config.policy,
                 detect_after: config.detect_after,
@@ -143,7 +143,7 @@ impl World {
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = Host> + use<> {
-        (0..self.config.members).map(Host::Broker).chain(CONTROLLERS).chain([Host::Home])
+        (0..self.config.members).map(Host::Broker).chain(CONTROLLERS).chain([Host::Backend])
     }
 
     pub fn member(&self, index: usize) -> Option<&Member> {
@@ -223,10 +223,10 @@ impl World {
             }
             Fault::Hold(from, to) => self.network.hold(from, to),
             Fault::Release => self.network.release(),
-            Fault::Weather(weather) => self.network.weather = weather,
+            Fault::NetworkFaults(faults) => self.network.faults = faults,
             Fault::Heal => {
                 self.network.cut.clear();
-                self.network.weather = Weather::default();
+                self.network.faults = NetworkFaults::default();
                 self.disks.iter_mut().for_each(|disk| (disk.stalled, disk.slow_ms) = (false, 0));
             }
             Fault::LoseRecord => self.record = None,
@@ -238,7 +238,7 @@ impl World {
             Fault::Order(kind, to) => self.order(kind, to, false),
             Fault::PromoteWithoutLoss(to) => self.order(OrderKind::Promotion, to, true),
             Fault::LowerMinimum => {
-                (self.charter.min_in_sync, self.checker.min_in_sync) = (1, 1);
+                (self.spec.min_in_sync, self.checker.min_in_sync) = (1, 1);
                 self.tell_controllers();
             }
         }
@@ -247,8 +247,8 @@ impl World {
     fn order(&mut self, kind: OrderKind, to: Option<MemberId>, without_loss: bool) {
         let order = Some(Order { id: self.network.unique().to_string(), to, without_loss });
         match kind {
-            OrderKind::Switchover => self.charter.switchover = order,
-            OrderKind::Promotion => self.charter.promotion = order,
+            OrderKind::Switchover => self.spec.switchover = order,
+            OrderKind::Promotion => self.spec.promotion = order,
         }
         self.tell_controllers();
     }
@@ -256,7 +256,7 @@ impl World {
     fn tell_controllers(&mut self) {
         for (controller, host) in self.controllers.iter_mut().zip(CONTROLLERS) {
             if let Some(controller) = controller.as_mut().filter(|_| !self.frozen.contains_key(&host)) {
-                controller.set_charter(self.charter.clone(), self.network.now);
+                controller.set_spec(self.spec.clone(), self.network.now);
             }
         }
     }
@@ -269,7 +269,7 @@ impl World {
                 self.checker.inspect(&self.disks);
             }
             Host::Controller(index) if self.controllers[index].is_none() => {
-                self.controllers[index] = Some(Controller::start(host, self.charter.clone(), &mut self.network));
+                self.controllers[index] = Some(Controller::start(host, self.spec.clone(), &mut self.network));
             }
             _ => {}
         }
@@ -284,7 +284,7 @@ impl World {
                 CONTROLLERS.into_iter().for_each(|controller| self.network.send(host, controller, Message::Refused));
             }
             Host::Controller(index) => self.controllers[index] = None,
-            Host::Home => {}
+            Host::Backend => {}
         }
     }
 
@@ -307,7 +307,7 @@ impl World {
                     controller.receive(from, message, &mut self.network, &mut self.ledger.notices);
                 }
             }
-            (Host::Home, Message::Call(id, step)) => {
+            (Host::Backend, Message::Call(id, step)) => {
                 let answer = self.serve_call(step);
                 self.network.send(to, from, Message::Answer(id, answer));
             }

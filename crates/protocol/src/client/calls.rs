@@ -50,8 +50,8 @@ impl Client {
     }
 
     pub async fn pull(&self, pull: &Pull) -> Result<Pulled, ClientError> {
-        let patient = self.with_timeout(self.timeout + Duration::from_millis(pull.park_millis.max(0) as u64));
-        let reply = patient.call(Frame::request(request::PULL).with_header(pull)).await?;
+        let client = self.with_timeout(self.timeout + Duration::from_millis(pull.park_millis.max(0) as u64));
+        let reply = client.call(Frame::request(request::PULL).with_header(pull)).await?;
         match reply.code {
             response::SUCCESS | response::PULL_NOT_FOUND..=response::PULL_OFFSET_MOVED => {
                 Ok(Pulled { code: reply.code, position: reply.header()?, body: reply.body })

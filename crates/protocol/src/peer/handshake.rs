@@ -159,12 +159,12 @@ impl Gatekeeper {
 }
 
 /// The calling side of a handshake, before the listener has answered.
-pub(super) struct Caller<'a> {
+pub(super) struct Initiator<'a> {
     secret: &'a Secret,
     transcript: Transcript,
 }
 
-impl<'a> Caller<'a> {
+impl<'a> Initiator<'a> {
     pub(super) fn hello(credentials: &'a Credentials, purpose: Purpose, binding: Option<[u8; 32]>) -> (Self, Frame) {
         let hello = Hello {
             oldest_version: *VERSIONS.start(),
@@ -190,7 +190,7 @@ impl<'a> Caller<'a> {
 impl Client {
     /// Runs the handshake on this connection. Apache's servers answer it with "not supported".
     async fn authenticate(&self, credentials: &Credentials, purpose: Purpose) -> Result<(), ClientError> {
-        let (mut caller, hello) = Caller::hello(credentials, purpose, self.binding);
+        let (mut caller, hello) = Initiator::hello(credentials, purpose, self.binding);
         let proof = caller.prove(self.call(hello).await?)?;
         Ok(caller.finish(self.call(proof).await?)?)
     }
@@ -241,7 +241,7 @@ mod tests {
     /// Runs a handshake, and returns what the caller sent.
     fn meet(gate: &mut Gatekeeper, cluster: &str, secret: &str) -> Result<[Frame; 2], Refusal> {
         let credentials = Credentials { cluster: cluster.into(), secret: Secret::new(secret) };
-        let (mut caller, hello) = Caller::hello(&credentials, Purpose::Control, SESSION);
+        let (mut caller, hello) = Initiator::hello(&credentials, Purpose::Control, SESSION);
         let proof = caller.prove(gate.answer(&hello)?)?;
         caller.finish(gate.answer(&proof)?)?;
         Ok([hello, proof])
@@ -274,7 +274,7 @@ mod tests {
     #[test]
     fn a_listener_that_echoes_the_callers_proof_is_not_believed() {
         let credentials = Credentials { cluster: "orders".into(), secret: Secret::new("s3cret") };
-        let (mut caller, hello) = Caller::hello(&credentials, Purpose::Replication, SESSION);
+        let (mut caller, hello) = Initiator::hello(&credentials, Purpose::Replication, SESSION);
         let proof = caller.prove(gate().answer(&hello).unwrap()).unwrap();
         assert!(caller.finish(Frame { code: response::SUCCESS, ..proof }).is_err());
     }
@@ -284,7 +284,7 @@ mod tests {
         let credentials = Credentials { cluster: "orders".into(), secret: Secret::new("s3cret") };
         let passes = |callers| {
             let mut gate = gate();
-            let (mut caller, hello) = Caller::hello(&credentials, Purpose::Control, callers);
+            let (mut caller, hello) = Initiator::hello(&credentials, Purpose::Control, callers);
             let proof = caller.prove(gate.answer(&hello).unwrap()).unwrap();
             gate.answer(&proof).is_ok()
         };

@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, FramedWrite};
 
-use super::handshake::Caller;
+use super::handshake::Initiator;
 use super::{Credentials, Gatekeeper, Peer, Purpose};
 use crate::code::{request, response};
 use crate::tls::ServerTls;
@@ -86,7 +86,7 @@ impl Link {
         let binding = stream.binding();
         let mut link = Self::unproven(stream);
         in_time(async {
-            let (mut caller, hello) = Caller::hello(credentials, purpose, binding);
+            let (mut caller, hello) = Initiator::hello(credentials, purpose, binding);
             link.sender.send_frame(hello).await?;
             let proof = caller.prove(link.receiver.receive_frame().await?)?;
             link.sender.send_frame(proof).await?;

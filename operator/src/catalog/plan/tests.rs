@@ -11,17 +11,17 @@ pub fn held(config: TopicConfig) -> HeldTopic {
     HeldTopic { config, readers: ["billing".to_owned()].into(), ..HeldTopic::default() }
 }
 
-pub fn group(name: &str, topics: &[HeldTopic]) -> Group {
+pub fn group(name: &str, topics: &[HeldTopic]) -> BrokerGroup {
     let topics = topics.iter().map(|held| (held.config.topic_name.clone(), held.clone())).collect();
     let inventory = Ok(Inventory { topics, ..Inventory::default() });
-    Group { name: name.to_owned(), is_leaving: false, is_new: false, inventory }
+    BrokerGroup { name: name.to_owned(), is_leaving: false, is_new: false, inventory }
 }
 
-pub fn silent(name: &str) -> Group {
-    Group { inventory: Err("it has no master".to_owned()), ..group(name, &[]) }
+pub fn silent(name: &str) -> BrokerGroup {
+    BrokerGroup { inventory: Err("it has no master".to_owned()), ..group(name, &[]) }
 }
 
-pub fn survey(groups: impl Into<Vec<Group>>) -> Survey<'static> {
+pub fn survey(groups: impl Into<Vec<BrokerGroup>>) -> Survey<'static> {
     static AGES: LazyLock<Ages> = LazyLock::new(Ages::default);
     Survey { groups: groups.into(), ages: &AGES, now: Instant::now() }
 }
@@ -50,7 +50,8 @@ fn a_group_that_lacks_the_topic_gets_it_with_its_readers_though_another_is_down(
 
 #[test]
 fn an_ordered_topic_is_placed_once_every_group_has_answered_and_then_stays() {
-    let plan = |placed, groups: Vec<Group>| of(&declared(json!({}), json!({"ordered": true}), placed), &survey(groups));
+    let plan =
+        |placed, groups: Vec<BrokerGroup>| of(&declared(json!({}), json!({"ordered": true}), placed), &survey(groups));
     assert!(plan(&[], vec![group("a", &[]), silent("b")]).groups.is_empty());
     let placing = plan(&[], vec![group("a", &[]), group("b", &[])]);
     assert_eq!((placing.groups.len(), placing.edits.len(), placing.state), (2, 0, State::Placing));
@@ -58,7 +59,7 @@ fn an_ordered_topic_is_placed_once_every_group_has_answered_and_then_stays() {
 
     let grown = plan(&["a", "b"], vec![group("a", &[held(ordered())]), group("b", &[]), group("c", &[]), silent("d")]);
     assert_eq!((grown.groups.len(), grown.edits, grown.state), (2, vec![put("b", ordered())], State::InSync));
-    let leaving = Group { is_leaving: true, ..group("b", &[held(ordered())]) };
+    let leaving = BrokerGroup { is_leaving: true, ..group("b", &[held(ordered())]) };
     assert_eq!(plan(&["b"], vec![group("a", &[]), leaving]).groups, ["a"]);
 }
 
@@ -68,7 +69,7 @@ fn a_name_stays_with_the_resource_that_has_it_and_otherwise_goes_to_the_oldest()
         declared(json!({"name": name, "creationTimestamp": format!("{year}-01-01T00:00:00Z")}), json!({}), placed)
     };
     let winners = |claims| {
-        let ranked = rank(claims).into_iter().filter(|it: &Declaration| it.has_the_say);
+        let ranked = rank(claims).into_iter().filter(|it: &Declaration| it.owns_name);
         ranked.map(|it| (it.object.name_any(), it.rivals)).collect::<Vec<_>>()
     };
     assert_eq!(winners(vec![claim("a", 2002, &[]), claim("b", 2001, &[])]), [("b".into(), vec!["a".into()])]);

@@ -9,7 +9,7 @@ use crate::{LogPosition, MemberId, RunId, Stamp, StoreId};
 /// Who leads a group and who could. Keep it as opaque JSON text: its ids use all 64 bits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct ElectionState {
     /// Raised when an election begins. An epoch has at most one master.
     pub epoch: u64,
     /// Raised by every change.
@@ -33,7 +33,7 @@ pub struct Record {
     /// A log that ends before this may lack confirmed messages, whatever its store's id (rule 11).
     #[serde(default)]
     pub required: LogPosition,
-    /// See [`Record::kept_from`]. The first release did not write it.
+    /// See [`ElectionState::kept_from`]. The first release did not write it.
     #[serde(default)]
     pub kept_from: Option<u64>,
     /// For each member, the time of the last set-aside tail that was announced.
@@ -41,7 +41,7 @@ pub struct Record {
     pub announced_tails: Vec<(MemberId, i64)>,
 }
 
-impl Record {
+impl ElectionState {
     pub fn stamp(&self) -> Stamp {
         Stamp { epoch: self.epoch, version: self.version }
     }

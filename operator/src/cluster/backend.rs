@@ -1,8 +1,8 @@
-//! A group's home on Kubernetes: its record in a ConfigMap, its address in an EndpointSlice, its notices as Events.
+//! A group's backend on Kubernetes: its record in a ConfigMap, its address in an EndpointSlice, its notices as Events.
 
 use std::net::SocketAddr;
 
-use gantry_controller::{Home, HomeError, MemberAddress, MemberId, Notice, Record, Swap};
+use gantry_controller::{BackendError, ElectionBackend, ElectionState, MemberAddress, MemberId, Notice, Swap};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
@@ -13,7 +13,7 @@ use crate::kubernetes::{Events, Namespace, Object};
 use crate::manifests::group::{self, RECORD_KEY};
 use crate::resource::RocketCluster;
 
-pub struct KubernetesHome {
+pub struct KubernetesBackend {
     pub api: Namespace,
     pub events: Events,
     /// Only its name and uid are used, and those never change.
@@ -21,9 +21,9 @@ pub struct KubernetesHome {
     pub group: String,
 }
 
-impl KubernetesHome {
+impl KubernetesBackend {
     /// The record's ConfigMap, and the record in it.
-    async fn read(&self) -> Result<(Option<ConfigMap>, Option<Record>), HomeError> {
+    async fn read(&self) -> Result<(Option<ConfigMap>, Option<ElectionState>), BackendError> {
         let name = group::record_name(&self.cluster, &self.group);
         let Some(live) = self.api.get::<ConfigMap>(&name).await? else { return Ok((None, None)) };
         refuse_foreign(&live, &group::record(&self.cluster, &self.group, ""))?;
@@ -44,7 +44,7 @@ impl KubernetesHome {
         member: &str,
         address: SocketAddr,
         allowed: impl Fn(Option<MemberId>) -> bool,
-    ) -> Result<bool, HomeError> {
+    ) -> Result<bool, BackendError> {
         let slice = group::endpoint_slice(&self.cluster, &self.group, address);
         // The other replica's controller often makes the same change at the same moment, and then a second look finds it.
         let mut lost_once = false;
@@ -69,12 +69,12 @@ impl KubernetesHome {
     }
 }
 
-impl Home for KubernetesHome {
-    async fn load(&self) -> Result<Option<Record>, HomeError> {
+impl ElectionBackend for KubernetesBackend {
+    async fn load(&self) -> Result<Option<ElectionState>, BackendError> {
         Ok(self.read().await?.1)
     }
 
-    async fn swap(&self, expected: Option<&Record>, new: &Record) -> Result<Swap, HomeError> {
+    async fn swap(&self, expected: Option<&ElectionState>, new: &ElectionState) -> Result<Swap, BackendError> {
         let (live, stored) = self.read().await?;
         if stored.as_ref() != expected {
             return Ok(Swap::Conflict);
@@ -87,7 +87,7 @@ impl Home for KubernetesHome {
         }
     }
 
-    async fn point(&self, member: &MemberAddress) -> Result<(), HomeError> {
+    async fn point(&self, member: &MemberAddress) -> Result<(), BackendError> {
         let address = member.group_port.ok_or_else(|| format!("{} has no address", member.name))?;
         if self.point_if(&member.name, address, |master| master.is_none_or(|master| master == member.id)).await? {
             Ok(())
@@ -106,7 +106,7 @@ impl Home for KubernetesHome {
     }
 }
 
-fn refuse_foreign<K: Object>(live: &K, manifest: &K) -> Result<(), HomeError> {
+fn refuse_foreign<K: Object>(live: &K, manifest: &K) -> Result<(), BackendError> {
     match drift::ownership(live, manifest) {
         Ownership::Foreign => Err(format!("{} {} exists and is not this cluster's", K::KIND, live.name_any()).into()),
         Ownership::Ours | Ownership::Terminating => Ok(()),

@@ -1,23 +1,23 @@
-//! A group's home on one machine: its record is a file, and its address a forwarder.
+//! A group's backend on one machine: its record is a file, and its address a forwarder.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use gantry_controller::{Home, HomeError, MemberAddress, Notice, Record, Swap};
+use gantry_controller::{BackendError, ElectionBackend, ElectionState, MemberAddress, Notice, Swap};
 use tokio::sync::{Mutex, watch};
 
 use super::data_dir::{read_json, write_json};
 use super::report;
 
-pub struct LocalHome {
+pub struct LocalBackend {
     group: String,
     record_file: Arc<Mutex<PathBuf>>,
     target: watch::Sender<Option<SocketAddr>>,
 }
 
-impl LocalHome {
+impl LocalBackend {
     pub fn new(group: &str, record_file: PathBuf, target: watch::Sender<Option<SocketAddr>>) -> Self {
         Self { group: group.to_owned(), record_file: Arc::new(Mutex::new(record_file)), target }
     }
@@ -26,18 +26,18 @@ impl LocalHome {
     async fn with_file<T: Send + 'static>(
         &self,
         work: impl FnOnce(&PathBuf) -> Result<T> + Send + 'static,
-    ) -> Result<T, HomeError> {
+    ) -> Result<T, BackendError> {
         let file = self.record_file.clone().lock_owned().await;
         tokio::task::spawn_blocking(move || work(&file)).await?.map_err(|error| format!("{error:#}").into())
     }
 }
 
-impl Home for LocalHome {
-    async fn load(&self) -> Result<Option<Record>, HomeError> {
+impl ElectionBackend for LocalBackend {
+    async fn load(&self) -> Result<Option<ElectionState>, BackendError> {
         self.with_file(|file| read_json(file)).await
     }
 
-    async fn swap(&self, expected: Option<&Record>, new: &Record) -> Result<Swap, HomeError> {
+    async fn swap(&self, expected: Option<&ElectionState>, new: &ElectionState) -> Result<Swap, BackendError> {
         let (expected, new) = (expected.cloned(), new.clone());
         self.with_file(move |file| {
             if read_json(file)? == expected { write_json(file, &new).map(|()| Swap::Done) } else { Ok(Swap::Conflict) }
@@ -45,7 +45,7 @@ impl Home for LocalHome {
         .await
     }
 
-    async fn point(&self, member: &MemberAddress) -> Result<(), HomeError> {
+    async fn point(&self, member: &MemberAddress) -> Result<(), BackendError> {
         self.target.send_replace(member.group_port);
         Ok(())
     }
