@@ -1,6 +1,6 @@
 //! Stock clients in the faults that they would sit out for 30 s or more.
 //!
-//! The ignored tests wait for the clients' own timers, and print the figures that docs/operations/failover.md gives.
+//! The ignored tests wait for the clients' own timers, and print the figures that docs/applications/failover.md gives.
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
