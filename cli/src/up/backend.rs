@@ -1,4 +1,4 @@
-//! A group's backend on one machine: its record is a file, and its address a forwarder.
+//! A group's backend on one machine: its state is a file, and its address a forwarder.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -13,13 +13,13 @@ use super::report;
 
 pub struct LocalBackend {
     group: String,
-    record_file: Arc<Mutex<PathBuf>>,
+    state_file: Arc<Mutex<PathBuf>>,
     target: watch::Sender<Option<SocketAddr>>,
 }
 
 impl LocalBackend {
-    pub fn new(group: &str, record_file: PathBuf, target: watch::Sender<Option<SocketAddr>>) -> Self {
-        Self { group: group.to_owned(), record_file: Arc::new(Mutex::new(record_file)), target }
+    pub fn new(group: &str, state_file: PathBuf, target: watch::Sender<Option<SocketAddr>>) -> Self {
+        Self { group: group.to_owned(), state_file: Arc::new(Mutex::new(state_file)), target }
     }
 
     /// The lock travels with the work, so a swap that the controller gave up on still ends before the next begins.
@@ -27,7 +27,7 @@ impl LocalBackend {
         &self,
         work: impl FnOnce(&PathBuf) -> Result<T> + Send + 'static,
     ) -> Result<T, BackendError> {
-        let file = self.record_file.clone().lock_owned().await;
+        let file = self.state_file.clone().lock_owned().await;
         tokio::task::spawn_blocking(move || work(&file)).await?.map_err(|error| format!("{error:#}").into())
     }
 }

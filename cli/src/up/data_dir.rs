@@ -61,7 +61,7 @@ impl DataDir {
         Ok(Credentials { cluster: cluster.to_owned(), secret: Secret::read(&self.secret_file())? })
     }
 
-    pub fn record_file(&self, group: &str) -> PathBuf {
+    pub fn state_file(&self, group: &str) -> PathBuf {
         self.0.join(format!("{group}.record.json"))
     }
 

@@ -121,7 +121,7 @@ impl LocalBrokerGroup {
             listeners.spawn(forwarder::run(listener, target.subscribe()));
         }
         let stop_controller = CancellationToken::new();
-        let backend = LocalBackend::new(&name, dir.record_file(&name), target);
+        let backend = LocalBackend::new(&name, dir.state_file(&name), target);
         let controller = Controller::spawn(backend, plan.subscribe(), stop_controller.clone());
         listeners.spawn(promote::take_orders(address.guard, plan, controller.view()));
         let metrics = controller.offer_metrics(&[("cluster", cluster.name()), ("group", &name)]);

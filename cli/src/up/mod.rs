@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Pod and volume | a child process and its directory: `server` |
 //! | A group's Service | a `forwarder` |
-//! | A group's record | a file: `backend` |
+//! | A group's election state | a file: `backend` |
 //! | RocketUsers and the TLS Secret | files: `security` |
 //! | Scraping each pod | one merged page: `metrics` |
 

@@ -9,19 +9,19 @@ pub type BackendError = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Swap {
     Done,
-    /// The stored record was not the expected one, and nothing was written.
+    /// The stored state was not the expected one, and nothing was written.
     Conflict,
 }
 
-/// Keeps a group's record and its address.
+/// Keeps a group's election state and its address.
 ///
 /// The controller has at most one `load` or `swap`, one `point` and one `announce` in flight, and drops any call that
 /// takes more than a few seconds.
 pub trait ElectionBackend: Send + Sync + 'static {
-    /// Reads the record as it is now, never from a cache. Called every few seconds.
+    /// Reads the state as it is now, never from a cache. Called every few seconds.
     fn load(&self) -> impl Future<Output = Result<Option<ElectionState>, BackendError>> + Send;
 
-    /// Durably stores `new` if the stored record equals `expected`, where `None` stands for no record.
+    /// Durably stores `new` if the stored state equals `expected`, where `None` stands for no state.
     ///
     /// After an error the controller assumes nothing: the write may have happened, or may still happen.
     fn swap(

@@ -64,8 +64,8 @@ pub(crate) async fn run(
             Some(input) = calls.next() => input,
             _ = ticks.tick() => Input::Tick,
         };
-        if let Input::Loaded(Ok(record)) = &input {
-            figures.lock().begin_after(record.as_ref());
+        if let Input::Loaded(Ok(state)) = &input {
+            figures.lock().begin_after(state.as_ref());
         }
         elector.handle(input, clock.now());
         while let Some(step) = elector.poll_step() {
@@ -147,7 +147,7 @@ fn spec(plan: &Plan) -> GroupSpec {
 
 fn assignment(plan: &Plan, elector: &Elector) -> Assignment {
     Assignment {
-        record: elector.record().cloned(),
+        record: elector.state().cloned(),
         group_address: plan.group_address,
         members: plan.members.clone(),
         name_servers: plan.name_servers.clone(),

@@ -2,7 +2,7 @@
 //!
 //! A [`Controller`] keeps a connection to each member of its [`Plan`], feeds their reports to an
 //! [`Elector`](gantry_failover::Elector), and carries out its decisions in an [`ElectionBackend`]. Any number of controllers may run
-//! for one group at once, because the record changes only by compare-and-swap.
+//! for one group at once, because the state changes only by compare-and-swap.
 
 mod backend;
 mod driver;
@@ -42,7 +42,7 @@ pub struct Plan {
     pub min_in_sync: usize,
     /// Obeyed once, however long it stays here. [`GroupView::outcome`] says how it ended.
     pub switchover: Option<Order>,
-    /// A forced promotion. Obeyed once for as long as the record lives, so take it away once it has an outcome.
+    /// A forced promotion. Obeyed once for as long as the state lives, so take it away once it has an outcome.
     pub promotion: Option<Order>,
     /// Passed on to the members.
     pub directives: Directives,

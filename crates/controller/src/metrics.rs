@@ -54,7 +54,7 @@ fn label(cause: Cause) -> &'static str {
     }
 }
 
-/// What the metrics need besides the view. Elections are counted from the record, so every controller counts each one,
+/// What the metrics need besides the view. Elections are counted from the state, so every controller counts each one,
 /// whichever of them held it.
 #[derive(Clone)]
 pub(crate) struct Figures {
@@ -81,10 +81,10 @@ impl Default for Figures {
 }
 
 impl Figures {
-    /// The election in the first record that a controller reads was before its time.
-    pub fn begin_after(&mut self, record: Option<&ElectionState>) {
+    /// The election in the first state that a controller reads was before its time.
+    pub fn begin_after(&mut self, state: Option<&ElectionState>) {
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.counted = record.and_then(|record| record.last_change.clone());
+            self.counted = state.and_then(|state| state.last_change.clone());
         }
     }
 

@@ -127,7 +127,7 @@ pub struct SetAside {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Role {
-    /// Its log stands still, and will until a record names a master.
+    /// Its log stands still, and will until a state names a master.
     Fenced,
     /// Between two roles.
     Changing,
@@ -147,7 +147,7 @@ pub struct LogPosition {
     pub end: u64,
 }
 
-/// A master's wish to change the record. It applies only to the record stamped `at` (rule 2).
+/// A master's request to change the state. It applies only to the state stamped `at` (rule 2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
     pub at: Stamp,
@@ -161,6 +161,6 @@ pub enum Change {
     Drop(Replica),
     /// Elect this member, which holds the whole log (rule 10).
     HandOver(MemberId),
-    /// The record's switchover order cannot be carried out.
+    /// The state's switchover order cannot be carried out.
     Decline(Declined),
 }

@@ -16,10 +16,10 @@ impl Assignment {
         let GroupView { stuck, last_change, orders, .. } = &mut self.view;
         let mut causes: Vec<_> = last_change.iter_mut().map(|change| &mut change.cause).collect();
         let mut outcomes: Vec<_> = orders.iter_mut().collect();
-        if let Some(record) = &mut self.record {
-            causes.extend(record.last_change.iter_mut().map(|change| &mut change.cause));
-            causes.extend(record.election.iter_mut().map(|election| &mut election.cause));
-            outcomes.extend(&mut record.orders);
+        if let Some(state) = &mut self.record {
+            causes.extend(state.last_change.iter_mut().map(|change| &mut change.cause));
+            causes.extend(state.election.iter_mut().map(|election| &mut election.cause));
+            outcomes.extend(&mut state.orders);
         }
         causes.into_iter().filter(|cause| **cause == Cause::MasterDiskSlow).for_each(|it| *it = Cause::MasterSilent);
         for outcome in outcomes {
@@ -56,14 +56,14 @@ mod tests {
         let change = json!({"to": "a", "epoch": 4, "cause": "MasterDiskSlow", "atMs": 0, "durationMs": 0});
         let orders = ["MasterDiskSlow", "MayLoseMessages"]
             .map(|why| json!({"kind": "Promotion", "id": "1", "result": {"Err": why}}));
-        let record = json!({
+        let state = json!({
             "epoch": 5, "version": 9, "inSync": [], "election": {"cause": "MasterDiskSlow", "sinceMs": 0},
             "lastChange": change, "orders": orders, "writer": 1,
         });
         for reason in ["WaitingToCompare", "MasterLacksMessages", "MasterDiskHangs"] {
             let stuck = json!({"reason": reason, "master": "a", "member": "b", "away": []});
             let assignment = json!({
-                "record": record, "groupAddress": "127.0.0.1:1", "members": [], "nameServers": [],
+                "record": state, "groupAddress": "127.0.0.1:1", "members": [], "nameServers": [],
                 "view": {"stuck": stuck, "lastChange": change, "orders": orders},
             });
             let mut assignment: Assignment = serde_json::from_value(assignment).unwrap();

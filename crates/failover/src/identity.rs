@@ -1,4 +1,4 @@
-//! The names that the rules reason about: members, their stores, their runs and record versions.
+//! The names that the rules reason about: members, their stores, their runs and state versions.
 
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ pub struct StoreId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunId(pub u64);
 
-/// Orders the states of a group's record: by epoch, then by version.
+/// Orders the versions of a group's election state: by epoch, then by version.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub epoch: u64,

@@ -20,7 +20,7 @@ pub(crate) enum Safeguard {
     InSyncNamesStores,
     /// Rule 6: logs are compared by last epoch before length.
     EpochBeforeLength,
-    /// Rule 6: a recreated record starts far above every member's epoch.
+    /// Rule 6: a recreated state starts far above every member's epoch.
     EpochGap,
     /// Rule 7: a promotion that may lose messages needs an order.
     LossNeedsOrder,
@@ -30,7 +30,7 @@ pub(crate) enum Safeguard {
     CompareRestarted,
     /// Rule 11: a slave does not cut what it knows to be confirmed.
     KeepConfirmed,
-    /// Rule 13: the master confirms nothing while the record lists an eligible store.
+    /// Rule 13: the master confirms nothing while the state lists an eligible store.
     StandStillForEligible,
 }
 

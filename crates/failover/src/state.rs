@@ -1,4 +1,4 @@
-//! A group's record: the one piece of agreed state, changed only by compare-and-swap.
+//! A group's election state: all that its controllers agree on, changed only by compare-and-swap.
 
 use std::fmt;
 

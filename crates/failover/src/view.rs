@@ -10,7 +10,7 @@ use crate::{Cause, LogPosition, MasterChange, OrderKind, OrderOutcome, SetAside}
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct GroupView {
-    /// False until the controller has read the record and tried every member. Publish no status before that.
+    /// False until the controller has read the state and tried every member. Publish no status before that.
     pub known: bool,
     pub master: Option<String>,
     pub epoch: u64,
@@ -52,11 +52,11 @@ pub enum Stuck {
     MasterLostData { master: String, best: String },
     /// Rule 7: only members that were not in sync have data.
     InSyncVolumesLost { best: String },
-    /// This member's log was written at an epoch that the record has not reached.
+    /// This member's log was written at an epoch that the state has not reached.
     RecordBehindMember { member: String },
     /// Rule 1: the master refuses sends.
     TooFewInSync { have: usize, need: usize },
-    /// The record cannot be read or written.
+    /// The state cannot be read or written.
     RecordUnavailable { error: String },
     /// The group's address cannot be moved.
     AddressUnavailable { error: String },

@@ -22,7 +22,7 @@ pub struct MemoryBackend(pub Arc<Mutex<Kept>>);
 
 #[derive(Default)]
 pub struct Kept {
-    pub record: Option<ElectionState>,
+    pub state: Option<ElectionState>,
     pub address: Option<MemberAddress>,
     pub notices: Vec<Notice>,
     pub swaps: usize,
@@ -34,16 +34,16 @@ pub struct Kept {
 impl ElectionBackend for MemoryBackend {
     async fn load(&self) -> Result<Option<ElectionState>, BackendError> {
         let kept = self.0.lock();
-        if kept.unreachable { Err("the API server is away".into()) } else { Ok(kept.record.clone()) }
+        if kept.unreachable { Err("the API server is away".into()) } else { Ok(kept.state.clone()) }
     }
 
     async fn swap(&self, expected: Option<&ElectionState>, new: &ElectionState) -> Result<Swap, BackendError> {
         let mut kept = self.0.lock();
         kept.swaps += 1;
-        if kept.record.as_ref() != expected {
+        if kept.state.as_ref() != expected {
             return Ok(Swap::Conflict);
         }
-        kept.record = Some(new.clone());
+        kept.state = Some(new.clone());
         if kept.loses_answers { Err("the answer was lost".into()) } else { Ok(Swap::Done) }
     }
 
@@ -57,7 +57,7 @@ impl ElectionBackend for MemoryBackend {
     }
 }
 
-/// The members that are running, each with the newest record it has been shown. They all hear each other.
+/// The members that are running, each with the newest state it has been shown. They all hear each other.
 #[derive(Clone, Default)]
 pub struct Members(Arc<Mutex<BTreeMap<MemberId, Option<ElectionState>>>>);
 
@@ -97,11 +97,11 @@ impl Members {
             link.send(&self.report(&me)).await?;
             if let Ok(assignment) = tokio::time::timeout(Duration::from_millis(20), link.receive::<Assignment>()).await
             {
-                let record = assignment?.record;
+                let state = assignment?.record;
                 if let Some(known) = self.0.lock().get_mut(&me.id)
-                    && record.as_ref().map(ElectionState::stamp) > known.as_ref().map(ElectionState::stamp)
+                    && state.as_ref().map(ElectionState::stamp) > known.as_ref().map(ElectionState::stamp)
                 {
-                    *known = record;
+                    *known = state;
                 }
             }
         }
@@ -109,20 +109,20 @@ impl Members {
 
     fn report(&self, me: &MemberAddress) -> Report {
         let running = self.0.lock();
-        let record = running.get(&me.id).and_then(Option::as_ref);
+        let state = running.get(&me.id).and_then(Option::as_ref);
         let replica = |member: MemberId| Replica { member, store: StoreId(u64::from(member.0) << 32) };
-        let role = match record.and_then(|record| record.master) {
+        let role = match state.and_then(|state| state.master) {
             None => Role::Fenced,
             Some(master) if master.member == me.id => Role::Master { takes_sends: true },
             Some(master) => Role::Slave { hears_master: running.contains_key(&master.member) },
         };
-        let request = record.filter(|_| matches!(role, Role::Master { .. })).and_then(|record| {
+        let request = state.filter(|_| matches!(role, Role::Master { .. })).and_then(|state| {
             let drop =
-                record.in_sync.iter().find(|slave| !running.contains_key(&slave.member)).copied().map(Change::Drop);
+                state.in_sync.iter().find(|slave| !running.contains_key(&slave.member)).copied().map(Change::Drop);
             let add =
-                running.keys().map(|id| replica(*id)).find(|slave| !record.in_sync.contains(slave)).map(Change::Add);
-            let hand_over = record.switchover.as_ref().and_then(|order| order.to).map(Change::HandOver);
-            Some(Request { at: record.stamp(), change: drop.or(add).or(hand_over)? })
+                running.keys().map(|id| replica(*id)).find(|slave| !state.in_sync.contains(slave)).map(Change::Add);
+            let hand_over = state.switchover.as_ref().and_then(|order| order.to).map(Change::HandOver);
+            Some(Request { at: state.stamp(), change: drop.or(add).or(hand_over)? })
         });
         Report {
             member: me.id,
@@ -130,7 +130,7 @@ impl Members {
             run: RunId(me.id.0.into()),
             store: replica(me.id).store,
             sequence: 0,
-            stamp: record.map(ElectionState::stamp).unwrap_or_default(),
+            stamp: state.map(ElectionState::stamp).unwrap_or_default(),
             role,
             log: LogPosition::default(),
             stopping: false,

@@ -65,19 +65,19 @@ impl AddressMover {
 impl Situation<'_> {
     /// The master. Failing that, a live in-sync slave (rule 9), or else any live member, so that status can be read.
     pub(super) fn address_target(&self, current: Option<MemberId>) -> Option<MemberId> {
-        if let Some(master) = self.record.and_then(|record| record.master) {
+        if let Some(master) = self.state.and_then(|state| state.master) {
             return Some(master.member);
         }
         // A master that is handing over holds requests and then relays them, so one move is enough.
-        let election = self.record.and_then(|record| record.election);
+        let election = self.state.and_then(|state| state.election);
         let handing_over = election.and_then(|election| election.successor.and(election.previous));
         let best = self.live().max_by_key(|report| {
-            let leads = self.record.is_none() && matches!(report.role, Role::Master { .. });
-            let in_sync = self.record.is_some_and(|record| report.is_in_sync(record));
+            let leads = self.state.is_none() && matches!(report.role, Role::Master { .. });
+            let in_sync = self.state.is_some_and(|state| report.is_in_sync(state));
             let member = Some(report.member);
             (leads, member == handing_over, !report.stopping, in_sync, member == current, Reverse(report.member))
         })?;
-        let sure = self.record.is_some() || !self.members().any(|member| self.is_unknown(member));
+        let sure = self.state.is_some() || !self.members().any(|member| self.is_unknown(member));
         sure.then_some(best.member)
     }
 }

@@ -1,4 +1,4 @@
-//! While the record names no master: choose one among the fenced members (rules 5, 6, 7 and 11).
+//! While the state names no master: choose one among the fenced members (rules 5, 6, 7 and 11).
 
 use std::cmp::Reverse;
 
@@ -13,7 +13,7 @@ use crate::{
 /// One look at an election.
 struct Ballot<'a> {
     situation: &'a Situation<'a>,
-    record: &'a ElectionState,
+    state: &'a ElectionState,
     election: Election,
     /// The members whose logs stand still at this epoch, and that are not stopping.
     fenced: Vec<Report>,
@@ -21,10 +21,10 @@ struct Ballot<'a> {
 }
 
 impl Situation<'_> {
-    pub(super) fn conclude(&self, record: &ElectionState, election: Election) -> Verdict {
-        let is_fenced = |report: &Report| report.stamp.epoch == record.epoch && report.role == Role::Fenced;
+    pub(super) fn conclude(&self, state: &ElectionState, election: Election) -> Verdict {
+        let is_fenced = |report: &Report| report.stamp.epoch == state.epoch && report.role == Role::Fenced;
         let fenced = self.live().filter(|report| is_fenced(report) && !report.stopping).collect();
-        let ballot = Ballot { situation: self, record, election, fenced, required: self.required(record) };
+        let ballot = Ballot { situation: self, state, election, fenced, required: self.required(state) };
         ballot.by_order().unwrap_or_else(|| ballot.among_in_sync())
     }
 }
@@ -32,7 +32,7 @@ impl Situation<'_> {
 impl Ballot<'_> {
     /// Rule 5.
     fn among_in_sync(&self) -> Verdict {
-        let listed = || self.record.candidates().map(|replica| replica.member);
+        let listed = || self.state.candidates().map(|replica| replica.member);
         if listed().any(|member| self.is_expected(member)) {
             return Verdict::Wait;
         }
@@ -66,11 +66,11 @@ impl Ballot<'_> {
         let Some(best) = self.best(self.fenced.iter()).filter(|_| away.is_empty() || !careful) else {
             return Verdict::Stuck(Stuck::WaitingForMembers { away });
         };
-        let had_in_sync = !self.record.in_sync.is_empty();
+        let had_in_sync = !self.state.in_sync.is_empty();
         if best.log.end > 0 && self.fenced.len() > 1 {
             // A store that still has its id here is an older copy, and no power loss accounts for what it lacks.
             let kept_volume = |report: &Report| {
-                !report.is_candidate(self.record) && self.record.candidates().any(|r| r.store.same_volume(report.store))
+                !report.is_candidate(self.state) && self.state.candidates().any(|r| r.store.same_volume(report.store))
             };
             if had_in_sync && careful && !self.fenced.iter().any(kept_volume) {
                 return Verdict::Stuck(Stuck::InSyncVolumesLost { best: situation.name(best.member) });
@@ -107,7 +107,7 @@ impl Ballot<'_> {
         let may_lose = !(self.is_complete(winner) && self.is_certain(winner) && situation.is_sync()) || is_disputed;
         if may_lose && order.without_loss {
             let declined = Err(Declined::MayLoseMessages);
-            return Some(Draft::after(situation, self.record).end_order(OrderKind::Promotion, order, declined).write());
+            return Some(Draft::after(situation, self.state).end_order(OrderKind::Promotion, order, declined).write());
         }
         let mut draft = self.elect(winner, Cause::Forced, !order.without_loss);
         if may_lose {
@@ -125,25 +125,24 @@ impl Ballot<'_> {
         let change = MasterChange {
             from: self.election.previous.map(|member| situation.name(member)),
             to: situation.name(winner.member),
-            epoch: self.record.epoch,
+            epoch: self.state.epoch,
             cause,
             at_ms: now_ms,
             duration_ms: now_ms.saturating_sub(self.election.since_ms),
         };
         let is_complete = self.is_complete(winner);
-        let stays = |r: &&Report| {
-            r.member == winner.member || (is_complete && self.is_complete(r) && r.is_in_sync(self.record))
-        };
+        let stays =
+            |r: &&Report| r.member == winner.member || (is_complete && self.is_complete(r) && r.is_in_sync(self.state));
         let in_sync = self.fenced.iter().filter(stays).map(Report::replica).collect();
-        let mut draft = Draft::after(situation, self.record).with_in_sync(in_sync, winner);
+        let mut draft = Draft::after(situation, self.state).with_in_sync(in_sync, winner);
         // Unless it is known how much was confirmed, all of the winner's log may have been.
-        draft.record.required = if is_complete && self.knows_confirmed() { self.required } else { winner.log };
+        draft.state.required = if is_complete && self.knows_confirmed() { self.required } else { winner.log };
         if gives_up_the_rest {
-            (draft.record.kept_from, draft.record.eligible) = (Some(self.record.epoch), Vec::new());
+            (draft.state.kept_from, draft.state.eligible) = (Some(self.state.epoch), Vec::new());
         }
-        draft.record.master = Some(Master { member: winner.member, run: winner.run });
-        draft.record.election = None;
-        draft.record.last_change = Some(change.clone());
+        draft.state.master = Some(Master { member: winner.member, run: winner.run });
+        draft.state.election = None;
+        draft.state.last_change = Some(change.clone());
         draft.notices.push(Notice::MasterElected(change));
         draft.end_switchover(|order| {
             let moved = Some(winner.member) != self.election.previous && order.to.is_none_or(|to| to == winner.member);
@@ -166,9 +165,9 @@ impl Ballot<'_> {
         self.fenced.iter().filter(|report| self.is_complete(report))
     }
 
-    /// The record vouches for its store, and its log is not evidently an older copy.
+    /// The state vouches for its store, and its log is not evidently an older copy.
     fn is_complete(&self, report: &Report) -> bool {
-        report.is_candidate(self.record) && report.log >= self.required
+        report.is_candidate(self.state) && report.log >= self.required
     }
 
     /// Rule 11: an older copy of a volume has the same store id, so something else must show that this is none.
@@ -177,18 +176,18 @@ impl Ballot<'_> {
     }
 
     /// Whether `required` is up to date: this controller or a member saw the last term end, or nothing was confirmed since
-    /// the record was written.
+    /// the state was written.
     fn knows_confirmed(&self) -> bool {
         self.situation.watched.is_some()
             || self.complete().any(|report| !report.unverified)
-            || !self.record.eligible.is_empty()
+            || !self.state.eligible.is_empty()
             || !Safeguard::CompareRestarted.holds()
     }
 
     /// Two candidates' logs can be compared, or there is no other to wait for.
     fn has_second_opinion(&self) -> bool {
-        let is_away = |member| !self.is_fenced(member) && self.record.candidates().any(|r| r.member == member);
-        self.fenced.iter().filter(|report| report.is_candidate(self.record)).count() > 1
+        let is_away = |member| !self.is_fenced(member) && self.state.candidates().any(|r| r.member == member);
+        self.fenced.iter().filter(|report| report.is_candidate(self.state)).count() > 1
             || !self.situation.members().any(is_away)
     }
 

@@ -1,4 +1,4 @@
-//! A controller's half of the rules: when to change the group's record, and where its address points.
+//! A controller's half of the rules: when to change the group's election state, and where its address points.
 
 mod address;
 mod draft;
@@ -20,7 +20,7 @@ use crate::{
     RunId, Stamp, Stuck,
 };
 
-/// How often a controller at rest reads the record and checks the address.
+/// How often a controller at rest reads the state and checks the address.
 const REFRESH: Duration = Duration::from_secs(10);
 
 /// The pause after a read, a write or a move of the address has failed.
@@ -58,9 +58,9 @@ pub enum Input {
 /// Something for the controller to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Read the stored record, not a cached one.
+    /// Read the stored state, not a cached one.
     Load,
-    /// Store `new` if the stored record equals `expected`.
+    /// Store `new` if the stored state equals `expected`.
     Swap {
         expected: Option<Box<ElectionState>>,
         new: Box<ElectionState>,
@@ -74,21 +74,21 @@ pub enum Step {
 ///
 /// The driver passes each [`Input`] to [`handle`](Self::handle), a `Tick` at least every [`TICK`](crate::TICK), and
 /// then starts every step that [`poll_step`](Self::poll_step) gives, without waiting for any. At most one `Load` or
-/// `Swap` and one `Point` are open at a time, and each must be completed. Then it sends [`record`](Self::record) and
+/// `Swap` and one `Point` are open at a time, and each must be completed. Then it sends [`state`](Self::state) and
 /// [`view`](Self::view) to the members, if they have changed or a heartbeat is due.
 ///
-/// `now` is the time since 1970, and never goes back. It only dates the record; no clock need agree with another.
+/// `now` is the time since 1970, and never goes back. It only dates the state; no clock need agree with another.
 #[derive(Debug)]
 pub struct Elector {
     controller: RunId,
     spec: GroupSpec,
     roster: Roster,
     now: Duration,
-    record: Option<ElectionState>,
+    state: Option<ElectionState>,
     loaded: bool,
-    /// The record may have changed, so nothing is decided until it has been read.
+    /// The state may have changed, so nothing is decided until it has been read.
     doubtful: bool,
-    /// The highest stamp reported before the last read began. A record below it is behind for good.
+    /// The highest stamp reported before the last read began. A state below it is behind for good.
     checked: Stamp,
     /// The furthest that an in-sync member has told this controller that the last master confirmed.
     watched: Option<LogPosition>,
@@ -127,7 +127,7 @@ impl Elector {
             spec,
             roster,
             now,
-            record: None,
+            state: None,
             loaded: false,
             doubtful: true,
             checked: Stamp::default(),
@@ -165,7 +165,7 @@ impl Elector {
             Input::Loaded(result) => self.finish_load(result),
             Input::Swapped(result) => self.finish_swap(result),
             Input::Pointed(result) => {
-                // This may have overwritten a move made for a newer record, of which no report need ever tell.
+                // This may have overwritten a move made for a newer state, of which no report need ever tell.
                 let moved = self.pointer.finish(result, self.now);
                 self.doubtful |= moved || self.master_report().is_none();
             }
@@ -173,7 +173,7 @@ impl Elector {
     }
 
     pub fn poll_step(&mut self) -> Option<Step> {
-        let step = self.notices.pop_front().map(Step::Announce).or_else(|| self.record_step()).or_else(|| self.point());
+        let step = self.notices.pop_front().map(Step::Announce).or_else(|| self.state_step()).or_else(|| self.point());
         if step.is_none() && !self.known {
             let situation = self.situation();
             let looked = !situation.members().any(|member| situation.is_unknown(member));
@@ -183,8 +183,8 @@ impl Elector {
         step
     }
 
-    pub fn record(&self) -> Option<&ElectionState> {
-        self.record.as_ref()
+    pub fn state(&self) -> Option<&ElectionState> {
+        self.state.as_ref()
     }
 
     /// The member at which this controller last pointed the group's address.
@@ -203,28 +203,28 @@ impl Elector {
             _ => self.pointer.error().map(|error| Stuck::AddressUnavailable { error: error.to_owned() }),
         };
         let view = GroupView { known: self.known, below_full_strength: true, stuck, ..GroupView::default() };
-        let Some(record) = &self.record else { return view };
-        let master = record.master.map(|master| master.member);
+        let Some(state) = &self.state else { return view };
+        let master = state.master.map(|master| master.member);
         let serves = self.master_report().is_some_and(|report| report.role == Role::Master { takes_sends: true });
-        // Only a master has slaves dropped, so without one the record goes on listing those that have failed.
-        let is_older_copy = |report: &Report| report.role == Role::Fenced && report.log < situation.required(record);
+        // Only a master has slaves dropped, so without one the state goes on listing those that have failed.
+        let is_older_copy = |report: &Report| report.role == Role::Fenced && report.log < situation.required(state);
         let has_same_store =
-            |member: &MemberId| situation.report(*member).is_none_or(|r| r.is_in_sync(record) && !is_older_copy(&r));
-        let in_sync: Vec<_> = record.in_sync.iter().map(|replica| replica.member).filter(has_same_store).collect();
-        let is_lost = |member| situation.report(member).is_none() && !situation.master_is_heard(record);
+            |member: &MemberId| situation.report(*member).is_none_or(|r| r.is_in_sync(state) && !is_older_copy(&r));
+        let in_sync: Vec<_> = state.in_sync.iter().map(|replica| replica.member).filter(has_same_store).collect();
+        let is_lost = |member| situation.report(member).is_none() && !situation.master_is_heard(state);
         GroupView {
             master: master.map(|member| situation.name(member)),
-            epoch: record.epoch,
+            epoch: state.epoch,
             in_sync: situation.names(in_sync.iter().copied()),
             takes_sends: serves && self.pointer.at() == master,
             below_full_strength: situation.members().any(|member| !in_sync.contains(&member) || is_lost(member)),
-            last_change: record.last_change.clone(),
-            orders: record.orders.clone(),
+            last_change: state.last_change.clone(),
+            orders: state.orders.clone(),
             ..view
         }
     }
 
-    fn record_step(&mut self) -> Option<Step> {
+    fn state_step(&mut self) -> Option<Step> {
         if self.open.is_some() || self.failure.as_ref().is_some_and(|failure| self.now < failure.retry_at) {
             return None;
         }
@@ -232,7 +232,7 @@ impl Elector {
             self.refresh_at = self.now + REFRESH;
             self.doubtful = true;
             // Without a master two controllers may each have a good choice, and insisting would move the address for ever.
-            self.pointer.repeat = self.record.as_ref().is_some_and(|record| record.master.is_some());
+            self.pointer.repeat = self.state.as_ref().is_some_and(|state| state.master.is_some());
         }
         if self.doubtful || self.is_behind() {
             self.doubtful = false;
@@ -240,7 +240,7 @@ impl Elector {
             return Some(Step::Load);
         }
         let Verdict::Write(draft) = self.situation().decide() else { return None };
-        let step = Step::Swap { expected: self.record.clone().map(Box::new), new: Box::new(draft.record.clone()) };
+        let step = Step::Swap { expected: self.state.clone().map(Box::new), new: Box::new(draft.state.clone()) };
         self.open = Some(Open::Swap(draft));
         Some(step)
     }
@@ -257,15 +257,15 @@ impl Elector {
 
     fn finish_load(&mut self, result: Result<Option<ElectionState>, String>) {
         let Some(Open::Load { highest }) = self.open.take() else { return };
-        let record = match result {
-            Ok(record) => record,
+        let state = match result {
+            Ok(state) => state,
             Err(error) => return self.fail(error, false),
         };
         self.failure.take_if(|failure| !failure.writing);
         (self.loaded, self.checked) = (true, highest);
-        match self.unanswered.take().filter(|draft| Some(&draft.record) == record.as_ref()) {
+        match self.unanswered.take().filter(|draft| Some(&draft.state) == state.as_ref()) {
             Some(draft) => self.stored(*draft),
-            None => self.adopt(record),
+            None => self.adopt(state),
         }
     }
 
@@ -284,29 +284,29 @@ impl Elector {
     fn stored(&mut self, draft: Draft) {
         self.failure = None;
         self.notices.extend(draft.notices);
-        self.adopt(Some(draft.record));
+        self.adopt(Some(draft.state));
     }
 
     fn watch(&mut self, report: &Report) {
         let is_witness =
-            |record: &ElectionState| report.is_in_sync(record) && report.confirmed.last_epoch == record.last_term();
-        if !report.unverified && self.record.as_ref().is_some_and(is_witness) {
+            |state: &ElectionState| report.is_in_sync(state) && report.confirmed.last_epoch == state.last_term();
+        if !report.unverified && self.state.as_ref().is_some_and(is_witness) {
             self.watched = self.watched.max(Some(report.confirmed));
         }
     }
 
-    fn adopt(&mut self, record: Option<ElectionState>) {
-        let [old, new] = [&self.record, &record].map(|record| record.as_ref().map(|record| &record.last_change));
+    fn adopt(&mut self, state: Option<ElectionState>) {
+        let [old, new] = [&self.state, &state].map(|state| state.as_ref().map(|state| &state.last_change));
         if old != new {
             self.watched = None;
         }
-        let term = |record: &Option<ElectionState>| record.as_ref().map(|record| (record.epoch, record.master));
-        if term(&record) != term(&self.record) {
+        let term = |state: &Option<ElectionState>| state.as_ref().map(|state| (state.epoch, state.master));
+        if term(&state) != term(&self.state) {
             self.epoch_seen_at = self.now;
             // Another controller may have moved the address away and this one, not knowing, would see nothing to do.
-            self.pointer.repeat |= record.as_ref().is_some_and(|record| record.master.is_some());
+            self.pointer.repeat |= state.as_ref().is_some_and(|state| state.master.is_some());
         }
-        self.record = record;
+        self.state = state;
     }
 
     fn fail(&mut self, error: String, writing: bool) {
@@ -314,16 +314,16 @@ impl Elector {
         self.failure = Some(Failure { error, writing, retry_at: self.now + RETRY });
     }
 
-    /// A member has seen a record that this controller has not looked for yet.
+    /// A member has seen a state that this controller has not looked for yet.
     fn is_behind(&self) -> bool {
         self.situation().highest_stamp()
-            > self.record.as_ref().map(ElectionState::stamp).unwrap_or_default().max(self.checked)
+            > self.state.as_ref().map(ElectionState::stamp).unwrap_or_default().max(self.checked)
     }
 
     fn master_report(&self) -> Option<Report> {
-        let record = self.record.as_ref()?;
-        let master = record.master?;
-        self.situation().report(master.member).filter(|r| r.run == master.run && r.stamp.epoch == record.epoch)
+        let state = self.state.as_ref()?;
+        let master = state.master?;
+        self.situation().report(master.member).filter(|r| r.run == master.run && r.stamp.epoch == state.epoch)
     }
 
     fn situation(&self) -> Situation<'_> {
@@ -331,7 +331,7 @@ impl Elector {
             controller: self.controller,
             spec: &self.spec,
             roster: &self.roster,
-            record: self.record.as_ref(),
+            state: self.state.as_ref(),
             watched: self.watched,
             epoch_seen_at: self.epoch_seen_at,
             promotion_seen_at: self.promotion_seen_at,

@@ -1,4 +1,4 @@
-//! Everything that a decision rests on, and the decisions that concern the record as a whole.
+//! Everything that a decision rests on, and the decisions that concern the state as a whole.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::{
     Role, RunId, Stamp, Stuck,
 };
 
-/// Rule 6: more elections than a lost record can have held unseen.
+/// Rule 6: more elections than a lost state can have held unseen.
 const EPOCH_GAP: u64 = 1000;
 
 /// Members that are away may have seen whole records that the others have not, each an [`EPOCH_GAP`] further on.
@@ -21,10 +21,10 @@ pub(super) struct Situation<'a> {
     pub(super) controller: RunId,
     pub(super) spec: &'a GroupSpec,
     pub(super) roster: &'a Roster,
-    pub(super) record: Option<&'a ElectionState>,
+    pub(super) state: Option<&'a ElectionState>,
     /// How far this controller has seen the last master confirm, if it was there to see.
     pub(super) watched: Option<LogPosition>,
-    /// When this controller first saw the record's epoch.
+    /// When this controller first saw the state's epoch.
     pub(super) epoch_seen_at: Duration,
     /// When this controller first saw the spec's promotion order.
     pub(super) promotion_seen_at: Duration,
@@ -39,27 +39,27 @@ pub(super) enum Verdict {
 }
 
 impl Situation<'_> {
-    /// The next change to a record that is known to be current.
+    /// The next change to a state that is known to be current.
     pub(super) fn decide(&self) -> Verdict {
-        let Some(record) = self.record else { return self.create() };
-        if self.live().any(|report| report.stamp > record.stamp()) {
-            return self.overtaken(record);
+        let Some(state) = self.state else { return self.create() };
+        if self.live().any(|report| report.stamp > state.stamp()) {
+            return self.overtaken(state);
         }
-        let verdict = match (record.master, record.election) {
-            (Some(master), _) => self.supervise(record, master),
-            (None, Some(election)) => self.conclude(record, election),
+        let verdict = match (state.master, state.election) {
+            (Some(master), _) => self.supervise(state, master),
+            (None, Some(election)) => self.conclude(state, election),
             (None, None) => self.create(),
         };
         match verdict {
             Verdict::Write(_) => verdict,
             _ => {
-                let answer = self.answer_orders(record, matches!(verdict, Verdict::Stuck(_)));
-                answer.or_else(|| self.announce_tail(record)).map_or(verdict, Draft::write)
+                let answer = self.answer_orders(state, matches!(verdict, Verdict::Stuck(_)));
+                answer.or_else(|| self.announce_tail(state)).map_or(verdict, Draft::write)
             }
         }
     }
 
-    /// Rule 6, first half: a new record names nobody in sync, and is ahead of anything an earlier one has said.
+    /// Rule 6, first half: a new state names nobody in sync, and is ahead of anything an earlier one has said.
     fn create(&self) -> Verdict {
         if self.members().any(|member| self.is_unknown(member)) {
             return Verdict::Wait;
@@ -69,7 +69,7 @@ impl Situation<'_> {
         let Some(highest) = highest.filter(|_| away.is_empty() || self.promotion().is_some()) else {
             return Verdict::Stuck(Stuck::WaitingForMembers { away });
         };
-        let highest = highest.max(self.record.map_or(0, |record| record.epoch));
+        let highest = highest.max(self.state.map_or(0, |state| state.epoch));
         let gap = if Safeguard::EpochGap.holds() { EPOCH_GAP } else { 1 };
         let (epoch, cause) = match highest {
             _ if !away.is_empty() => (highest.saturating_add(BLIND_EPOCH_GAP), Cause::RecordLost),
@@ -79,30 +79,30 @@ impl Situation<'_> {
         Draft::anew(self, epoch, cause).write()
     }
 
-    /// A member has seen a later record than the stored one. Either the record was restored from a backup, and is as
+    /// A member has seen a later state than the stored one. Either the state was restored from a backup, and is as
     /// good as lost, or the member's volume comes from another cluster, and must not win an election.
-    fn overtaken(&self, record: &ElectionState) -> Verdict {
-        let ahead = || self.live().filter(|report| report.stamp > record.stamp());
-        let stranger = ahead().find(|report| report.log.last_epoch > record.epoch);
+    fn overtaken(&self, state: &ElectionState) -> Verdict {
+        let ahead = || self.live().filter(|report| report.stamp > state.stamp());
+        let stranger = ahead().find(|report| report.log.last_epoch > state.epoch);
         let has_role = |report: Report| matches!(report.role, Role::Master { .. } | Role::Slave { .. });
-        let evidently_lost = record.in_sync.is_empty() || ahead().any(has_role);
+        let evidently_lost = state.in_sync.is_empty() || ahead().any(has_role);
         let Some(stranger) = stranger.filter(|_| !evidently_lost && self.promotion().is_none()) else {
             return self.create();
         };
         let stuck = || Verdict::Stuck(Stuck::RecordBehindMember { member: self.name(stranger.member) });
-        self.change_in_sync(record).map_or_else(stuck, Draft::write)
+        self.change_in_sync(state).map_or_else(stuck, Draft::write)
     }
 
     /// Accepts a switchover order, and declines the orders that cannot be carried out.
-    fn answer_orders(&self, record: &ElectionState, stuck: bool) -> Option<Draft> {
+    fn answer_orders(&self, state: &ElectionState, stuck: bool) -> Option<Draft> {
         let is_stranger = |order: &Order| order.to.is_some_and(|to| self.members().all(|member| member != to));
-        let draft = || Draft::after(self, record);
+        let draft = || Draft::after(self, state);
         if let Some(order) = self.promotion() {
             let declined = if is_stranger(order) {
                 Some(Declined::TargetUnknown)
-            } else if order.without_loss && (stuck || self.master_is_heard(record)) {
+            } else if order.without_loss && (stuck || self.master_is_heard(state)) {
                 Some(Declined::MayLoseMessages)
-            } else if self.master_is_heard(record) {
+            } else if self.master_is_heard(state) {
                 Some(Declined::HasMaster)
             } else {
                 // Long enough for a controller with a better view to carry it out.
@@ -113,10 +113,10 @@ impl Situation<'_> {
             }
         }
         let order = self.unanswered(OrderKind::Switchover, &self.spec.switchover)?;
-        let result = match record.master {
-            _ if record.switchover.is_some() => return None,
+        let result = match state.master {
+            _ if state.switchover.is_some() => return None,
             _ if is_stranger(order) => Err(Declined::TargetUnknown),
-            _ if stuck && !self.master_is_heard(record) => Err(Declined::NoMaster),
+            _ if stuck && !self.master_is_heard(state) => Err(Declined::NoMaster),
             None => return None,
             Some(master) if order.to == Some(master.member) => Ok(self.name(master.member)),
             Some(_) => return Some(draft().order_switchover(order)),
@@ -124,29 +124,29 @@ impl Situation<'_> {
         Some(draft().end_order(OrderKind::Switchover, order, result))
     }
 
-    /// Goes through the record, so that all controllers announce a tail once between them. It delays no change of master.
-    fn announce_tail(&self, record: &ElectionState) -> Option<Draft> {
+    /// Goes through the state, so that the controllers announce a tail once between them. It delays no election.
+    fn announce_tail(&self, state: &ElectionState) -> Option<Draft> {
         let tail = |report: &Report| (report.member, report.set_aside.newest_ms);
-        let is_news = |report: &Report| report.set_aside.tails > 0 && !record.announced_tails.contains(&tail(report));
-        let report = self.live().find(|report| report.stamp == record.stamp() && is_news(report))?;
-        if record.master.is_none() || record.switchover.is_some() {
+        let is_news = |report: &Report| report.set_aside.tails > 0 && !state.announced_tails.contains(&tail(report));
+        let report = self.live().find(|report| report.stamp == state.stamp() && is_news(report))?;
+        if state.master.is_none() || state.switchover.is_some() {
             return None;
         }
-        let mut draft = Draft::after(self, record);
-        draft.record.announced_tails.retain(|(member, _)| *member != report.member);
-        draft.record.announced_tails.push(tail(&report));
+        let mut draft = Draft::after(self, state);
+        draft.state.announced_tails.retain(|(member, _)| *member != report.member);
+        draft.state.announced_tails.push(tail(&report));
         draft.notices.push(Notice::TailSetAside { member: self.name(report.member), held: report.set_aside });
         Some(draft)
     }
 
-    /// Rule 11: what a log must reach, by all that the record, this controller and the members know to be confirmed.
-    pub(super) fn required(&self, record: &ElectionState) -> LogPosition {
+    /// Rule 11: what a log must reach, by all that the state, this controller and the members know to be confirmed.
+    pub(super) fn required(&self, state: &ElectionState) -> LogPosition {
         if !Safeguard::RequireConfirmed.holds() {
             return LogPosition::default();
         }
-        let counts = |position: &LogPosition| (record.kept_from()..=record.epoch).contains(&position.last_epoch);
+        let counts = |position: &LogPosition| (state.kept_from()..=state.epoch).contains(&position.last_epoch);
         let reported = self.live().map(|report| report.confirmed).filter(counts);
-        reported.chain(self.watched).fold(record.required, LogPosition::max)
+        reported.chain(self.watched).fold(state.required, LogPosition::max)
     }
 
     /// The promotion order, until it has an outcome.
@@ -155,7 +155,7 @@ impl Situation<'_> {
     }
 
     fn unanswered<'a>(&self, kind: OrderKind, order: &'a Option<Order>) -> Option<&'a Order> {
-        let outcomes = self.record.map_or(&[][..], |record| &record.orders);
+        let outcomes = self.state.map_or(&[][..], |state| &state.orders);
         order.as_ref().filter(|order| !outcomes.iter().any(|ended| ended.kind == kind && ended.id == order.id))
     }
 
@@ -205,14 +205,14 @@ impl Report {
         Replica { member: self.member, store: self.store }
     }
 
-    /// Rule 4: the record vouches for a store, not for whatever its member holds now.
-    pub(super) fn is_in_sync(&self, record: &ElectionState) -> bool {
-        record.in_sync.iter().any(|replica| self.is(*replica))
+    /// Rule 4: the state vouches for a store, not for whatever its member holds now.
+    pub(super) fn is_in_sync(&self, state: &ElectionState) -> bool {
+        state.in_sync.iter().any(|replica| self.is(*replica))
     }
 
     /// In sync, or eligible by rule 13.
-    pub(super) fn is_candidate(&self, record: &ElectionState) -> bool {
-        record.candidates().any(|replica| self.is(replica))
+    pub(super) fn is_candidate(&self, state: &ElectionState) -> bool {
+        state.candidates().any(|replica| self.is(replica))
     }
 
     fn is(&self, replica: Replica) -> bool {

@@ -1,4 +1,4 @@
-//! While the record names a master: grant its requests (rules 2 and 10), and depose it once it is lost or its
+//! While the state names a master: grant its requests (rules 2 and 10), and depose it once it is lost or its
 //! disk fails it (rules 5 and 12).
 
 use super::draft::Draft;
@@ -8,16 +8,16 @@ use crate::safeguard::Safeguard;
 use crate::{Cause, Change, Declined, DiskHealth, ElectionState, Master, Notice, Order, Policy, Report, Role, Stuck};
 
 impl Situation<'_> {
-    pub(super) fn supervise(&self, record: &ElectionState, master: Master) -> Verdict {
-        let depose = |cause, successor, since| Draft::after(self, record).depose(cause, successor, since).write();
+    pub(super) fn supervise(&self, state: &ElectionState, master: Master) -> Verdict {
+        let depose = |cause, successor, since| Draft::after(self, state).depose(cause, successor, since).write();
         let (cause, since) = match self.presence(master.member) {
             Presence::Unknown => return Verdict::Wait,
             Presence::Down { since } => (Cause::MasterDown, since),
             Presence::Silent { since } => (Cause::MasterSilent, since),
             Presence::Live(report) => {
-                // A report from before the member saw this record may come from a run before the master's.
-                let current = report.stamp == record.stamp();
-                return match self.request(record) {
+                // A report from before the member saw this state may come from a run before the master's.
+                let current = report.stamp == state.stamp();
+                return match self.request(state) {
                     _ if current && !is_run_of(&report, master) => depose(Cause::MasterRestarted, None, self.now),
                     _ if current && report.stopping && report.role == Role::Fenced => {
                         depose(Cause::MasterStopping, None, self.now)
@@ -26,42 +26,42 @@ impl Situation<'_> {
                         let cause = if report.stopping { Cause::MasterStopping } else { Cause::Switchover };
                         depose(cause, Some(successor), self.now)
                     }
-                    Some(Change::Decline(why)) => Draft::after(self, record).end_switchover(|_| Err(why)).write(),
-                    _ => self.change_in_sync(record).map_or_else(|| self.examine(record, master, report), Draft::write),
+                    Some(Change::Decline(why)) => Draft::after(self, state).end_switchover(|_| Err(why)).write(),
+                    _ => self.change_in_sync(state).map_or_else(|| self.examine(state, master, report), Draft::write),
                 };
             }
         };
 
         // It may be this controller that is cut off, so it takes an in-sync slave's word as well.
-        let slaves = || self.live().filter(|report| report.stamp.epoch == record.epoch);
+        let slaves = || self.live().filter(|report| report.stamp.epoch == state.epoch);
         let in_sync_says =
-            |hears_master| slaves().any(|r| r.is_candidate(record) && r.role == Role::Slave { hears_master });
-        if in_sync_says(true) || record.candidates().any(|replica| self.is_unknown(replica.member)) {
-            return self.strength(record);
+            |hears_master| slaves().any(|r| r.is_candidate(state) && r.role == Role::Slave { hears_master });
+        if in_sync_says(true) || state.candidates().any(|replica| self.is_unknown(replica.member)) {
+            return self.strength(state);
         }
         if in_sync_says(false) {
             return depose(cause, None, since);
         }
-        if self.master_is_heard(record) {
-            return self.strength(record);
+        if self.master_is_heard(state) {
+            return self.strength(state);
         }
         if self.promotion().is_some_and(|order| !order.without_loss && slaves().any(|report| order.allows(&report))) {
             depose(Cause::Forced, None, since)
-        } else if self.live().any(|report| report.is_candidate(record)) {
+        } else if self.live().any(|report| report.is_candidate(state)) {
             Verdict::Wait
         } else {
-            let away = record.candidates().map(|replica| replica.member).filter(|id| self.report(*id).is_none());
+            let away = state.candidates().map(|replica| replica.member).filter(|id| self.report(*id).is_none());
             Verdict::Stuck(Stuck::WaitingForInSyncMember { away: self.names(away) })
         }
     }
 
     /// A master that answers may still have a failing disk (rule 12), or lack confirmed messages (rule 11).
-    fn examine(&self, record: &ElectionState, master: Master, report: Report) -> Verdict {
-        if !is_run_of(&report, master) || report.stamp.epoch != record.epoch {
-            return self.strength(record);
+    fn examine(&self, state: &ElectionState, master: Master, report: Report) -> Verdict {
+        if !is_run_of(&report, master) || report.stamp.epoch != state.epoch {
+            return self.strength(state);
         }
-        let slaves = || self.live().filter(|slave| slave.stamp.epoch == record.epoch && slave.member != master.member);
-        let in_sync = || slaves().filter(|r| r.is_in_sync(record) && matches!(r.role, Role::Slave { .. }));
+        let slaves = || self.live().filter(|slave| slave.stamp.epoch == state.epoch && slave.member != master.member);
+        let in_sync = || slaves().filter(|r| r.is_in_sync(state) && matches!(r.role, Role::Slave { .. }));
         let disk = report.disk.unwrap_or_default();
         let disks = || in_sync().map(|slave| slave.disk.unwrap_or_default());
         // Slaves must be clearly better, so that the role stays where it is when all disks are slow.
@@ -70,7 +70,7 @@ impl Situation<'_> {
         let replace = (disk.hangs && disks().any(|it| is_better(&it))) || (disk.slow && enough_are_quick);
         if replace && self.spec.policy == Policy::Promote {
             let since = self.now.saturating_sub(disk.longest_wait);
-            let draft = Draft::after(self, record).end_switchover(|_| Err(Declined::MasterDiskSlow));
+            let draft = Draft::after(self, state).end_switchover(|_| Err(Declined::MasterDiskSlow));
             return draft.depose(Cause::MasterDiskSlow, None, since).write();
         }
 
@@ -78,22 +78,22 @@ impl Situation<'_> {
         let stuck = match slaves().find(|slave| slave.refuses_cut) {
             Some(slave) => Stuck::MasterLacksMessages { master: name, member: self.name(slave.member) },
             None if disk.hangs => Stuck::MasterDiskHangs { master: name },
-            None => return self.strength(record),
+            None => return self.strength(state),
         };
         let can_obey = |order: &Order| match order.without_loss {
             true => disk.hangs && self.is_sync() && in_sync().any(|slave| order.allows(&slave)),
             false => slaves().chain([report]).any(|member| order.allows(&member)),
         };
         if self.promotion().is_some_and(can_obey) {
-            return Draft::after(self, record).depose(Cause::Forced, None, self.now).write();
+            return Draft::after(self, state).depose(Cause::Forced, None, self.now).write();
         }
         Verdict::Stuck(stuck)
     }
 
-    /// This controller, or a slave that it hears, hears the record's master.
-    pub(super) fn master_is_heard(&self, record: &ElectionState) -> bool {
-        let Some(master) = record.master else { return false };
-        self.live().filter(|report| report.stamp.epoch == record.epoch).any(|report| match report.role {
+    /// This controller, or a slave that it hears, hears the state's master.
+    pub(super) fn master_is_heard(&self, state: &ElectionState) -> bool {
+        let Some(master) = state.master else { return false };
+        self.live().filter(|report| report.stamp.epoch == state.epoch).any(|report| match report.role {
             Role::Master { .. } => is_run_of(&report, master),
             Role::Slave { hears_master } => hears_master,
             Role::Fenced | Role::Changing => false,
@@ -101,33 +101,33 @@ impl Situation<'_> {
     }
 
     /// Rule 2. The version rises even if the set stays the same, since that is what ends the master's wait.
-    pub(super) fn change_in_sync(&self, record: &ElectionState) -> Option<Draft> {
-        let (replica, add) = match self.request(record)? {
+    pub(super) fn change_in_sync(&self, state: &ElectionState) -> Option<Draft> {
+        let (replica, add) = match self.request(state)? {
             Change::Add(replica) => (replica, true),
             Change::Drop(replica) => (replica, false),
             Change::HandOver(_) | Change::Decline(_) => return None,
         };
-        let others = record.in_sync.iter().copied().filter(|other| other.member != replica.member);
+        let others = state.in_sync.iter().copied().filter(|other| other.member != replica.member);
         let in_sync = others.chain(add.then_some(replica)).collect();
-        let mut draft = Draft::after(self, record).with_in_sync(in_sync, &self.report(record.master?.member)?);
+        let mut draft = Draft::after(self, state).with_in_sync(in_sync, &self.report(state.master?.member)?);
         let member = self.name(replica.member);
         if add {
             draft.notices.push(Notice::SlaveJoined { member });
-        } else if record.in_sync.contains(&replica) {
+        } else if state.in_sync.contains(&replica) {
             draft.notices.push(Notice::SlaveDropped { member });
         }
         Some(draft)
     }
 
-    fn request(&self, record: &ElectionState) -> Option<Change> {
-        let master = record.master?;
+    fn request(&self, state: &ElectionState) -> Option<Change> {
+        let master = state.master?;
         let request = self.report(master.member).filter(|report| is_run_of(report, master))?.request?;
-        let same_version = request.at.version == record.version || !Safeguard::RequestNamesVersion.holds();
-        (request.at.epoch == record.epoch && same_version).then_some(request.change)
+        let same_version = request.at.version == state.version || !Safeguard::RequestNamesVersion.holds();
+        (request.at.epoch == state.epoch && same_version).then_some(request.change)
     }
 
-    fn strength(&self, record: &ElectionState) -> Verdict {
-        let (have, need) = (record.in_sync.len(), self.spec.min_in_sync);
+    fn strength(&self, state: &ElectionState) -> Verdict {
+        let (have, need) = (state.in_sync.len(), self.spec.min_in_sync);
         if have < need { Verdict::Stuck(Stuck::TooFewInSync { have, need }) } else { Verdict::Wait }
     }
 }

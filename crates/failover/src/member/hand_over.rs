@@ -57,10 +57,10 @@ impl HandOver {
     pub(super) fn outcome(
         &self,
         me: MemberId,
-        record: &ElectionState,
+        state: &ElectionState,
         now: Duration,
     ) -> Option<Result<MemberId, Declined>> {
-        match record.master.filter(|_| record.epoch > self.epoch).map(|master| master.member) {
+        match state.master.filter(|_| state.epoch > self.epoch).map(|master| master.member) {
             Some(master) if master != me && self.wanted.is_none_or(|wanted| wanted == master) => Some(Ok(master)),
             Some(_) => Some(Err(Declined::NotElected)),
             None => (now >= self.since + HOLD_LIMIT + ELECTION_LIMIT).then_some(Err(Declined::NotElected)),

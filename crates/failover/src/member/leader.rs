@@ -15,14 +15,14 @@ pub(super) struct Leader {
     pub(super) epoch: u64,
     /// The end of the epoch record, once it is appended.
     pub(super) epoch_end: Option<u64>,
-    /// When a controller last showed a record of this epoch.
+    /// When a controller last showed a state of this epoch.
     pub(super) controller_heard_at: Duration,
     pub(super) slaves: Slaves,
     /// Slaves that a static master wants to hear before it serves (rule 9).
     pub(super) awaited: Vec<MemberId>,
     /// The epoch record is confirmed, so this master may serve.
     pub(super) established: bool,
-    /// One of the stores that the record still counts on to hold every confirmed byte, if there are any (rule 13).
+    /// One of the stores that the state still counts on to hold every confirmed byte, if there are any (rule 13).
     pub(super) eligible: Option<Replica>,
     since: Duration,
 }
@@ -89,7 +89,7 @@ impl Leader {
         now < self.controller_heard_at + setup.detect_after
     }
 
-    /// The store to have the record drop: a slave that fails, or an eligible one once the minimum has been lowered.
+    /// The store to have the state drop: a slave that fails, or an eligible one once the minimum has been lowered.
     pub(super) fn wanted_drop(&self, setup: &Setup, now: Duration) -> Option<Change> {
         let eligible = || self.eligible.filter(|_| self.shortfall(setup).is_none());
         self.slaves.to_drop(setup, now).or_else(eligible).map(Change::Drop)

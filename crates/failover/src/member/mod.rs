@@ -54,9 +54,9 @@ pub struct Member {
     /// What `setup` said before a controller lowered it.
     configured_min_in_sync: usize,
     now: Duration,
-    /// The newest record that this run has been shown.
-    record: Option<ElectionState>,
-    /// That record is from an earlier run, and no controller has spoken since.
+    /// The newest state that this run has been shown.
+    state: Option<ElectionState>,
+    /// That state is from an earlier run, and no controller has spoken since.
     recalled: bool,
     persisted: Stamp,
     activity: Activity,
@@ -107,7 +107,7 @@ impl Member {
             setup,
             configured_min_in_sync: setup.min_in_sync,
             now,
-            record: None,
+            state: None,
             recalled: false,
             persisted: setup.stamp,
             activity: Activity::Fenced,
@@ -210,8 +210,8 @@ impl Member {
     pub fn may_follow(&mut self, own: &Epochs, masters: &Epochs, cut_from: u64) -> bool {
         let confirmed = own.position(self.offsets.confirmed);
         let is_kept =
-            |record: &ElectionState| confirmed.last_epoch >= record.kept_from() && Safeguard::KeepConfirmed.holds();
-        self.refuses_cut = cut_from < confirmed.end && self.record.as_ref().is_some_and(is_kept);
+            |state: &ElectionState| confirmed.last_epoch >= state.kept_from() && Safeguard::KeepConfirmed.holds();
+        self.refuses_cut = cut_from < confirmed.end && self.state.as_ref().is_some_and(is_kept);
         self.master_began_at = masters.starts().last().map(|start| start.offset);
         !self.refuses_cut
     }
@@ -251,42 +251,42 @@ impl Member {
     }
 
     fn assign(&mut self, assignment: &Assignment) {
-        let Some(record) = &assignment.record else { return };
+        let Some(state) = &assignment.record else { return };
         if self.setup.mode != Mode::Managed || self.is_stale(assignment) {
             return;
         }
         self.setup.min_in_sync =
             self.configured_min_in_sync.min(assignment.directives.min_in_sync.unwrap_or(usize::MAX));
         self.recalled = false;
-        let news = self.record.as_ref().is_none_or(|known| known.stamp() < record.stamp());
+        let news = self.state.as_ref().is_none_or(|known| known.stamp() < state.stamp());
         if news {
-            self.record = Some(record.clone());
+            self.state = Some(state.clone());
         }
         // When a whole group stops at once, no successor is coming, and there is nothing to stay for.
-        let hopeless = self.stopping && record.master.is_none() && assignment.view.stuck.is_some();
+        let hopeless = self.stopping && state.master.is_none() && assignment.view.stuck.is_some();
         if hopeless && self.hand_over.take().is_some() {
             self.hand_over_ended = Some(Err(Declined::NotElected));
         }
         if let Activity::Leading(leader) = &mut self.activity
-            && leader.epoch == record.epoch
+            && leader.epoch == state.epoch
         {
             leader.controller_heard_at = self.now;
             if news {
-                adopt_slaves(leader, record, self.setup.member, self.now);
+                adopt_slaves(leader, state, self.setup.member, self.now);
             }
         }
     }
 
     /// Rule 14. It is as safe as an assignment that arrives late.
     fn recall(&mut self, assignment: &Assignment) {
-        let master = assignment.record.as_ref().and_then(|record| record.master);
+        let master = assignment.record.as_ref().and_then(|state| state.master);
         let was_slave = master.is_some_and(|master| master.member != self.setup.member);
-        if was_slave && self.record.is_none() && self.setup.mode == Mode::Managed && !self.is_stale(assignment) {
-            (self.record, self.recalled) = (assignment.record.clone(), true);
+        if was_slave && self.state.is_none() && self.setup.mode == Mode::Managed && !self.is_stale(assignment) {
+            (self.state, self.recalled) = (assignment.record.clone(), true);
         }
     }
 
-    /// The next thing to do on the way to the role that the record gives. The old role ends before the new stamp
+    /// The next thing to do on the way to the role that the state gives. The old role ends before the new stamp
     /// is persisted, so a persisted stamp vouches that nothing is done at a lower epoch.
     fn next_step(&self) -> Option<Action> {
         if self.busy.is_some() {
@@ -317,8 +317,8 @@ impl Member {
         match step {
             Action::Lead { epoch } => {
                 let mut leader = Leader::new(epoch, std::mem::take(&mut self.awaited), self.now);
-                if let Some(record) = &self.record {
-                    adopt_slaves(&mut leader, record, self.setup.member, self.now);
+                if let Some(state) = &self.state {
+                    adopt_slaves(&mut leader, state, self.setup.member, self.now);
                 }
                 self.activity = Activity::Leading(leader);
                 (self.last_epoch, self.refuses_cut) = (epoch, false);
@@ -395,10 +395,10 @@ impl Member {
     }
 
     fn settle_hand_over(&mut self) {
-        let (Some(hand_over), Some(record)) = (&self.hand_over, &self.record) else { return };
+        let (Some(hand_over), Some(state)) = (&self.hand_over, &self.state) else { return };
         let outcome = match self.leader() {
             Some(leader) => hand_over.obstacle(leader, &self.offsets, self.now).map(Err),
-            None => hand_over.outcome(self.setup.member, record, self.now),
+            None => hand_over.outcome(self.setup.member, state, self.now),
         };
         let Some(outcome) = outcome else { return };
         self.hand_over = None;
@@ -409,7 +409,7 @@ impl Member {
     }
 
     fn take_order(&mut self) {
-        let Some(order) = self.record.as_ref().and_then(|record| record.switchover.as_ref()) else { return };
+        let Some(order) = self.state.as_ref().and_then(|state| state.switchover.as_ref()) else { return };
         let taken = self.order.as_ref().is_some_and(|(id, _)| *id == order.id);
         if !taken && self.leader().is_some() && self.service() != Service::Hold {
             let order = order.clone();
@@ -433,21 +433,21 @@ impl Member {
     }
 
     fn seen(&self) -> Stamp {
-        self.record.as_ref().map_or(self.persisted, ElectionState::stamp)
+        self.state.as_ref().map_or(self.persisted, ElectionState::stamp)
     }
 
     fn is_me(&self, master: Master) -> bool {
         master.member == self.setup.member && (master.run == self.setup.run || !Safeguard::RestartNeedsElection.holds())
     }
 
-    /// The record has moved past the epoch of this member's role.
+    /// The state has moved past the epoch of this member's role.
     fn is_superseded(&self) -> bool {
         let epoch = match &self.activity {
             Activity::Leading(leader) => leader.epoch,
             Activity::Following { term: Some(term), .. } => term.epoch,
             Activity::Following { term: None, .. } | Activity::Fenced => return false,
         };
-        self.record.as_ref().is_some_and(|record| record.epoch > epoch)
+        self.state.as_ref().is_some_and(|state| state.epoch > epoch)
     }
 
     fn leader(&self) -> Option<&Leader> {
@@ -458,7 +458,7 @@ impl Member {
     }
 }
 
-fn adopt_slaves(leader: &mut Leader, record: &ElectionState, me: MemberId, now: Duration) {
-    leader.eligible = record.eligible.first().copied();
-    leader.slaves.adopt(record.in_sync.iter().copied().filter(|replica| replica.member != me), now);
+fn adopt_slaves(leader: &mut Leader, state: &ElectionState, me: MemberId, now: Duration) {
+    leader.eligible = state.eligible.first().copied();
+    leader.slaves.adopt(state.in_sync.iter().copied().filter(|replica| replica.member != me), now);
 }

@@ -63,10 +63,10 @@ impl Member {
         self.leader().into_iter().flat_map(|leader| leader.slaves.progress(self.now, self.setup.mode == Mode::Managed))
     }
 
-    /// The master and epoch in the newest record seen.
+    /// The master and epoch in the newest state seen.
     pub fn term(&self) -> Option<Term> {
-        let record = self.record.as_ref()?;
-        Some(Term { epoch: record.epoch, master: record.master? })
+        let state = self.state.as_ref()?;
+        Some(Term { epoch: state.epoch, master: state.master? })
     }
 
     /// A master that has begun to serve, or an in-sync slave. A static slave is ready while it hears its master.
@@ -100,7 +100,7 @@ impl Member {
         let is_me =
             |listed: &MemberAddress| listed.id == self.setup.member && NameHash::of(&listed.name) == self.setup.name;
         !assignment.members.iter().any(is_me)
-            || assignment.record.as_ref().is_some_and(|record| record.stamp() < self.seen())
+            || assignment.record.as_ref().is_some_and(|state| state.stamp() < self.seen())
     }
 
     /// What to say to the master of an [`Action::Follow`](super::Action::Follow).
@@ -118,7 +118,7 @@ impl Member {
 
     pub(super) fn report(&self) -> Report {
         let role = match &self.activity {
-            // A controller must not take a recalled role for proof that another record than its own is in force.
+            // A controller must not take a recalled role for proof that another state than its own is in force.
             _ if self.is_superseded() || self.recalled => Role::Changing,
             Activity::Fenced => Role::Fenced,
             Activity::Leading(_) => {
@@ -152,7 +152,7 @@ impl Member {
         let drop = || leader.wanted_drop(&self.setup, self.now);
         let hand_over = || self.hand_over.as_ref()?.successor(leader, &self.offsets).map(Change::HandOver);
         let decline = || {
-            let ((id, declined), order) = (self.order.as_ref()?, self.record.as_ref()?.switchover.as_ref()?);
+            let ((id, declined), order) = (self.order.as_ref()?, self.state.as_ref()?.switchover.as_ref()?);
             declined.filter(|_| *id == order.id).map(Change::Decline)
         };
         drop().or_else(hand_over).or_else(add).or_else(decline)
@@ -165,7 +165,7 @@ impl Member {
     fn is_in_sync(&self) -> bool {
         // The group may have dropped it since, but then the master has confirmed more than it holds, or soon will.
         let keeps_up = || self.hears_master() && self.verified.is_some_and(|it| it.end <= self.offsets.appended);
-        self.record.as_ref().is_some_and(|record| record.in_sync.contains(&self.replica()))
+        self.state.as_ref().is_some_and(|state| state.in_sync.contains(&self.replica()))
             && (!self.recalled || keeps_up())
     }
 

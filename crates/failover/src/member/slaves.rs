@@ -84,7 +84,7 @@ impl Slave {
 }
 
 impl Slaves {
-    /// Takes the in-sync slaves from a record with a higher version, which also settles any proposal.
+    /// Takes the in-sync slaves from a state with a higher version, which also settles any proposal.
     pub(super) fn adopt(&mut self, in_sync: impl Iterator<Item = Replica>, now: Duration) {
         for slave in self.all.iter_mut().filter(|slave| slave.sync_state != SyncState::Joining) {
             slave.sync_state = SyncState::Copying;
@@ -211,7 +211,7 @@ impl Slaves {
             .max_by_key(|&(member, acknowledged)| (acknowledged, std::cmp::Reverse(member)))
     }
 
-    /// What stands for the in-sync slaves of a static master, which has no record to list them.
+    /// What stands for the in-sync slaves of a static master, which has no state to list them.
     pub(super) fn caught_up_count(&self) -> usize {
         self.connected().filter(|slave| slave.caught_up).count()
     }

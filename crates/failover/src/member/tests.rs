@@ -54,7 +54,7 @@ fn offsets(master: &Member) -> (u64, u64, u64) {
 }
 
 fn assignment(name: &str) -> Assignment {
-    let record = ElectionState {
+    let state = ElectionState {
         epoch: 5,
         version: 2,
         master: Some(ME),
@@ -70,7 +70,7 @@ fn assignment(name: &str) -> Assignment {
         announced_tails: vec![(ME.member, 7)],
     };
     Assignment {
-        record: Some(record),
+        record: Some(state),
         group_address: ([127, 0, 0, 1], 1).into(),
         members: vec![MemberAddress { id: ME.member, name: name.into(), peer: None, group_port: None }],
         name_servers: Vec::new(),

@@ -244,9 +244,9 @@ fn below_the_minimum_sends_are_refused_and_the_view_says_so() {
 }
 
 #[test]
-fn a_lost_record_is_made_anew_once_every_member_is_there() {
+fn a_lost_state_is_made_anew_once_every_member_is_there() {
     let mut world = pair();
-    world.suffer([HandOver(0)]).wait(500).suffer([Kill(Broker(0))]).wait(100).suffer([LoseRecord]).wait(11_000);
+    world.suffer([HandOver(0)]).wait(500).suffer([Kill(Broker(0))]).wait(100).suffer([LoseState]).wait(11_000);
     assert_eq!(world.view().stuck, Some(Stuck::WaitingForMembers { away: vec!["m0".into()] }));
     assert_eq!((world.address, world.acknowledges(1)), (Some(MemberId(1)), 1));
     assert!(world.suffer([Start(Broker(0))]).wait(1000).serves_with(2));
@@ -254,11 +254,11 @@ fn a_lost_record_is_made_anew_once_every_member_is_there() {
 }
 
 #[test]
-fn a_record_forced_into_being_outranks_the_members_that_were_away() {
+fn a_state_forced_into_being_outranks_the_members_that_were_away() {
     let mut world = pair();
-    world.suffer([LoseRecord]).wait(11_000);
+    world.suffer([LoseState]).wait(11_000);
     assert_eq!(world.disks[0].stamp.epoch, 1001);
-    world.suffer(CONTROLLERS.map(Kill)).suffer([Kill(Broker(0)), Wipe(1), LoseRecord]).wait(100);
+    world.suffer(CONTROLLERS.map(Kill)).suffer([Kill(Broker(0)), Wipe(1), LoseState]).wait(100);
     world.suffer([Start(Broker(1)), Start(Controller(0))]);
     assert!(world.suffer([Order(OrderKind::Promotion, None)]).wait(1000).serves_with(1));
     assert!(world.suffer([Start(Broker(0))]).wait(1000).serves_with(2));
@@ -266,11 +266,11 @@ fn a_record_forced_into_being_outranks_the_members_that_were_away() {
 }
 
 #[test]
-fn a_record_restored_from_a_backup_is_treated_as_lost() {
+fn a_state_restored_from_a_backup_is_treated_as_lost() {
     let mut world = pair();
-    let backup = world.record.clone();
+    let backup = world.state.clone();
     world.suffer([Kill(Broker(0))]).wait(100).send(1).suffer([Start(Broker(0))]).wait(1000);
-    world.record = backup;
+    world.state = backup;
     world.recover();
     assert_eq!((world.checker.violation, world.view().epoch, world.missing().len()), (None, 1002, 0));
 }

@@ -32,7 +32,7 @@ pub struct Checker {
     void_below: u64,
     /// For each entry, a bit for each member that has ever held it.
     holders: Vec<u8>,
-    /// The last in-sync set that any record had, with the stores that were eligible beside it.
+    /// The last in-sync set that any state had, with the stores that were eligible beside it.
     pub in_sync: Vec<Replica>,
 }
 

@@ -67,13 +67,13 @@ impl Controller {
     }
 
     fn assign(&mut self, network: &mut Network) {
-        let stamp = self.elector.record().map(ElectionState::stamp);
+        let stamp = self.elector.state().map(ElectionState::stamp);
         if stamp == self.assigned.0 && network.now < self.assigned.1 + HEARTBEAT {
             return;
         }
         self.assigned = (stamp, network.now);
         let assignment = Rc::new(Assignment {
-            record: self.elector.record().cloned(),
+            record: self.elector.state().cloned(),
             group_address: ([127, 0, 0, 1], 1).into(),
             members: self.spec.members.clone(),
             name_servers: Vec::new(),

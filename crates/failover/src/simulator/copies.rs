@@ -159,7 +159,7 @@ fn an_async_master_is_waited_for_since_it_acknowledged_what_its_last_slave_lacks
 }
 
 #[test]
-fn rule_13_a_lowered_minimum_confirms_nothing_until_the_record_has_forgotten_the_slave() {
+fn rule_13_a_lowered_minimum_confirms_nothing_until_the_state_has_forgotten_the_slave() {
     needs(Safeguard::StandStillForEligible, Violation::InSyncStoreIncomplete, TWO_OF_TWO, |world| {
         world.suffer([Kill(Broker(1))]).wait(100).suffer(CONTROLLERS.map(|controller| Hold(Broker(0), controller)));
         world.suffer([LowerMinimum]).wait(500).send(1);

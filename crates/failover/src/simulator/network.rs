@@ -13,7 +13,7 @@ use crate::{Assignment, Input, Report, RunId, Step};
 pub enum Host {
     Broker(usize),
     Controller(usize),
-    /// Keeps the record and the group's address.
+    /// Keeps the state and the group's address.
     Backend,
 }
 

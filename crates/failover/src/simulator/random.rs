@@ -19,7 +19,7 @@ const SETTLING: Duration = Duration::from_secs(6);
 struct FaultMix {
     wipes: bool,
     power_losses: bool,
-    lost_records: bool,
+    lost_states: bool,
     promotions: bool,
 }
 
@@ -49,7 +49,7 @@ fn draw_faults(world: &World, mix: &FaultMix, rng: &mut Rng) -> Vec<Fault> {
         3 if mix.power_losses => vec![Fault::PowerLoss(index)],
         4 if mix.power_losses => members.map(Fault::PowerLoss).collect(),
         5 if mix.wipes => vec![Fault::Wipe(index)],
-        6 if mix.lost_records => vec![Fault::LoseRecord],
+        6 if mix.lost_states => vec![Fault::LoseState],
         7 if mix.promotions => vec![Fault::Order(OrderKind::Promotion, target)],
         8 => vec![Fault::Order(OrderKind::Switchover, target)],
         9 => vec![Fault::HandOver(index)],
@@ -78,7 +78,7 @@ fn draw_faults(world: &World, mix: &FaultMix, rng: &mut Rng) -> Vec<Fault> {
     faults
 }
 
-/// Producers send for a while, which is sometimes cut short by the next change to the record.
+/// Producers send for a while, which is sometimes cut short by the next change to the state.
 fn pass_time(world: &mut World, rng: &mut Rng) {
     let writes = rng.bool().then_some(world.writes);
     let step = [1, 10, 100, 500][rng.usize(..4)];
@@ -110,11 +110,11 @@ impl World {
             self.tell(format_args!("{stuck:?}"));
             let with_reason = match stuck {
                 Some(Stuck::InSyncVolumesLost { .. }) => {
-                    let required = self.record.as_ref().map(|record| record.required).unwrap_or_default();
+                    let required = self.state.as_ref().map(|state| state.required).unwrap_or_default();
                     !self.checker.some_in_sync_volume_is_left(&self.disks, required)
                 }
                 Some(Stuck::MasterLostData { .. }) => self.config.policy == Policy::Resync,
-                // A record that was forced into being could only guess at the epochs of those that were away.
+                // A state that was forced into being could only guess at the epochs of those that were away.
                 Some(Stuck::RecordBehindMember { .. }) => self.checker.was_forced,
                 _ => false,
             };
@@ -147,12 +147,8 @@ pub fn storm(seed: u64, narrate: bool) -> World {
     let mut world = World::new(draw_config(&mut rng), rng.u64(..));
     world.narrate = narrate;
     world.tell(format_args!("{:?}", world.config));
-    let mix = FaultMix {
-        wipes: rng.bool(),
-        power_losses: rng.bool(),
-        lost_records: rng.bool(),
-        promotions: rng.u8(..4) == 0,
-    };
+    let mix =
+        FaultMix { wipes: rng.bool(), power_losses: rng.bool(), lost_states: rng.bool(), promotions: rng.u8(..4) == 0 };
     for _ in 0..rng.u8(10..80) {
         pass_time(&mut world, &mut rng);
         if world.checker.violation.is_some() {
@@ -190,7 +186,7 @@ fn a_seed_replays_exactly() {
     let [first, second] = [(); 2].map(|()| storm(7, false));
     assert!(!first.ledger.acknowledged.is_empty());
     assert_eq!(first.ledger.acknowledged, second.ledger.acknowledged);
-    assert_eq!((first.ledger.notices, first.record), (second.ledger.notices, second.record));
+    assert_eq!((first.ledger.notices, first.state), (second.ledger.notices, second.state));
 }
 
 #[test]

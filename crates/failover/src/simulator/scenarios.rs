@@ -87,7 +87,7 @@ fn rule_3_an_old_message_is_not_confirmed_before_the_new_epoch_record() {
         // Member 1 has written epoch 2 and dies. Member 0 leads epoch 3, whose record never reaches its disk.
         world.suffer([StallDisk(0), Kill(Broker(1))]).wait(4000);
         assert_eq!(world.master(), Some(0));
-        world.suffer([PowerLoss(0), LoseRecord]);
+        world.suffer([PowerLoss(0), LoseState]);
     });
 }
 
@@ -120,18 +120,18 @@ fn rule_4_a_slave_with_a_new_volume_is_not_elected_in_its_old_name() {
 fn rule_6_a_deposed_masters_long_tail_does_not_beat_a_later_epoch() {
     needs(Safeguard::EpochBeforeLength, Violation::ElectionLostMessages, Config::DEFAULT, |world| {
         world.suffer([Isolate(Broker(0))]).send(20).wait(4000).suffer([Kill(Broker(0))]).send(1);
-        world.suffer([LoseRecord]).suffer(CONTROLLERS.map(Kill));
+        world.suffer([LoseState]).suffer(CONTROLLERS.map(Kill));
     });
 }
 
 #[test]
-fn rule_6_an_assignment_from_a_lost_record_is_older_than_the_new_record() {
+fn rule_6_an_assignment_from_a_lost_state_is_older_than_the_new_state() {
     let config = Config { members: 3, ..Config::DEFAULT };
     needs(Safeguard::EpochGap, Violation::InSyncStoreIncomplete, config, |world| {
-        // Controller 0 begins an election, without member 2, of which no member hears. The record is lost.
+        // Controller 0 begins an election, without member 2, of which no member hears. The state is lost.
         world.suffer([Kill(Controller(1)), Kill(Broker(2))]).wait(100);
         world.suffer([Hold(Controller(0), Broker(0)), Cut(Controller(0), Broker(1)), HandOver(0)]).wait(500);
-        world.suffer([Kill(Controller(0)), LoseRecord, Start(Controller(1)), Start(Broker(2))]).wait(3000);
+        world.suffer([Kill(Controller(0)), LoseState, Start(Controller(1)), Start(Broker(2))]).wait(3000);
         assert!(world.serves_with(3));
         // Its assignment turns up, and would tell the new master that member 2 does not count.
         world.suffer([Cut(Broker(0), Controller(1)), Kill(Broker(2))]).wait(10).suffer([Release]).wait(100).send(1);

@@ -78,7 +78,7 @@ pub enum Fault {
     NetworkFaults(NetworkFaults),
     /// Ends every cut, and every fault of the network and the disks.
     Heal,
-    LoseRecord,
+    LoseState,
     /// As `gantry switchover` asks a master.
     HandOver(usize),
     Order(OrderKind, Option<MemberId>),
@@ -94,7 +94,7 @@ pub struct World {
     pub checker: Checker,
     pub ledger: Ledger,
     pub disks: Vec<Disk>,
-    pub record: Option<ElectionState>,
+    pub state: Option<ElectionState>,
     pub address: Option<MemberId>,
     pub writes: usize,
     pub narrate: bool,
@@ -108,7 +108,7 @@ pub struct World {
 }
 
 impl World {
-    /// Empty disks, no record, and everything started.
+    /// Empty disks, no state, and everything started.
     pub fn new(config: Config, seed: u64) -> Self {
         let somewhere = Some(([127, 0, 0, 1], 1).into());
         let member =
@@ -119,7 +119,7 @@ impl World {
             checker: Checker::new(config.min_in_sync),
             ledger: Ledger::default(),
             disks: (0..config.members).map(|_| Disk::default()).collect(),
-            record: None,
+            state: None,
             address: None,
             writes: 0,
             narrate: false,
@@ -151,7 +151,7 @@ impl World {
     }
 
     pub fn master(&self) -> Option<usize> {
-        Some(self.record.as_ref()?.master?.member.0.into())
+        Some(self.state.as_ref()?.master?.member.0.into())
     }
 
     /// As the first running controller sees it.
@@ -161,12 +161,12 @@ impl World {
 
     /// The master serves, the address points at it, and so many members are in sync.
     pub fn serves_with(&self, in_sync: usize) -> bool {
-        let (Some(master), Some(record)) = (self.master(), &self.record) else { return false };
+        let (Some(master), Some(state)) = (self.master(), &self.state) else { return false };
         let serves =
-            |member: &Member| member.service() == Service::Serve && member.leading_epoch() == Some(record.epoch);
+            |member: &Member| member.service() == Service::Serve && member.leading_epoch() == Some(state.epoch);
         self.member(master).is_some_and(serves)
             && self.address == Some(MemberId(master as u16))
-            && record.in_sync.len() == in_sync
+            && state.in_sync.len() == in_sync
     }
 
     pub fn run(&mut self, time: Duration) {
@@ -229,7 +229,7 @@ impl World {
                 self.network.faults = NetworkFaults::default();
                 self.disks.iter_mut().for_each(|disk| (disk.stalled, disk.slow_ms) = (false, 0));
             }
-            Fault::LoseRecord => self.record = None,
+            Fault::LoseState => self.state = None,
             Fault::HandOver(index) => self.with_broker(index, |broker, machine| {
                 if let Err(why) = broker.member.hand_over(None, machine.network.now) {
                     machine.ledger.hand_overs.push(Err(why));
@@ -317,8 +317,8 @@ impl World {
 
     fn serve_call(&mut self, step: Step) -> Input {
         match step {
-            Step::Load => Input::Loaded(Ok(self.record.clone())),
-            Step::Swap { expected, .. } if expected.as_deref() != self.record.as_ref() => Input::Swapped(Ok(false)),
+            Step::Load => Input::Loaded(Ok(self.state.clone())),
+            Step::Swap { expected, .. } if expected.as_deref() != self.state.as_ref() => Input::Swapped(Ok(false)),
             Step::Swap { new, .. } => {
                 let in_sync: Vec<_> = new.in_sync.iter().map(|replica| replica.member.0).collect();
                 self.tell(format_args!(
@@ -329,9 +329,9 @@ impl World {
                     new.eligible,
                     new.required
                 ));
-                self.checker.stored(self.record.as_ref(), &new, &self.disks);
+                self.checker.stored(self.state.as_ref(), &new, &self.disks);
                 self.checker.inspect(&self.disks);
-                self.record = Some(*new);
+                self.state = Some(*new);
                 self.writes += 1;
                 Input::Swapped(Ok(true))
             }
