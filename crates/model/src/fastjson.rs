@@ -18,9 +18,13 @@ pub fn from_slice<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
 /// back into objects.
 pub fn to_vec(value: &impl Serialize) -> Vec<u8> {
     let mut out = Vec::new();
-    let mut serializer = serde_json::Serializer::with_formatter(&mut out, BareKeys::Elsewhere);
-    value.serialize(&mut serializer).expect("bodies have only integer and string keys, and memory takes any write");
+    to_writer(&mut out, value).expect("bodies have only integer and string keys, and memory takes any write");
     out
+}
+
+/// [`to_vec`], for a value that is too large to hold twice.
+pub fn to_writer(out: impl Write, value: &impl Serialize) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, BareKeys::Elsewhere))?)
 }
 
 /// Turns the dialect into standard JSON. What is neither stays as it is, for the parser to reject.

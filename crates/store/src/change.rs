@@ -33,7 +33,7 @@ pub enum Change {
         epoch: u64,
         run: RunId,
     },
-    /// Settles entries without a message, as a rollback does. Those that are not pending are passed over.
+    /// Resolves entries without a message, as a rollback does. Those that are not pending are passed over.
     #[serde(rename = "settle")]
     Resolve {
         #[serde(rename = "agenda")]

@@ -2,20 +2,17 @@
 //!
 //! These functions take a store's root, need no lock, and are safe beside a running broker.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use gantry_model::now_millis;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Context;
-use crate::import::inherited::Inherited;
+use crate::disk::DiskPath;
 use crate::log::item::{Content, Item};
 use crate::log::{Layout, Scanner, Step};
 use crate::options::check_log_file_size;
-use crate::{Error, Result, disk};
+use crate::{Error, Result};
 
 const DIR: &str = "diverged";
 const DESCRIPTION: &str = "tail.json";
@@ -34,7 +31,7 @@ pub struct Tail {
     pub start: u64,
     pub end: u64,
     pub message_count: u64,
-    dir: PathBuf,
+    dir: std::path::PathBuf,
     file_size: u64,
     inherited_until: u64,
 }
@@ -53,19 +50,20 @@ struct Description {
 
 /// The tails of the store at `root`, oldest first.
 pub fn list(root: &Path) -> Result<Vec<Tail>> {
-    fs::read_dir(root).context("read", root)?;
+    let root = DiskPath::new(root, None);
+    root.check_dir()?;
     let mut tails = Vec::new();
-    for name in disk::list(&root.join(DIR))? {
+    for name in root.join(DIR).list()? {
         let dir = root.join(DIR).join(&name);
-        if name.starts_with(HIDDEN) || !dir.is_dir() {
+        if name.starts_with(HIDDEN) || !dir.is_dir()? {
             continue;
         }
         let path = dir.join(DESCRIPTION);
-        let json = fs::read(&path).context("read", &path)?;
+        let json = path.read()?.ok_or_else(|| path.corrupt(0, "the file is missing"))?;
         let Description { time, start, end, message_count, file_size, inherited_until } =
-            serde_json::from_slice(&json).map_err(|error| Error::corrupt(&path, 0, error))?;
-        check_log_file_size(file_size).map_err(|error| Error::corrupt(&path, 0, error))?;
-        tails.push(Tail { name, time, start, end, message_count, dir, file_size, inherited_until });
+            serde_json::from_slice(&json).map_err(|error| path.corrupt(0, error))?;
+        check_log_file_size(file_size).map_err(|error| path.corrupt(0, error))?;
+        tails.push(Tail { name, time, start, end, message_count, dir: dir.to_path_buf(), file_size, inherited_until });
     }
     tails.sort_by_key(|tail| (tail.time, tail.start));
     Ok(tails)
@@ -74,8 +72,8 @@ pub fn list(root: &Path) -> Result<Vec<Tail>> {
 impl Tail {
     /// The record of each message that consumers could have got, in log order. It ends after the first error.
     pub fn messages(&self) -> impl Iterator<Item = Result<Vec<u8>>> + use<> {
-        let inherited = Inherited::new(&self.dir, self.inherited_until);
-        let layout = Layout { dir: self.dir.clone(), file_size: self.file_size, inherited };
+        let dir = DiskPath::new(&self.dir, None);
+        let layout = Layout::new(&dir, dir.clone(), self.file_size, self.inherited_until);
         let mut scanner = Some(Scanner::new(&layout, self.start, self.end));
         std::iter::from_fn(move || {
             let message = next_message(scanner.as_mut()?, &layout, <[u8]>::to_vec).transpose();
@@ -86,15 +84,16 @@ impl Tail {
 
     /// Deletes the tail for good.
     pub fn remove(self) -> Result<()> {
-        let hidden = self.dir.with_file_name(format!("{HIDDEN}{}", self.name));
-        fs::rename(&self.dir, &hidden).context("remove", &self.dir)?;
-        disk::sync_parent(&hidden)?;
-        disk::remove_tree(&hidden)
+        let dir = DiskPath::new(self.dir, None);
+        let hidden = dir.parent().join(format!("{HIDDEN}{}", self.name));
+        dir.rename_to(&hidden)?;
+        hidden.parent().sync()?;
+        hidden.remove_tree()
     }
 }
 
 /// Durably keeps `span` of a flushed log, unless it holds no message. The caller then takes it out of the log.
-pub(crate) fn set_aside(root: &Path, log: &Layout, span: Range<u64>) -> Result<()> {
+pub(crate) fn set_aside(root: &DiskPath, log: &Layout, span: Range<u64>) -> Result<()> {
     let mut scanner = Scanner::new(log, span.start, span.end);
     let mut message_count = 0;
     let damaged = loop {
@@ -110,8 +109,8 @@ pub(crate) fn set_aside(root: &Path, log: &Layout, span: Range<u64>) -> Result<(
     }
 
     let draft = root.join(DIR).join(format!("{HIDDEN}draft"));
-    disk::remove_tree(&draft)?;
-    disk::create_dir(&draft)?;
+    draft.remove_tree()?;
+    draft.create_dir()?;
     let kept = Layout { dir: draft.clone(), ..log.clone() };
     for file_start in (log.file_start(span.start)..span.end).step_by(log.file_size as usize) {
         let within = span.start.saturating_sub(file_start)..(span.end - file_start).min(log.file_size);
@@ -126,28 +125,21 @@ pub(crate) fn set_aside(root: &Path, log: &Layout, span: Range<u64>) -> Result<(
         file_size: log.file_size,
         inherited_until: log.inherited.until,
     };
-    let path = draft.join(DESCRIPTION);
-    disk::replace(&path, &serde_json::to_vec_pretty(&description).context("encode", &path)?)?;
+    draft.join(DESCRIPTION).replace_json(&description)?;
 
-    let mut names = (time..).map(|time| draft.with_file_name(format!("{time}-{}", span.start)));
-    let dir = names.find(|dir| !dir.exists()).expect("the range has no end");
-    fs::rename(&draft, &dir).context("create", &dir)?;
+    let dir = root.join(DIR).unused_name(time, |time| format!("{time}-{}", span.start))?;
+    draft.rename_to(&dir)?;
     tracing::warn!(dir = %dir.display(), messages = message_count, span.start, span.end, "set part of the log aside");
-    disk::sync_parent(&dir)
+    dir.parent().sync()
 }
 
 /// Gives `target` the bytes `within` of a log file, at the same positions.
-fn keep_file(source: &Path, target: &Path, within: Range<u64>) -> Result<()> {
+fn keep_file(source: &DiskPath, target: &DiskPath, within: Range<u64>) -> Result<()> {
     // A file that leaves the log whole is unlinked and never written again, so a second name for it will do.
-    if within.start == 0 && fs::hard_link(source, target).is_ok() {
+    if within.start == 0 && source.link_as(target).is_ok() {
         return Ok(());
     }
-    let mut from = File::open(source).context("open", source)?;
-    let mut to = File::create(target).context("create", target)?;
-    from.seek(SeekFrom::Start(within.start)).context("read", source)?;
-    to.seek(SeekFrom::Start(within.start)).context("write", target)?;
-    io::copy(&mut from.take(within.end - within.start), &mut to).context("write", target)?;
-    disk::sync_all(&to, target)
+    source.copy_to(within.clone(), target, within.start)
 }
 
 fn next_message<T>(scanner: &mut Scanner, layout: &Layout, take: impl Fn(&[u8]) -> T) -> Result<Option<T>> {

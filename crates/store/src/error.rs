@@ -28,7 +28,7 @@ pub enum Error {
 
     /// A queue's entry is wrong. Reads rewrite such entries, and fail with this only if the log has no such message.
     #[error("entry {index} in {} does not match the log; see `gantry store verify`", path.display())]
-    Mislisted { path: PathBuf, index: u64 },
+    BadEntry { path: PathBuf, index: u64 },
 
     #[error("{} was written by a newer Gantry: {detail}", path.display())]
     NewerFormat { path: PathBuf, detail: String },
@@ -50,9 +50,9 @@ pub enum Error {
     #[error("{size} bytes of records do not fit in a log file of {file_size} bytes")]
     TooLarge { size: u64, file_size: u64 },
 
-    /// A record was to settle an entry that is not pending. Its request was refused, so nothing is settled twice.
-    #[error("the delayed or half message was already settled")]
-    AlreadySettled,
+    /// A record was to resolve an entry that is not pending. Its request was refused, so nothing is resolved twice.
+    #[error("the delayed or half message was already resolved")]
+    AlreadyResolved,
 
     /// Only from [`Reader::without_waiting`](crate::Reader::without_waiting).
     #[error("the read would wait for the disk")]
@@ -69,9 +69,19 @@ impl Error {
         matches!(self, Error::Corrupt { .. })
             || matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
+}
 
-    pub(crate) fn corrupt(path: &Path, position: u64, reason: impl ToString) -> Error {
-        Error::Corrupt { path: path.into(), position, reason: reason.to_string() }
+pub(crate) trait Optional<T> {
+    /// Turns "not found" into `None`.
+    fn optional(self) -> Result<Option<T>>;
+}
+
+impl<T> Optional<T> for Result<T> {
+    fn optional(self) -> Result<Option<T>> {
+        match self {
+            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
     }
 }
 

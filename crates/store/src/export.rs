@@ -1,89 +1,103 @@
 //! `config/*.json`: the catalog in upstream's shapes, for people, tools and Apache's broker. Gantry never reads them.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
-use gantry_model::settings::{DataVersion, GroupTable, TopicTable};
+use gantry_model::settings::DataVersion;
 use gantry_model::{fastjson, now_millis};
-use parking_lot::RwLock;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use crate::catalog::Versions;
-use crate::{Catalog, Result, disk};
+use crate::disk::DiskPath;
+use crate::pace::{Pace, TRICKLE};
+use crate::{Catalog, Result};
+
+const MIN_GAP: Duration = Duration::from_secs(2);
+/// What a changed row counts for against a file's size. It is less than the row takes in the log.
+const BYTES_PER_CHANGE: u64 = 16;
 
 pub(crate) struct Exports {
-    dir: PathBuf,
-    /// All zero at first, which no open catalog is, so each run writes every file once.
-    written: Versions,
+    dir: DiskPath,
+    files: [Export; 3],
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct OffsetTable {
-    data_version: DataVersion,
-    /// By `topic@group` and queue.
-    offset_table: BTreeMap<String, BTreeMap<u32, u64>>,
+struct Export {
+    table: Table,
+    /// The table's version as last written. No open catalog is at 0, so each run writes every file once.
+    written: u64,
+    pace: Pace,
+}
+
+#[derive(Clone, Copy)]
+enum Table {
+    Topics,
+    Groups,
+    Offsets,
 }
 
 impl Exports {
-    pub fn new(root: &Path) -> Exports {
-        Exports { dir: root.join("config"), written: Versions::default() }
+    pub fn new(root: &DiskPath, now: Instant) -> Exports {
+        let export = |table| Export { table, written: 0, pace: Pace::new(now) };
+        Exports { dir: root.join("config"), files: [Table::Topics, Table::Groups, Table::Offsets].map(export) }
     }
 
-    pub fn write_changed(&mut self, catalog: &RwLock<Catalog>) -> Result<()> {
-        if catalog.read().versions == self.written {
-            return Ok(());
-        }
-        // A copy is much quicker than an export, and the lock holds up the writer.
-        let catalog = catalog.read().clone();
-        let versions = catalog.versions;
-        if versions.topics != self.written.topics {
-            self.write("topics.json", &topics(&catalog))?;
-            self.written.topics = versions.topics;
-        }
-        if versions.groups != self.written.groups {
-            self.write("subscriptionGroup.json", &groups(&catalog))?;
-            self.written.groups = versions.groups;
-        }
-        if versions.offsets != self.written.offsets {
-            self.write("consumerOffset.json", &offsets(&catalog))?;
-            self.written.offsets = versions.offsets;
+    pub fn write_due(&mut self, catalog: &Catalog, now: Instant) -> Result<()> {
+        self.write(catalog, |pace, changes| pace.is_due(now, changes * BYTES_PER_CHANGE, MIN_GAP, TRICKLE))
+    }
+
+    pub fn write_changed(&mut self, catalog: &Catalog) -> Result<()> {
+        self.write(catalog, |_, changes| changes > 0)
+    }
+
+    fn write(&mut self, catalog: &Catalog, is_due: impl Fn(&mut Pace, u64) -> bool) -> Result<()> {
+        for Export { table, written, pace } in &mut self.files {
+            let (name, version) = match table {
+                Table::Topics => ("topics.json", catalog.versions.topics),
+                Table::Groups => ("subscriptionGroup.json", catalog.versions.groups),
+                Table::Offsets => ("consumerOffset.json", catalog.versions.offsets),
+            };
+            if is_due(pace, version - *written) {
+                self.dir.create_dir()?;
+                pace.wrote(self.dir.join(name).replace_with(|out| table.write(catalog, version, out))?);
+                *written = version;
+            }
         }
         Ok(())
     }
+}
 
-    fn write(&self, name: &str, table: &impl Serialize) -> Result<()> {
-        disk::create_dir(&self.dir)?;
-        disk::replace(&self.dir.join(name), &fastjson::to_vec(table))
+impl Table {
+    fn write(self, catalog: &Catalog, version: u64, out: &mut impl Write) -> io::Result<()> {
+        let data_version = DataVersion { counter: version as i64, state_version: 0, timestamp: now_millis() };
+        out.write_all(br#"{"dataVersion":"#)?;
+        fastjson::to_writer(&mut *out, &data_version)?;
+        match self {
+            Table::Topics => {
+                out.write_all(br#","topicConfigTable":"#)?;
+                fastjson::to_writer(&mut *out, &Map(|| catalog.topics().map(|it| (&it.topic_name, it))))
+            }
+            Table::Groups => {
+                out.write_all(br#","forbiddenTable":{},"subscriptionGroupTable":"#)?;
+                fastjson::to_writer(&mut *out, &Map(|| catalog.groups().map(|it| (&it.group_name, it))))
+            }
+            Table::Offsets => {
+                out.write_all(br#","offsetTable":"#)?;
+                let rows = || {
+                    catalog.topic_offsets().map(|(group, topic, queues)| {
+                        (format!("{topic}@{group}"), Map(|| queues.iter().map(|(queue, it)| (queue, it.offset))))
+                    })
+                };
+                fastjson::to_writer(&mut *out, &Map(rows))
+            }
+        }?;
+        out.write_all(b"}")
     }
 }
 
-fn topics(catalog: &Catalog) -> TopicTable {
-    TopicTable {
-        data_version: data_version(catalog.versions.topics),
-        topic_config_table: catalog.topics().map(|topic| (topic.topic_name.clone(), (**topic).clone())).collect(),
-    }
-}
+/// Serializes pairs as a map, without collecting them.
+struct Map<F>(F);
 
-fn groups(catalog: &Catalog) -> GroupTable {
-    GroupTable {
-        data_version: data_version(catalog.versions.groups),
-        subscription_group_table: catalog.groups().map(|group| (group.group_name.clone(), (**group).clone())).collect(),
-        ..GroupTable::default()
+impl<F: Fn() -> I, I: Iterator<Item = (K, V)>, K: Serialize, V: Serialize> Serialize for Map<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0())
     }
-}
-
-fn offsets(catalog: &Catalog) -> OffsetTable {
-    let mut offset_table: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
-    for commit in catalog.offsets() {
-        offset_table
-            .entry(format!("{}@{}", commit.topic, commit.group))
-            .or_default()
-            .insert(commit.queue, commit.offset);
-    }
-    OffsetTable { data_version: data_version(catalog.versions.offsets), offset_table }
-}
-
-fn data_version(counter: u64) -> DataVersion {
-    DataVersion { counter: counter as i64, state_version: 0, timestamp: now_millis() }
 }

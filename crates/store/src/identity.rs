@@ -1,23 +1,23 @@
 //! `identity.json`: the store's format, its name in the group, and what it has promised.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gantry_failover::{LastUse, Stamp, StoreId, store_id_on_open};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::disk::DiskPath;
 use crate::error::Context;
 use crate::options::check_log_file_size;
-use crate::space::reserve;
-use crate::{Error, FlushMode, Result, disk};
+use crate::volume::reserve;
+use crate::{Error, FlushMode, Result};
 
 const FORMAT_VERSION: u32 = 1;
 const FILE: &str = "identity.json";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Card {
+pub(crate) struct IdentityFile {
     format_version: u32,
     pub log_file_size: u64,
     pub store_id: StoreId,
@@ -28,15 +28,15 @@ pub(crate) struct Card {
     /// The end of the log files that Apache's broker wrote.
     #[serde(default)]
     pub inherited_until: u64,
-    /// The id of the import that made this card.
+    /// The id of the import that made this file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imported: Option<u64>,
 }
 
-impl Card {
-    pub fn new(root: &Path, log_file_size: u64, flush_mode: FlushMode) -> Result<Card> {
+impl IdentityFile {
+    pub fn new(root: &DiskPath, log_file_size: u64, flush_mode: FlushMode) -> Result<IdentityFile> {
         let (store_id, stamp) = (choose_store_id(root, None)?, Stamp::default());
-        Ok(Card {
+        Ok(IdentityFile {
             format_version: FORMAT_VERSION,
             log_file_size,
             store_id,
@@ -48,7 +48,7 @@ impl Card {
         })
     }
 
-    pub fn load(root: &Path) -> Result<Option<Card>> {
+    pub fn load(root: &DiskPath) -> Result<Option<IdentityFile>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Versioned {
@@ -56,32 +56,30 @@ impl Card {
         }
 
         let path = root.join(FILE);
-        let Some(bytes) = disk::read(&path)? else { return Ok(None) };
-        let damaged = |error| Error::corrupt(&path, 0, error);
+        let Some(bytes) = path.read()? else { return Ok(None) };
+        let damaged = |error| path.corrupt(0, error);
         let Versioned { format_version } = serde_json::from_slice(&bytes).map_err(damaged)?;
         if format_version > FORMAT_VERSION {
             let detail = format!("its format version is {format_version}, and this one reads {FORMAT_VERSION}");
-            return Err(Error::NewerFormat { path, detail });
+            return Err(Error::NewerFormat { path: path.to_path_buf(), detail });
         }
-        let card: Card = serde_json::from_slice(&bytes).map_err(damaged)?;
-        check_log_file_size(card.log_file_size).map_err(|error| Error::corrupt(&path, 0, error))?;
-        Ok(Some(card))
+        let identity_file: IdentityFile = serde_json::from_slice(&bytes).map_err(damaged)?;
+        check_log_file_size(identity_file.log_file_size).map_err(|error| path.corrupt(0, error))?;
+        Ok(Some(identity_file))
     }
 
-    pub fn save(&self, root: &Path) -> Result<()> {
-        let path = root.join(FILE);
-        let json = serde_json::to_vec_pretty(self).context("encode", &path)?;
-        reserve::draw_on(root, || disk::replace(&path, &json))
+    pub fn save(&self, root: &DiskPath) -> Result<()> {
+        reserve::with_reserve(root, || root.join(FILE).replace_json(self))
     }
 
-    /// The card for a new run, with a new store id if rule 4 calls for one.
+    /// The identity for a new run, with a new store id if rule 4 calls for one.
     pub fn reopened(
         &self,
-        root: &Path,
+        root: &DiskPath,
         flush_mode: FlushMode,
         stopped_cleanly: bool,
         sync_failed: bool,
-    ) -> Result<Card> {
+    ) -> Result<IdentityFile> {
         let boot_id = boot_id();
         let last = LastUse {
             store: self.store_id,
@@ -91,12 +89,12 @@ impl Card {
             same_boot: boot_id.is_some() && boot_id == self.boot_id && !sync_failed,
             damaged: false,
         };
-        Ok(Card { store_id: choose_store_id(root, Some(last))?, boot_id, flush_mode, ..self.clone() })
+        Ok(IdentityFile { store_id: choose_store_id(root, Some(last))?, boot_id, flush_mode, ..self.clone() })
     }
 
-    /// The card of a store that has lost part of its log, and so counts as a new volume.
-    pub fn disowned(&self, root: &Path) -> Result<Card> {
-        Ok(Card { store_id: choose_store_id(root, None)?, ..self.clone() })
+    /// The identity of a store that has lost part of its log, and so counts as a new volume.
+    pub fn with_new_id(&self, root: &DiskPath) -> Result<IdentityFile> {
+        Ok(IdentityFile { store_id: choose_store_id(root, None)?, ..self.clone() })
     }
 }
 
@@ -104,9 +102,14 @@ fn boot_id() -> Option<String> {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned())
 }
 
-fn choose_store_id(root: &Path, last: Option<LastUse>) -> Result<StoreId> {
-    let random = getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()));
-    Ok(store_id_on_open(last, random.context("choose an id for", root)?))
+fn choose_store_id(root: &DiskPath, last: Option<LastUse>) -> Result<StoreId> {
+    Ok(store_id_on_open(last, random_id(root)?))
+}
+
+pub(crate) fn random_id(root: &DiskPath) -> Result<u64> {
+    getrandom::u64()
+        .map_err(|error| std::io::Error::other(error.to_string()))
+        .context("choose an id for", root.as_path())
 }
 
 /// The store's id and the highest stamp it has seen. Reading either never waits for the disk.
@@ -114,14 +117,14 @@ fn choose_store_id(root: &Path, last: Option<LastUse>) -> Result<StoreId> {
 pub struct Identity(Arc<Inner>);
 
 struct Inner {
-    root: PathBuf,
-    saved: Mutex<Card>,
+    root: DiskPath,
+    saved: Mutex<IdentityFile>,
     saving: Mutex<()>,
 }
 
 impl Identity {
-    pub(crate) fn new(root: &Path, saved: Card) -> Identity {
-        Identity(Arc::new(Inner { root: root.into(), saved: Mutex::new(saved), saving: Mutex::new(()) }))
+    pub(crate) fn new(root: &DiskPath, saved: IdentityFile) -> Identity {
+        Identity(Arc::new(Inner { root: root.clone(), saved: Mutex::new(saved), saving: Mutex::new(()) }))
     }
 
     /// Never changes while the store is open.
@@ -135,17 +138,17 @@ impl Identity {
 
     /// Durably raises the stamp. A lower one changes nothing.
     pub fn persist(&self, stamp: Stamp) -> Result<()> {
-        self.update(|card| card.stamp = card.stamp.max(stamp))
+        self.update(|identity_file| identity_file.stamp = identity_file.stamp.max(stamp))
     }
 
-    pub(crate) fn update(&self, change: impl FnOnce(&mut Card)) -> Result<()> {
+    pub(crate) fn update(&self, change: impl FnOnce(&mut IdentityFile)) -> Result<()> {
         let _saving = self.0.saving.lock();
         let before = self.0.saved.lock().clone();
-        let mut card = before.clone();
-        change(&mut card);
-        if card != before {
-            card.save(&self.0.root)?;
-            *self.0.saved.lock() = card;
+        let mut identity_file = before.clone();
+        change(&mut identity_file);
+        if identity_file != before {
+            identity_file.save(&self.0.root)?;
+            *self.0.saved.lock() = identity_file;
         }
         Ok(())
     }

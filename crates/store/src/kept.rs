@@ -1,13 +1,12 @@
 //! `kept-offsets.json`: what consumers committed to a slave while their group had no master (rule 9).
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Context;
-use crate::space::reserve;
-use crate::{Error, Result, disk};
+use crate::Result;
+use crate::disk::DiskPath;
+use crate::volume::reserve;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeptOffset {
@@ -22,25 +21,25 @@ pub struct KeptOffset {
 /// The file of kept offsets. Both calls wait for the disk.
 #[derive(Debug)]
 pub struct KeptOffsets {
-    path: PathBuf,
+    path: DiskPath,
 }
 
 impl KeptOffsets {
-    pub(crate) fn new(root: &Path) -> KeptOffsets {
+    pub(crate) fn new(root: &DiskPath) -> KeptOffsets {
         KeptOffsets { path: root.join("kept-offsets.json") }
     }
 
     pub fn load(&self) -> Result<Vec<KeptOffset>> {
-        let Some(bytes) = disk::read(&self.path)? else { return Ok(Vec::new()) };
-        serde_json::from_slice(&bytes).map_err(|error| Error::corrupt(&self.path, 0, error))
+        let Some(bytes) = self.path.read()? else { return Ok(Vec::new()) };
+        serde_json::from_slice(&bytes).map_err(|error| self.path.corrupt(0, error))
     }
 
     /// Durably replaces the whole list.
     pub fn save(&mut self, offsets: &[KeptOffset]) -> Result<()> {
         if offsets.is_empty() {
-            return disk::remove(&self.path);
+            return self.path.remove();
         }
-        let json = serde_json::to_vec(offsets).context("encode", &self.path)?;
-        reserve::draw_on(self.path.parent().expect("the file is in the root"), || disk::replace(&self.path, &json))
+        let json = serde_json::to_vec(offsets).expect("it has no maps");
+        reserve::with_reserve(&self.path.parent(), || self.path.replace(&json))
     }
 }

@@ -7,10 +7,10 @@
 //! one syncs with the [`Flusher`], one calls [`Maintenance::run_once`], and any number read through a [`Reader`].
 //! `docs/internals/store.md` describes the files.
 
-mod blocks;
 mod catalog;
 mod change;
 mod clock;
+mod damage;
 mod disk;
 pub mod diverged;
 mod error;
@@ -20,44 +20,49 @@ mod identity;
 mod image;
 mod import;
 mod index;
+mod inherited;
 pub mod inspect;
 mod kept;
+mod lock;
 mod log;
 mod maintenance;
-mod mappings;
 mod marks;
 mod open;
 mod options;
+mod pace;
 pub mod peer_repair;
 mod pending;
-#[cfg(test)]
-mod power_loss;
 mod projector;
 mod queues;
 mod reader;
 mod replay;
+mod retention;
 mod shared;
+#[cfg(test)]
+mod simulation;
 mod space;
 mod sys;
+mod volume;
 mod writer;
 
 pub use catalog::{Catalog, Committed};
 pub use change::{Change, Commit};
 pub use clock::Moment;
+pub use disk::{DiskHook, DiskOp};
 pub use error::{Error, Result};
 pub use flusher::Flusher;
 pub use identity::Identity;
-pub use import::inherited::Inheritance;
-pub use index::IndexShape;
+pub use inherited::Inheritance;
 pub use kept::{KeptOffset, KeptOffsets};
 pub use maintenance::Maintenance;
 pub use open::{Store, open};
-pub use options::{FlushMode, Options};
+pub use options::{FlushMode, IndexShape, Options};
 pub use pending::PendingQueue;
 pub use reader::{
     Boundary, Bounds, KeyMatches, KeyQuery, Listed, Located, LogChunk, Messages, Pending, PendingEntry, QueueRead,
     Reader,
 };
-pub use space::{DiskUsage, Missed, Outlook, Retention};
+pub use space::{Missed, Outlook, Retention};
 pub use sys::map_scratch_file;
+pub use volume::DiskUsage;
 pub use writer::{Appended, Arrival, Writer};

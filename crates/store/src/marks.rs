@@ -1,13 +1,10 @@
 //! `marks`: how far the log was known to be flushed and confirmed. Both are lower bounds, so a stale value is safe.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-
 use bytes::{Buf, BufMut};
 
-use crate::error::Context;
-use crate::{Result, disk};
+use crate::Result;
+use crate::disk::DiskFile;
+use crate::disk::DiskPath;
 
 const FILE: &str = "marks";
 const SIZE: usize = 20;
@@ -20,25 +17,22 @@ pub(crate) struct Marks {
 
 /// Written in place, within one sector, so that saving works on a full disk.
 pub(crate) struct MarksFile {
-    path: PathBuf,
-    file: File,
+    file: DiskFile,
     saved: Marks,
 }
 
 impl MarksFile {
-    pub fn open(root: &Path) -> Result<MarksFile> {
+    pub fn open(root: &DiskPath) -> Result<MarksFile> {
         let Some(saved) = load(root)? else { return MarksFile::create(root, Marks::default()) };
-        let path = root.join(FILE);
-        Ok(MarksFile { file: disk::open_or_create(&path)?, path, saved })
+        Ok(MarksFile { file: root.join(FILE).open_or_create()?, saved })
     }
 
     /// Durably, so that no crash can leave a log without marks.
-    pub fn create(root: &Path, saved: Marks) -> Result<MarksFile> {
-        let path = root.join(FILE);
-        let mut marks = MarksFile { file: disk::open_or_create(&path)?, path, saved };
+    pub fn create(root: &DiskPath, saved: Marks) -> Result<MarksFile> {
+        let mut marks = MarksFile { file: root.join(FILE).open_or_create()?, saved };
         marks.write(saved)?;
         marks.sync()?;
-        disk::sync(root).map(|()| marks)
+        root.sync().map(|()| marks)
     }
 
     pub fn saved(&self) -> Marks {
@@ -59,7 +53,7 @@ impl MarksFile {
     }
 
     pub fn sync(&self) -> Result<()> {
-        disk::sync_data(&self.file, &self.path)
+        self.file.sync_data()
     }
 
     fn write(&mut self, marks: Marks) -> Result<()> {
@@ -67,15 +61,15 @@ impl MarksFile {
         bytes.put_u64(marks.flushed);
         bytes.put_u64(marks.confirmed);
         bytes.put_u32(crc32fast::hash(&bytes));
-        self.file.write_all_at(&bytes, 0).context("write", &self.path)?;
+        self.file.write_all_at(&bytes, 0)?;
         self.saved = marks;
         Ok(())
     }
 }
 
 /// `None` if the file is missing or damaged.
-pub(crate) fn load(root: &Path) -> Result<Option<Marks>> {
-    Ok(disk::read(&root.join(FILE))?.as_deref().and_then(decode))
+pub(crate) fn load(root: &DiskPath) -> Result<Option<Marks>> {
+    Ok(root.join(FILE).read()?.as_deref().and_then(decode))
 }
 
 fn decode(bytes: &[u8]) -> Option<Marks> {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, IndexShape, Result};
+use crate::disk::{DiskHook, DiskPath};
+use crate::{Error, Result};
 
 /// Whether the broker waits for a flush before it acknowledges.
 ///
@@ -15,6 +16,29 @@ use crate::{Error, IndexShape, Result};
 pub enum FlushMode {
     Sync,
     Async,
+}
+
+/// The size of each index file. Apache's broker reads the files if it is given the same numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexShape {
+    pub slots: u32,
+    pub entries: u32,
+}
+
+impl Default for IndexShape {
+    fn default() -> IndexShape {
+        IndexShape { slots: 5_000_000, entries: 20_000_000 }
+    }
+}
+
+impl IndexShape {
+    fn check(self) -> Result<()> {
+        let IndexShape { slots, entries } = self;
+        if slots >= 1 && entries >= 2 && slots.max(entries) <= i32::MAX as u32 {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!("an index file cannot have {slots} slots and {entries} entries")))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +55,8 @@ pub struct Options {
     pub flush_mode: FlushMode,
     /// The address in the records that the store writes itself.
     pub store_host: SocketAddr,
+    /// For tests, which can fail or hang any call to the disk with it.
+    pub disk_hook: Option<DiskHook>,
 }
 
 impl Options {
@@ -44,7 +70,17 @@ impl Options {
             index: Some(IndexShape::default()),
             flush_mode: FlushMode::Async,
             store_host: (Ipv4Addr::LOCALHOST, 10911).into(),
+            disk_hook: None,
         }
+    }
+
+    pub(crate) fn root_dir(&self) -> DiskPath {
+        DiskPath::new(&self.root, self.disk_hook.clone())
+    }
+
+    pub(crate) fn log_dir(&self) -> DiskPath {
+        let root = self.root_dir();
+        self.commit_log_dir.as_ref().map_or_else(|| root.join("commitlog"), |dir| root.with_path(dir))
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -1,13 +1,13 @@
-//! Messages that wait for something: delayed ones for their time, and half messages for a verdict.
+//! Messages that wait for something: delayed ones for their time, and half messages for a commit or a rollback.
 //!
-//! Each agenda is queue 0 of a system topic. An entry is *pending* from its record until a later one settles it.
+//! Each [`PendingQueue`] is queue 0 of a system topic. An entry is *pending* from its record until a later one resolves it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gantry_model::record::Record;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::queues::Entry;
+use crate::log::item::PLACEHOLDER;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,7 +22,7 @@ impl PendingQueue {
     /// The property that says when an entry is due, in milliseconds since 1970. It is also the entry's tag code.
     pub const DUE: &str = "__DUE";
 
-    /// The property by which a record settles an entry. It counts only if the record's `prepared_offset` is not 0,
+    /// The property by which a record resolves an entry. It counts only if the record's `prepared_offset` is not 0,
     /// which no client can arrange.
     pub const RESOLVES: &str = "__SETTLES";
 
@@ -42,22 +42,22 @@ impl PendingQueue {
     }
 
     pub fn of_topic(topic: &str) -> Option<PendingQueue> {
-        PendingQueue::ALL.into_iter().find(|agenda| agenda.topic() == topic)
+        PendingQueue::ALL.into_iter().find(|kind| kind.topic() == topic)
     }
 
-    /// The agenda of which `record` is an entry.
+    /// The pending queue of which `record` is an entry.
     pub(crate) fn entered_by(record: &Record) -> Option<PendingQueue> {
-        let is_entry = record.queue_id == 0 && record.is_queued() && record.prepared_offset != Entry::PLACEHOLDER;
+        let is_entry = record.queue_id == 0 && record.is_queued() && record.prepared_offset != PLACEHOLDER;
         PendingQueue::of_topic(record.topic).filter(|_| is_entry)
     }
 
-    /// The entry that `record` settles.
-    pub(crate) fn settled_by(record: &Record) -> Option<(PendingQueue, u64)> {
+    /// The entry that `record` resolves.
+    pub(crate) fn resolved_by(record: &Record) -> Option<(PendingQueue, u64)> {
         if record.prepared_offset == 0 {
             return None;
         }
         let (name, queue_offset) = record.property(PendingQueue::RESOLVES)?.split_once(':')?;
-        Some((PendingQueue::ALL.into_iter().find(|agenda| agenda.name() == name)?, queue_offset.parse().ok()?))
+        Some((PendingQueue::ALL.into_iter().find(|kind| kind.name() == name)?, queue_offset.parse().ok()?))
     }
 
     fn name(self) -> &'static str {
@@ -68,40 +68,44 @@ impl PendingQueue {
     }
 }
 
-/// A set of queue offsets for each agenda.
+/// A set of queue offsets for each pending queue.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Agendas {
+pub(crate) struct PendingSets {
     #[serde(default, skip_serializing_if = "RoaringTreemap::is_empty", with = "portable")]
     timers: RoaringTreemap,
     #[serde(default, skip_serializing_if = "RoaringTreemap::is_empty", with = "portable")]
     transactions: RoaringTreemap,
 }
 
-impl Agendas {
+impl PendingSets {
     pub fn is_empty(&self) -> bool {
         self.timers.is_empty() && self.transactions.is_empty()
     }
 
-    pub fn of(&self, agenda: PendingQueue) -> &RoaringTreemap {
-        match agenda {
+    pub fn of(&self, kind: PendingQueue) -> &RoaringTreemap {
+        match kind {
             PendingQueue::Timers => &self.timers,
             PendingQueue::Transactions => &self.transactions,
         }
     }
 
-    pub fn of_mut(&mut self, agenda: PendingQueue) -> &mut RoaringTreemap {
-        match agenda {
+    pub fn of_mut(&mut self, kind: PendingQueue) -> &mut RoaringTreemap {
+        match kind {
             PendingQueue::Timers => &mut self.timers,
             PendingQueue::Transactions => &mut self.transactions,
         }
     }
 
-    pub fn apply(&mut self, Effect { enters, settles }: Effect) {
-        if let Some((agenda, queue_offset)) = enters {
-            self.of_mut(agenda).insert(queue_offset);
+    pub fn resolve(&mut self, kind: PendingQueue, queue_offsets: &[u64]) {
+        queue_offsets.iter().for_each(|&queue_offset| _ = self.of_mut(kind).remove(queue_offset));
+    }
+
+    pub fn apply(&mut self, Effect { enters, resolves }: Effect) {
+        if let Some((kind, queue_offset)) = enters {
+            self.of_mut(kind).insert(queue_offset);
         }
-        if let Some((agenda, queue_offset)) = settles {
-            self.of_mut(agenda).remove(queue_offset);
+        if let Some((kind, queue_offset)) = resolves {
+            self.of_mut(kind).remove(queue_offset);
         }
     }
 }
@@ -110,20 +114,20 @@ impl Agendas {
 #[derive(Clone, Copy)]
 pub(crate) struct Effect {
     enters: Option<(PendingQueue, u64)>,
-    pub settles: Option<(PendingQueue, u64)>,
+    pub resolves: Option<(PendingQueue, u64)>,
 }
 
 impl Effect {
-    /// Whether the record only takes an entry's place on its agenda.
-    pub fn is_move(&self) -> bool {
-        self.enters.zip(self.settles).is_some_and(|(entered, settled)| entered.0 == settled.0)
+    /// Whether the record only relocates an entry within its pending queue.
+    pub fn is_relocation(&self) -> bool {
+        self.enters.zip(self.resolves).is_some_and(|(entered, resolved)| entered.0 == resolved.0)
     }
 
     /// `None` for an ordinary record.
     pub fn of(record: &Record, queue_offset: u64) -> Option<Effect> {
-        let enters = PendingQueue::entered_by(record).map(|agenda| (agenda, queue_offset));
-        let settles = PendingQueue::settled_by(record);
-        enters.or(settles).map(|_| Effect { enters, settles })
+        let enters = PendingQueue::entered_by(record).map(|kind| (kind, queue_offset));
+        let resolves = PendingQueue::resolved_by(record);
+        enters.or(resolves).map(|_| Effect { enters, resolves })
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use gantry_model::record::Record;
 use parking_lot::RwLock;
 
-use crate::image::Assembly;
-use crate::import::inherited;
+use crate::image::{Assembly, Image, NoCatalog, Snapshot};
+use crate::inherited;
 use crate::log::Log;
 use crate::log::item::{Content, Item, Part};
-use crate::pending::{Agendas, Effect};
+use crate::pending::{Effect, PendingSets};
 use crate::queues::{Entry, Queue, Queues};
 use crate::{Catalog, Change, Error, PendingQueue, Result};
 
@@ -18,7 +18,7 @@ use crate::{Catalog, Change, Error, PendingQueue, Result};
 pub(crate) struct Projections<'a> {
     pub log: &'a Log,
     pub catalog: &'a RwLock<Catalog>,
-    pub agendas: &'a RwLock<Agendas>,
+    pub pending: &'a RwLock<PendingSets>,
     pub queues: &'a Queues,
 }
 
@@ -36,18 +36,18 @@ enum Phase {
     /// The current file has had nothing yet but epoch records and, perhaps, part of a checkpoint.
     CheckpointDue,
     #[default]
-    Settled,
+    PastCheckpoint,
 }
 
 impl Projector {
     /// For a log that begins at `start`.
     pub fn at_start(start: u64) -> Projector {
-        let phase = if start == 0 { Phase::Settled } else { Phase::AwaitingCheckpoint(Assembly::default()) };
+        let phase = if start == 0 { Phase::PastCheckpoint } else { Phase::AwaitingCheckpoint(Assembly::default()) };
         Projector { phase, snapshot_is_stale: false }
     }
 
-    pub fn is_settled(&self) -> bool {
-        matches!(self.phase, Phase::Settled)
+    pub fn is_past_checkpoint(&self) -> bool {
+        matches!(self.phase, Phase::PastCheckpoint)
     }
 
     pub fn awaits_checkpoint(&self) -> bool {
@@ -55,22 +55,22 @@ impl Projector {
     }
 
     /// Notes a record after which it is too late for the current file's checkpoint.
-    pub fn settle(&mut self) -> Result<(), String> {
+    pub fn pass_checkpoint(&mut self) -> Result<(), String> {
         if self.awaits_checkpoint() {
             return Err("the log's first file does not begin with a checkpoint".into());
         }
-        self.phase = Phase::Settled;
+        self.phase = Phase::PastCheckpoint;
         Ok(())
     }
 
     /// Returns the queue that got an entry, if one did. After an error nothing is applied.
     pub fn apply(&mut self, to: Projections, item: &Item) -> Result<Option<Arc<Queue>>> {
-        if item.offset < to.log.inherited_until() && !inherited::admit(to, item)? {
+        if item.offset < to.log.inherited_until() && !applies_when_inherited(to, item)? {
             return Ok(None);
         }
         let corrupt = |reason| to.log.layout().corrupt(item.offset, reason);
         let newer = |what: &str| Error::NewerFormat {
-            path: to.log.layout().path(item.offset),
+            path: to.log.layout().path(item.offset).to_path_buf(),
             detail: format!("the record at log offset {} has {what}", item.offset),
         };
         match &item.content {
@@ -81,7 +81,7 @@ impl Projector {
                     serde_json::from_slice(json).map_err(|error| newer(&format!("an unknown change: {error}")))?;
                 self.apply_change(to, change, item.offset).map_err(corrupt)?;
             }
-            Content::CheckpointPart(part) => self.apply_checkpoint_part(to, *part).map_err(corrupt)?,
+            Content::CheckpointPart(part) => self.apply_checkpoint_part(to, item, *part)?,
             Content::EndOfFile if self.awaits_checkpoint() => {}
             Content::EndOfFile => self.phase = Phase::CheckpointDue,
             Content::Unknown => return Err(newer("an unknown encoding")),
@@ -90,27 +90,26 @@ impl Projector {
     }
 
     fn apply_message(&mut self, to: Projections, record: &Record) -> Result<Option<Arc<Queue>>, String> {
-        self.settle()?;
+        self.pass_checkpoint()?;
         let queue = record.is_queued().then(|| enqueue(to.queues, record)).transpose()?;
         if let Some(effect) = Effect::of(record, record.queue_offset) {
-            to.agendas.write().apply(effect);
+            to.pending.write().apply(effect);
         }
         Ok(queue)
     }
 
     fn apply_change(&mut self, to: Projections, change: Change, at: u64) -> Result<(), String> {
         if !matches!(change, Change::EpochStart { .. }) {
-            self.settle()?;
+            self.pass_checkpoint()?;
         }
-        if let Change::Resolve { queue: agenda, queue_offsets } = &change {
-            let mut agendas = to.agendas.write();
-            queue_offsets.iter().for_each(|&queue_offset| _ = agendas.of_mut(*agenda).remove(queue_offset));
+        if let Change::Resolve { queue: kind, queue_offsets } = &change {
+            to.pending.write().resolve(*kind, queue_offsets);
         }
         if let Change::DeleteTopic { name } = &change {
-            if let Some(agenda) = PendingQueue::of_topic(name) {
-                to.agendas.write().of_mut(agenda).clear();
+            if let Some(kind) = PendingQueue::of_topic(name) {
+                to.pending.write().of_mut(kind).clear();
             }
-            self.snapshot_is_stale = true;
+            self.snapshot_is_stale |= to.queues.has_topic(name);
             if let Err(error) = to.queues.delete_topic(name) {
                 tracing::warn!(%error, "a deleted topic's queue files stay until the next start");
             }
@@ -119,17 +118,38 @@ impl Projector {
         Ok(())
     }
 
-    fn apply_checkpoint_part(&mut self, to: Projections, part: Part) -> Result<(), String> {
+    fn apply_checkpoint_part(&mut self, to: Projections, item: &Item, part: Part) -> Result<()> {
         if let Phase::AwaitingCheckpoint(assembly) = &mut self.phase {
-            let Some(image) = assembly.add(part)? else { return Ok(()) };
+            let Some(image) = assembly.add(&to.log.layout(), item, part)? else { return Ok(()) };
             to.queues.load(&image.queues, &image.queues);
             to.catalog.write().replace(image.catalog);
-            *to.agendas.write() = image.pending;
+            *to.pending.write() = image.pending;
         }
         if part.index.saturating_add(1) >= part.count {
-            self.phase = Phase::Settled;
+            self.phase = Phase::PastCheckpoint;
         }
         Ok(())
+    }
+}
+
+/// Whether an item of an inherited file is to be applied. At a file's end, it saves the next one's image.
+fn applies_when_inherited(to: Projections, item: &Item) -> Result<bool> {
+    match &item.content {
+        Content::Message(record) => Ok(to
+            .queues
+            .get(record.topic, record.queue_id)
+            .is_some_and(|queue| inherited::belongs(record, queue.created_at))),
+        Content::EndOfFile => {
+            let inherited = to.log.layout().inherited;
+            if item.end < inherited.until && Snapshot::<NoCatalog>::load_inherited(&inherited, item.end)?.is_none() {
+                let (catalog, queues) = (to.catalog.read().tables.clone(), to.queues.images(item.end));
+                let image = Image { catalog, queues, ..Image::default() };
+                Snapshot { position: item.end, image }.save_inherited(&inherited)?;
+            }
+            Ok(true)
+        }
+        // From an earlier time under Gantry. Apache's files have since had the last word.
+        Content::Change(_) | Content::CheckpointPart(_) | Content::Unknown => Ok(false),
     }
 }
 

@@ -4,14 +4,13 @@ use std::ops::Range;
 
 use parking_lot::RwLock;
 
-use crate::image::{QueueImages, Snapshot};
-use crate::import::inherited;
+use crate::image::{NoCatalog, Snapshot};
 use crate::log::item::PREFIX_SIZE;
 use crate::log::{Scanner, Step};
-use crate::peer_repair::damage;
 use crate::projector::{Projections, Projector};
+use crate::queues::QueueImages;
 use crate::shared::Shared;
-use crate::{Catalog, Result};
+use crate::{Catalog, Result, damage, inherited};
 
 pub(crate) struct Replayed {
     pub projector: Projector,
@@ -22,12 +21,12 @@ pub(crate) struct Replayed {
 
 /// Replays `span` up to its first invalid item, which is an error if it lies below `flushed`.
 ///
-/// It begins at `snapshot` if the queue files bear that out. No reader may be in the queues meanwhile.
+/// It begins at `snapshot` if the queue files match it. No reader may be in the queues meanwhile.
 pub(crate) fn replay(shared: &Shared, span: Range<u64>, flushed: u64, snapshot: Option<Snapshot>) -> Result<Replayed> {
     // Built aside, so that readers never see the catalog half way.
     let catalog = RwLock::new(Catalog::default());
-    let agendas = RwLock::default();
-    let projections = Projections { catalog: &catalog, agendas: &agendas, ..shared.projections() };
+    let pending = RwLock::default();
+    let projections = Projections { catalog: &catalog, pending: &pending, ..shared.projections() };
     let first_image = inherited::at_start(&shared.log.layout(), span.start, span.end)?;
     let resumed_at = match snapshot {
         Some(snapshot) => resume(shared, &span, snapshot, projections)?,
@@ -56,7 +55,7 @@ pub(crate) fn replay(shared: &Shared, span: Range<u64>, flushed: u64, snapshot: 
         match scanner.step()? {
             Step::Item(item) => {
                 projector.apply(projections, &item)?;
-                shared.queues.make_room(item.end)?;
+                shared.queues.limit_buffered(item.end)?;
             }
             Step::Done => break None,
             Step::Invalid(reason) => break Some(reason),
@@ -70,13 +69,13 @@ pub(crate) fn replay(shared: &Shared, span: Range<u64>, flushed: u64, snapshot: 
         tracing::warn!(offset = end, "the log ends in a record that was being written at a crash, which is cut");
     }
     shared.catalog.write().replace(catalog.into_inner().tables);
-    *shared.agendas.write() = agendas.into_inner();
+    *shared.pending.write() = pending.into_inner();
     Ok(Replayed { projector, resumed: resumed_at.is_some(), end })
 }
 
 /// Loads a snapshot and returns its position, unless it does not suit the log or the queue files.
 fn resume(shared: &Shared, span: &Range<u64>, snapshot: Snapshot, to: Projections) -> Result<Option<u64>> {
-    let oldest = Snapshot::from_checkpoint(&shared.log.layout(), span.start, span.end)?;
+    let oldest = Snapshot::<NoCatalog>::from_checkpoint(&shared.log.layout(), span.start, span.end)?;
     let Some(oldest) = oldest.filter(|oldest| (oldest.position..=span.end).contains(&snapshot.position)) else {
         return Ok(None);
     };
@@ -85,6 +84,6 @@ fn resume(shared: &Shared, span: &Range<u64>, snapshot: Snapshot, to: Projection
         return Ok(None);
     }
     to.catalog.write().replace(snapshot.image.catalog);
-    *to.agendas.write() = snapshot.image.pending;
+    *to.pending.write() = snapshot.image.pending;
     Ok(Some(snapshot.position))
 }

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. All of the crate's `unsafe` is here.
+//! The system calls that have no safe or portable wrapper. All of the crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -55,6 +55,24 @@ pub(crate) fn start_writeback(file: &File, bytes: std::ops::Range<u64>) {
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn start_writeback(_: &File, _: std::ops::Range<u64>) {}
+
+/// Takes a file's blocks, or punches a hole in it. False if its file system cannot.
+#[cfg(target_os = "linux")]
+pub(crate) fn allocate(file: &File, bytes: std::ops::Range<u64>, as_hole: bool) -> io::Result<bool> {
+    use rustix::fs::{FallocateFlags as Flags, fallocate};
+
+    let flags = if as_hole { Flags::PUNCH_HOLE | Flags::KEEP_SIZE } else { Flags::empty() };
+    match rustix::io::retry_on_intr(|| fallocate(file, flags, bytes.start, bytes.end - bytes.start)) {
+        Err(rustix::io::Errno::OPNOTSUPP) => Ok(false),
+        other => Ok(other.map(|()| true)?),
+    }
+}
+
+/// rustix has a `fallocate` for macOS, but it cuts the file to the end of the range.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn allocate(_: &File, _: std::ops::Range<u64>, _: bool) -> io::Result<bool> {
+    Ok(false)
+}
 
 /// Unlike [`std::time::Instant`], it goes on while the machine is suspended.
 pub(crate) fn millis_since_boot() -> i64 {

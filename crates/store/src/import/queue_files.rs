@@ -2,22 +2,23 @@
 //! have all expired go on, and when delayed messages are due.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 
-use crate::error::Context;
+use crate::Result;
+use crate::disk::DiskFile;
+use crate::disk::DiskPath;
 use crate::queues::{ENTRY_SIZE, Entry, partition_point};
-use crate::{Result, disk};
 
 /// A queue's last entry and its offset, by topic and queue id.
 pub(super) type LastEntries = BTreeMap<(String, u32), (u64, Entry)>;
 
-pub(super) fn last_entries(root: &Path) -> Result<LastEntries> {
+pub(super) fn last_entries(root: &DiskPath) -> Result<LastEntries> {
     let mut entries = LastEntries::new();
     let dir = root.join("consumequeue");
-    for topic in disk::list(&dir)?.into_iter().filter(|topic| dir.join(topic).is_dir()) {
-        for id in disk::list(&dir.join(&topic))?.iter().filter_map(|id| id.parse().ok()) {
+    for topic in dir.list()? {
+        if !dir.join(&topic).is_dir()? {
+            continue;
+        }
+        for id in dir.join(&topic).list()?.iter().filter_map(|id| id.parse().ok()) {
             if let Some(last) = last_entry(&queue_dir(root, &topic, id))? {
                 entries.insert((topic.clone(), id), last);
             }
@@ -27,19 +28,19 @@ pub(super) fn last_entries(root: &Path) -> Result<LastEntries> {
 }
 
 /// One entry of a queue, whatever the size of its files.
-pub(crate) fn entry(root: &Path, topic: &str, id: u32, queue_offset: u64) -> Result<Option<Entry>> {
+pub(crate) fn entry(root: &DiskPath, topic: &str, id: u32, queue_offset: u64) -> Result<Option<Entry>> {
     let (dir, position) = (queue_dir(root, topic, id), queue_offset.saturating_mul(ENTRY_SIZE));
-    let Some(start) = disk::list_numbered(&dir)?.into_iter().rfind(|&start| start <= position) else { return Ok(None) };
+    let Some(start) = dir.list_numbered()?.into_iter().rfind(|&start| start <= position) else { return Ok(None) };
     let (file, index) = (QueueFile::open(&dir, start)?, (position - start) / ENTRY_SIZE);
     Ok((index < file.entries).then(|| file.entry(index)).transpose()?.filter(|entry| entry.size > 0))
 }
 
-fn queue_dir(root: &Path, topic: &str, id: u32) -> PathBuf {
+fn queue_dir(root: &DiskPath, topic: &str, id: u32) -> DiskPath {
     root.join("consumequeue").join(topic).join(id.to_string())
 }
 
-fn last_entry(dir: &Path) -> Result<Option<(u64, Entry)>> {
-    for start in disk::list_numbered(dir)?.into_iter().rev() {
+fn last_entry(dir: &DiskPath) -> Result<Option<(u64, Entry)>> {
+    for start in dir.list_numbered()?.into_iter().rev() {
         let file = QueueFile::open(dir, start)?;
         let used = partition_point(0..file.entries, |index| Ok(file.entry(index)?.size > 0))?;
         if let Some(last) = used.checked_sub(1) {
@@ -50,21 +51,19 @@ fn last_entry(dir: &Path) -> Result<Option<(u64, Entry)>> {
 }
 
 struct QueueFile {
-    path: PathBuf,
-    file: File,
+    file: DiskFile,
     entries: u64,
 }
 
 impl QueueFile {
-    fn open(dir: &Path, start: u64) -> Result<QueueFile> {
-        let path = disk::numbered(dir, start);
-        let file = File::open(&path).context("open", &path)?;
-        Ok(QueueFile { entries: file.metadata().context("read", &path)?.len() / ENTRY_SIZE, path, file })
+    fn open(dir: &DiskPath, start: u64) -> Result<QueueFile> {
+        let file = dir.numbered(start).open()?;
+        Ok(QueueFile { entries: file.metadata()?.len() / ENTRY_SIZE, file })
     }
 
     fn entry(&self, index: u64) -> Result<Entry> {
         let mut bytes = [0; ENTRY_SIZE as usize];
-        self.file.read_exact_at(&mut bytes, index * ENTRY_SIZE).context("read", &self.path)?;
+        self.file.read_exact_at(&mut bytes, index * ENTRY_SIZE)?;
         Ok(Entry::decode(&bytes))
     }
 }

@@ -1,14 +1,14 @@
 //! Reads Apache's `config/*.json`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use gantry_model::fastjson;
 use gantry_model::settings::{GroupTable, TopicTable};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Result, disk};
+use crate::Result;
+use crate::disk::DiskPath;
 
 pub(super) struct Settings {
     pub topics: TopicTable,
@@ -26,12 +26,12 @@ struct Offsets<T: Default> {
     offset_table: T,
 }
 
-pub(super) fn exist(root: &Path) -> bool {
-    ["topics.json", "topics.json.bak"].iter().any(|name| root.join("config").join(name).exists())
+pub(super) fn exist(root: &DiskPath) -> Result<bool> {
+    root.has_any(&["config/topics.json", "config/topics.json.bak"])
 }
 
 impl Settings {
-    pub fn read(root: &Path) -> Result<Settings> {
+    pub fn read(root: &DiskPath) -> Result<Settings> {
         Ok(Settings {
             topics: read(root, "topics.json")?,
             groups: read(root, "subscriptionGroup.json")?,
@@ -42,17 +42,16 @@ impl Settings {
 }
 
 /// Like Apache's broker, falls back on the `.bak` that each save leaves. Unlike it, never falls back on nothing.
-pub(super) fn read<T: DeserializeOwned + Default>(root: &Path, name: &str) -> Result<T> {
-    let path = root.join("config").join(name);
+pub(super) fn read<T: DeserializeOwned + Default>(root: &DiskPath, name: &str) -> Result<T> {
     let mut failure = None;
-    for path in [path.clone(), path.with_added_extension("bak")] {
-        let Some(text) = disk::read(&path)? else { continue };
+    for path in ["", ".bak"].map(|suffix| root.join(format!("config/{name}{suffix}"))) {
+        let Some(text) = path.read()? else { continue };
         match fastjson::from_slice(&text) {
             Ok(value) => {
                 failure.inspect(|error| tracing::warn!(%error, "reading the file's backup instead"));
                 return Ok(value);
             }
-            Err(error) => _ = failure.get_or_insert(Error::corrupt(&path, 0, error)),
+            Err(error) => _ = failure.get_or_insert(path.corrupt(0, error)),
         }
     }
     failure.map_or_else(|| Ok(T::default()), Err)

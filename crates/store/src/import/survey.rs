@@ -1,9 +1,7 @@
 //! Reads all of Apache's store, and decides what becomes of it. It changes nothing.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use gantry_model::names;
@@ -11,17 +9,17 @@ use gantry_model::record::{Record, RecordError, properties};
 use gantry_model::settings::{GroupConfig, TopicConfig};
 use serde::{Deserialize, Serialize};
 
-use super::inherited::Inherited;
 use super::queue_files::{self, LastEntries};
 use super::settings::{self, Settings};
-use super::waiting::{ABANDONED_TOPIC, DELAY_TOPIC, Ledger, Waiting};
+use super::waiting::{ABANDONED_TOPIC, DELAY_TOPIC, Tracker, Waiting};
 use super::{refuse, unsupported};
-use crate::error::Context;
-use crate::image::{QueueImage, QueueImages};
+use crate::disk::DiskPath;
+use crate::identity::random_id;
 use crate::log::item::Content;
 use crate::log::{Layout, Scanner, Step};
 use crate::options::check_log_file_size;
-use crate::{Commit, Error, Options, PendingQueue, Result, disk};
+use crate::queues::{QueueImage, QueueImages, check_topic_name};
+use crate::{Commit, Options, PendingQueue, Result};
 
 /// POP consumers keep their unacknowledged messages as timers for a topic whose name starts with this.
 const POP_TOPIC_PREFIX: &str = "rmq_sys_REVIVE_LOG";
@@ -54,7 +52,7 @@ impl Plan {
 
 /// What the log holds of a queue since it last began at offset 0.
 struct Queue {
-    born: u64,
+    created_at: u64,
     offsets: Range<u64>,
     end: u64,
 }
@@ -64,11 +62,11 @@ type Queues = BTreeMap<Arc<str>, BTreeMap<u32, Queue>>;
 /// Unless `queue_files_are_whole`, a queue without files is not taken for deleted.
 pub(crate) fn survey(
     options: &Options,
-    log_dir: &Path,
+    log_dir: &DiskPath,
     queue_files_are_whole: bool,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Plan> {
-    let root = &options.root;
+    let root = &options.root_dir();
     unsupported::check_files(root, log_dir)?;
     let settings = Settings::read(root)?;
     unsupported::check_topics(root, &settings.topics)?;
@@ -76,10 +74,10 @@ pub(crate) fn survey(
     let last_entries = queue_files::last_entries(root)?;
     let (layout, span) = log_files(options, log_dir)?;
 
-    let (mut queues, ledger, end) = scan(root, &layout, span.clone(), progress)?;
+    let (mut queues, tracker, end) = scan(root, &layout, span.clone(), progress)?;
     let listed_until = last_entries.values().map(|(_, entry)| entry.end()).max().unwrap_or(0);
     check_end(root, &layout, end..span.end, listed_until)?;
-    if !queues.is_empty() && !settings::exist(root) {
+    if !queues.is_empty() && !settings::exist(root)? {
         return Err(refuse(root, "it has messages, but no config/topics.json"));
     }
     // Deleting a topic deletes its queue files, and leaves its records in the log.
@@ -91,13 +89,17 @@ pub(crate) fn survey(
         });
     }
     add_expired(root, &mut queues, last_entries, span.start)?;
-    let waiting = still_waiting(root, &layout, ledger, &queues, &settings)?;
-    queues.retain(|topic, queues| is_carried(topic) && !queues.is_empty());
+    let waiting = still_waiting(root, &layout, tracker, &queues, &settings)?;
+    queues.retain(|topic, queues| is_imported(topic) && !queues.is_empty());
 
-    let image = |(&id, queue): (&u32, &Queue)| QueueImage { id, born: queue.born, next: queue.offsets.start, end: 0 };
-    let random = getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()));
+    let image = |(&id, queue): (&u32, &Queue)| QueueImage {
+        id,
+        created_at: queue.created_at,
+        next: queue.offsets.start,
+        end: 0,
+    };
     Ok(Plan {
-        id: random.context("choose an id for", root)?,
+        id: random_id(root)?,
         file_size: layout.file_size,
         start: span.start,
         end,
@@ -108,7 +110,7 @@ pub(crate) fn survey(
             .topics
             .topic_config_table
             .into_values()
-            .filter(|topic| is_carried(&topic.topic_name))
+            .filter(|topic| is_imported(&topic.topic_name))
             .collect(),
         groups: settings.groups.subscription_group_table.into_values().collect(),
         waiting,
@@ -116,51 +118,51 @@ pub(crate) fn survey(
 }
 
 /// The brokers' own topics are left behind, but for one that holds messages which somebody may want.
-fn is_carried(topic: &str) -> bool {
+fn is_imported(topic: &str) -> bool {
     !names::is_reserved_topic(topic) || topic == ABANDONED_TOPIC
 }
 
-fn log_files(options: &Options, log_dir: &Path) -> Result<(Layout, Range<u64>)> {
-    let starts = disk::list_numbered(log_dir)?;
+fn log_files(options: &Options, log_dir: &DiskPath) -> Result<(Layout, Range<u64>)> {
+    let starts = log_dir.list_numbered()?;
     let mut file_size = options.log_file_size;
-    if let Some(path) = starts.first().map(|&first| disk::numbered(log_dir, first)) {
-        file_size = fs::metadata(&path).context("read", &path)?.len();
-        check_log_file_size(file_size).map_err(|error| Error::corrupt(&path, 0, error))?;
+    if let Some(path) = starts.first().map(|&first| log_dir.numbered(first)) {
+        file_size = path.metadata()?.len();
+        check_log_file_size(file_size).map_err(|error| path.corrupt(0, error))?;
     }
     if let Some(pair) = starts.windows(2).find(|pair| pair[1] - pair[0] != file_size) {
-        let missing = disk::numbered(log_dir, pair[0] + file_size);
+        let missing = log_dir.numbered(pair[0] + file_size);
         let reason = format!("{} is missing; Gantry reads no log on several paths", missing.display());
-        return Err(refuse(&options.root, reason));
+        return Err(refuse(&options.root_dir(), reason));
     }
-    let layout = Layout { dir: log_dir.into(), file_size, inherited: Inherited::new(&options.root, u64::MAX) };
+    let layout = Layout::new(&options.root_dir(), log_dir.clone(), file_size, u64::MAX);
     let span = layout.survey(0)?;
     Ok((layout, span))
 }
 
 /// Reads the log up to its first invalid item, whose offset it returns too.
 fn scan(
-    root: &Path,
+    root: &DiskPath,
     layout: &Layout,
     span: Range<u64>,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<(Queues, Ledger, u64)> {
-    let (mut queues, mut ledger) = (Queues::new(), Ledger::default());
+) -> Result<(Queues, Tracker, u64)> {
+    let (mut queues, mut tracker) = (Queues::new(), Tracker::default());
     let mut scanner = Scanner::new(layout, span.start, span.end);
     while let Step::Item(item) = scanner.step()? {
         match &item.content {
             Content::Message(record) if record.is_queued() => {
                 unsupported::check_record(root, record)?;
                 enqueue(&mut queues, record).map_err(|reason| layout.corrupt(item.offset, reason))?;
-                ledger.note(record);
+                tracker.note(record);
             }
-            Content::Change(json) => serde_json::from_slice(json).into_iter().for_each(|it| ledger.note_change(it)),
+            Content::Change(json) => serde_json::from_slice(json).into_iter().for_each(|it| tracker.note_change(it)),
             _ => {}
         }
         if item.offset >> 20 != item.end >> 20 {
             progress(item.end - span.start, span.end - span.start);
         }
     }
-    Ok((queues, ledger, scanner.offset()))
+    Ok((queues, tracker, scanner.offset()))
 }
 
 fn enqueue(queues: &mut Queues, record: &Record) -> Result<(), String> {
@@ -169,7 +171,7 @@ fn enqueue(queues: &mut Queues, record: &Record) -> Result<(), String> {
         return Err(format!("{queue_offset} is not a possible queue offset"));
     }
     let new = Queue {
-        born: log_offset,
+        created_at: log_offset,
         offsets: queue_offset..queue_offset + 1,
         end: log_offset + record.bytes.len() as u64,
     };
@@ -182,16 +184,16 @@ fn enqueue(queues: &mut Queues, record: &Record) -> Result<(), String> {
                 "queue {queue_id} of {topic} goes on at offset {queue_offset}, where {next} comes next"
             ));
         }
-        None if matches!(topic, "" | "." | "..") || topic.len() > 255 || topic.contains(['/', '\0']) => {
-            return Err(format!("{topic:?} is not a topic's name"));
+        None => {
+            check_topic_name(topic)?;
+            queues.entry(topic.into()).or_default().insert(queue_id, new);
         }
-        None => _ = queues.entry(topic.into()).or_default().insert(queue_id, new),
     }
     Ok(())
 }
 
 /// Tells the log's end, or a torn tail, from damage that has messages after it.
-fn check_end(root: &Path, layout: &Layout, unread: Range<u64>, listed_until: u64) -> Result<()> {
+fn check_end(root: &DiskPath, layout: &Layout, unread: Range<u64>, listed_until: u64) -> Result<()> {
     let mut is_followed = false;
     for start in ((unread.start + 1).next_multiple_of(layout.file_size)..unread.end).step_by(layout.file_size as usize)
     {
@@ -204,7 +206,7 @@ fn check_end(root: &Path, layout: &Layout, unread: Range<u64>, listed_until: u64
         Step::Invalid(reason) => layout.corrupt(unread.start, reason).to_string(),
         _ => format!("its queues reach offset {listed_until}, and the log in {} does not", layout.dir.display()),
     };
-    let advice = match root.join(crate::open::ABORT_FILE).exists() {
+    let advice = match root.join(crate::lock::ABORT_FILE).exists()? {
         true => "; Apache's broker did not stop cleanly, so let it recover and stop it again",
         false => "",
     };
@@ -212,13 +214,13 @@ fn check_end(root: &Path, layout: &Layout, unread: Range<u64>, listed_until: u64
 }
 
 /// A queue whose messages have all expired must still go on from its last offset.
-fn add_expired(root: &Path, queues: &mut Queues, last_entries: LastEntries, start: u64) -> Result<()> {
+fn add_expired(root: &DiskPath, queues: &mut Queues, last_entries: LastEntries, start: u64) -> Result<()> {
     for ((topic, id), (last, entry)) in last_entries {
         let queues = queues.entry(topic.as_str().into()).or_default();
         match queues.get(&id) {
             Some(queue) if queue.offsets.end > last => {}
             None if entry.offset < start => {
-                queues.insert(id, Queue { born: entry.offset, offsets: last + 1..last + 1, end: entry.end() });
+                queues.insert(id, Queue { created_at: entry.offset, offsets: last + 1..last + 1, end: entry.end() });
             }
             _ => return Err(refuse(root, format!("queue {id} of {topic} lists an offset {last} that the log lacks"))),
         }
@@ -227,23 +229,23 @@ fn add_expired(root: &Path, queues: &mut Queues, last_entries: LastEntries, star
 }
 
 fn still_waiting(
-    root: &Path,
+    root: &DiskPath,
     layout: &Layout,
-    ledger: Ledger,
+    tracker: Tracker,
     queues: &Queues,
     settings: &Settings,
 ) -> Result<Vec<Waiting>> {
-    // An import drops the queues in which messages waited. Those in them then were carried over by it.
+    // An import drops the queues in which messages waited. Those in them then were imported by it.
     let is_current = |topic: &str, id: u32, waiting: &Waiting| {
-        queues.get(topic).and_then(|queues| queues.get(&id)).is_some_and(|queue| waiting.log_offset >= queue.born)
+        queues.get(topic).and_then(|queues| queues.get(&id)).is_some_and(|queue| waiting.log_offset >= queue.created_at)
     };
-    let (entries, mut waiting) = ledger.into_waiting();
-    waiting.retain(|own| is_current(own.agenda.topic(), 0, own));
-    for (likeness, mut entry) in entries {
+    let (entries, mut waiting) = tracker.into_waiting();
+    waiting.retain(|own| is_current(own.kind.topic(), 0, own));
+    for (fingerprint, mut entry) in entries {
         if !is_current(entry.topic, entry.queue_id, &entry.waiting) {
             continue;
         }
-        if likeness.destination.starts_with(POP_TOPIC_PREFIX) {
+        if fingerprint.destination.starts_with(POP_TOPIC_PREFIX) {
             return Err(refuse(
                 root,
                 "POP consumers have messages in flight; stop them, and wait until those are visible",
@@ -267,7 +269,7 @@ fn still_waiting(
 }
 
 /// Our properties may be the ones too many, and that must be known before anything is changed.
-fn check_fits(root: &Path, layout: &Layout, waiting: &Waiting) -> Result<()> {
+fn check_fits(root: &DiskPath, layout: &Layout, waiting: &Waiting) -> Result<()> {
     let mut scanner = Scanner::new(layout, waiting.log_offset, u64::MAX);
     let Step::Item(item) = scanner.step()? else { return Err(layout.corrupt(waiting.log_offset, "it has changed")) };
     let Content::Message(record) = item.content else { return Ok(()) };
@@ -276,14 +278,14 @@ fn check_fits(root: &Path, layout: &Layout, waiting: &Waiting) -> Result<()> {
     if let Some(topic) = record.property(properties::REAL_TOPIC).filter(|topic| topic.len() > names::MAX_TOPIC_BYTES) {
         return Err(failed(RecordError::TopicTooLong(topic.len())));
     }
-    waiting.to_agenda_record(&record).map(drop).map_err(failed)
+    waiting.to_pending_record(&record).map(drop).map_err(failed)
 }
 
 /// None points past its queue's end, as Apache's can after a crash.
 fn offsets(settings: &Settings, queues: &Queues) -> Vec<Commit> {
     let mut commits = Vec::new();
     for (key, offsets) in &settings.offsets {
-        let Some((topic, group)) = key.split_once('@').filter(|(topic, _)| is_carried(topic)) else { continue };
+        let Some((topic, group)) = key.split_once('@').filter(|(topic, _)| is_imported(topic)) else { continue };
         let (topic, group) = (Arc::<str>::from(topic), Arc::<str>::from(group));
         for (&queue, &offset) in offsets {
             let Ok(offset) = u64::try_from(offset) else { continue };

@@ -1,14 +1,14 @@
 //! The features of Apache's broker whose data Gantry cannot read, known by the traces that they leave.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use gantry_model::record::{Record, sys_flag};
 use gantry_model::settings::{GroupTable, TopicTable};
 use serde::Deserialize;
 
 use super::{refuse, settings};
-use crate::{Result, disk};
+use crate::Result;
+use crate::disk::DiskPath;
 
 /// A feature, and the paths at any of which a file shows that it is in use.
 const TRACES: [(&str, &[&str]); 5] = [
@@ -28,12 +28,12 @@ const TRACES: [(&str, &[&str]); 5] = [
     ("tiered storage", &["config/tieredStoreMetadata.json"]),
 ];
 
-pub(super) fn check_files(root: &Path, log_dir: &Path) -> Result<()> {
+pub(super) fn check_files(root: &DiskPath, log_dir: &DiskPath) -> Result<()> {
     let uses = |feature: &str, trace: &str| Err(refuse(root, format!("it uses {feature}, as {trace} shows")));
-    if log_dir.to_string_lossy().contains(',') {
+    if log_dir.as_path().to_string_lossy().contains(',') {
         return uses("a log on several paths", "storePathCommitLog");
     }
-    if let Some(name) = disk::list(root)?.iter().find(|name| name.starts_with("dledger")) {
+    if let Some(name) = root.list()?.iter().find(|name| name.starts_with("dledger")) {
         return uses("DLedger (enableDLegerCommitLog)", name);
     }
     for (feature, traces) in TRACES {
@@ -58,7 +58,7 @@ pub(super) fn check_files(root: &Path, log_dir: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_topics(root: &Path, topics: &TopicTable) -> Result<()> {
+pub(super) fn check_topics(root: &DiskPath, topics: &TopicTable) -> Result<()> {
     for (name, topic) in &topics.topic_config_table {
         let has = |key: &str, value: &str| topic.attributes.get(key).is_some_and(|own| own.eq_ignore_ascii_case(value));
         if has("queue.type", "BatchCQ") {
@@ -72,7 +72,7 @@ pub(super) fn check_topics(root: &Path, topics: &TopicTable) -> Result<()> {
 }
 
 /// Importing such a group would let it read what it has been forbidden to.
-pub(super) fn check_groups(root: &Path, groups: &GroupTable) -> Result<()> {
+pub(super) fn check_groups(root: &DiskPath, groups: &GroupTable) -> Result<()> {
     let Some((group, topic)) = first_ban(groups) else { return Ok(()) };
     let reason = format!(
         "the forbiddenTable in config/subscriptionGroup.json keeps group {group} from topic {topic}, and Gantry has no \
@@ -82,9 +82,9 @@ pub(super) fn check_groups(root: &Path, groups: &GroupTable) -> Result<()> {
 }
 
 /// An earlier release imported such a store, and dropped the table.
-pub(super) fn warn_of_dropped_bans(kept_config: &Path) {
+pub(super) fn warn_of_dropped_bans(kept_config: &DiskPath) {
     let path = kept_config.join("subscriptionGroup.json");
-    let groups = std::fs::read(&path).ok().and_then(|text| gantry_model::fastjson::from_slice(&text).ok());
+    let groups = path.read().ok().flatten().and_then(|text| gantry_model::fastjson::from_slice(&text).ok());
     if let Some((group, topic)) = groups.as_ref().and_then(first_ban) {
         let path = path.display();
         tracing::warn!(%path, group, topic, "the forbiddenTable was not imported, so this group can read this topic");
@@ -97,7 +97,7 @@ fn first_ban(groups: &GroupTable) -> Option<(&str, &str)> {
     })
 }
 
-pub(super) fn check_record(root: &Path, record: &Record) -> Result<()> {
+pub(super) fn check_record(root: &DiskPath, record: &Record) -> Result<()> {
     let feature = if record.sys_flag & sys_flag::INNER_BATCH_MASK != 0 {
         "batch consume queues"
     } else if record.topic == "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC" {
@@ -111,18 +111,16 @@ pub(super) fn check_record(root: &Path, record: &Record) -> Result<()> {
 }
 
 /// Whether a RocksDB database has ever been written to. Apache's 5.5 broker creates one that it may never use.
-fn holds_entries(database: &Path) -> Result<bool> {
-    let is_used = |name: &String| {
-        let has_bytes = || database.join(name).metadata().is_ok_and(|file| file.len() > 0);
-        (name.ends_with(".sst") || name.ends_with(".log")) && has_bytes()
-    };
-    Ok(disk::list(database)?.iter().any(is_used))
+fn holds_entries(database: &DiskPath) -> Result<bool> {
+    let names = database.list()?;
+    let mut files = names.iter().filter(|name| name.ends_with(".sst") || name.ends_with(".log"));
+    files.try_fold(false, |found, name| Ok(found || database.join(name).metadata()?.len() > 0))
 }
 
 /// Apache's broker makes some of these directories whether it needs them or not.
-fn has_a_file(path: &Path) -> Result<bool> {
-    if !path.is_dir() {
-        return Ok(path.exists());
+fn has_a_file(path: &DiskPath) -> Result<bool> {
+    if !path.is_dir()? {
+        return path.exists();
     }
-    disk::list(path)?.iter().try_fold(false, |found, name| Ok(found || has_a_file(&path.join(name))?))
+    path.list()?.iter().try_fold(false, |found, name| Ok(found || has_a_file(&path.join(name))?))
 }

@@ -11,7 +11,7 @@ use crate::{Change, PendingQueue};
 pub(super) const DELAY_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
 const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
-const VERDICT_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
+const OP_HALF_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 /// Where a half message goes that no producer has answered for.
 pub(super) const ABANDONED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
@@ -34,17 +34,18 @@ const DROPPED_PROPERTIES: [&str; 9] = [
 const DELAY_SECONDS: [i64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
-/// A message that is to become an entry of an agenda.
+/// A message that is to become an entry of a pending queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Waiting {
-    pub agenda: PendingQueue,
+    #[serde(rename = "agenda")]
+    pub kind: PendingQueue,
     pub log_offset: u64,
     pub due: i64,
 }
 
 impl Waiting {
-    pub(super) fn to_agenda_record(&self, source: &Record) -> Result<Vec<u8>, RecordError> {
+    pub(super) fn to_pending_record(&self, source: &Record) -> Result<Vec<u8>, RecordError> {
         let kept = properties::iter(source.properties).filter(|(key, _)| !DROPPED_PROPERTIES.contains(key));
         let mut properties = properties::join(kept);
         properties::push(&mut properties, PendingQueue::DUE, &self.due.to_string());
@@ -55,7 +56,7 @@ impl Waiting {
             born_host: source.born_host,
             reconsume_times: source.reconsume_times,
             properties: &properties,
-            ..Draft::new(self.agenda.topic(), 0, source.body, source.store_host)
+            ..Draft::new(self.kind.topic(), 0, source.body, source.store_host)
         };
         let mut record = Vec::new();
         draft.encode(&mut record).map(|_| record)
@@ -73,60 +74,59 @@ pub(super) struct Entry {
 
 /// What a message has in common with the copies that the broker makes of it.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Likeness {
+pub(super) struct Fingerprint {
     pub destination: Box<str>,
     unique_key: Box<str>,
     born_timestamp: i64,
     body_crc: u32,
     /// A retry is a message of its own. Commits do not keep the count, so it is 0 for transactions.
     reconsume_times: i32,
-    agenda: PendingQueue,
+    kind: PendingQueue,
 }
 
-impl Likeness {
-    fn of(record: &Record, destination: &str, agenda: PendingQueue) -> Likeness {
-        Likeness {
+impl Fingerprint {
+    fn of(record: &Record, destination: &str, kind: PendingQueue) -> Fingerprint {
+        Fingerprint {
             destination: destination.into(),
             unique_key: record.property(properties::UNIQUE_KEY).unwrap_or_default().into(),
             born_timestamp: record.born_timestamp,
             body_crc: record.body_crc,
-            reconsume_times: if agenda == PendingQueue::Timers { record.reconsume_times } else { 0 },
-            agenda,
+            reconsume_times: if kind == PendingQueue::Timers { record.reconsume_times } else { 0 },
+            kind,
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Tracker {
     /// Oldest first, where several are alike.
-    entries: HashMap<Likeness, VecDeque<Entry>>,
-    /// By queue offset, which is how verdicts name them.
-    halves: HashMap<u64, Likeness>,
+    entries: HashMap<Fingerprint, VecDeque<Entry>>,
+    /// By queue offset, which is how op messages name them.
+    halves: HashMap<u64, Fingerprint>,
     /// The keys of cancelled timers, each with its slot.
     cancelled: HashSet<(String, i64)>,
-    /// From an earlier time under Gantry, by agenda and queue offset.
+    /// From an earlier time under Gantry, by pending queue and queue offset.
     own: HashMap<(PendingQueue, u64), Waiting>,
 }
 
-impl Ledger {
+impl Tracker {
     /// Takes the log's queued records in order.
     pub fn note(&mut self, record: &Record) {
         let number = |key| record.property(key).and_then(|value| value.parse::<i64>().ok());
-        if let Some(settled) = PendingQueue::settled_by(record) {
-            self.own.remove(&settled);
+        if let Some(resolved) = PendingQueue::resolved_by(record) {
+            self.own.remove(&resolved);
         }
-        if let Some(agenda) = PendingQueue::entered_by(record) {
-            let waiting =
-                Waiting { agenda, log_offset: record.log_offset, due: number(PendingQueue::DUE).unwrap_or(0) };
-            self.own.insert((agenda, record.queue_offset), waiting);
+        if let Some(kind) = PendingQueue::entered_by(record) {
+            let waiting = Waiting { kind, log_offset: record.log_offset, due: number(PendingQueue::DUE).unwrap_or(0) };
+            self.own.insert((kind, record.queue_offset), waiting);
             return;
         }
         let destination = record.property(REAL_TOPIC);
         match (record.topic, destination) {
             (DELAY_TOPIC, Some(destination)) => {
                 let delay = DELAY_SECONDS[(record.queue_id as usize).min(DELAY_SECONDS.len() - 1)] * 1000;
-                let likeness = Likeness::of(record, destination, PendingQueue::Timers);
-                self.enter(likeness, record, DELAY_TOPIC, record.store_timestamp.saturating_add(delay), Vec::new());
+                let fingerprint = Fingerprint::of(record, destination, PendingQueue::Timers);
+                self.enter(fingerprint, record, DELAY_TOPIC, record.store_timestamp.saturating_add(delay), Vec::new());
             }
             (TIMER_TOPIC, Some(destination)) => {
                 let slot = number(TIMER_SLOT).unwrap_or(0);
@@ -134,65 +134,72 @@ impl Ledger {
                     self.cancelled.insert((key.into(), slot));
                     return;
                 }
-                let likeness = Likeness::of(record, destination, PendingQueue::Timers);
+                let fingerprint = Fingerprint::of(record, destination, PendingQueue::Timers);
                 // A timer beyond the wheel's reach is appended again on its way.
                 if record.property(TIMER_TAKEN).is_some() {
-                    self.settle(&likeness, |_| true);
+                    self.resolve(&fingerprint, |_| true);
                 }
-                self.enter(likeness, record, TIMER_TOPIC, slot, Vec::new());
+                self.enter(fingerprint, record, TIMER_TOPIC, slot, Vec::new());
             }
             (HALF_TOPIC, Some(destination)) => self.note_half(record, destination),
-            (VERDICT_TOPIC, _) => {
+            (OP_HALF_TOPIC, _) => {
                 let named = String::from_utf8_lossy(record.body);
                 for queue_offset in named.split(',').filter_map(|offset| offset.trim().parse().ok()) {
-                    let Some(likeness) = self.halves.get(&queue_offset).cloned() else { continue };
-                    self.settle(&likeness, |entry| entry.queue_offsets.contains(&queue_offset));
+                    let Some(fingerprint) = self.halves.get(&queue_offset).cloned() else { continue };
+                    self.resolve(&fingerprint, |entry| entry.queue_offsets.contains(&queue_offset));
                 }
             }
             (ABANDONED_TOPIC, Some(destination)) => {
-                self.settle(&Likeness::of(record, destination, PendingQueue::Transactions), |_| true);
+                self.resolve(&Fingerprint::of(record, destination, PendingQueue::Transactions), |_| true);
             }
-            // 5.x writes its verdicts up to 3 s after the commit.
+            // 5.x writes its op messages up to 3 s after the commit.
             (topic, _) if record.sys_flag & sys_flag::TRANSACTION_MASK == sys_flag::TRANSACTION_COMMIT => {
-                self.settle(&Likeness::of(record, topic, PendingQueue::Transactions), |_| true);
+                self.resolve(&Fingerprint::of(record, topic, PendingQueue::Transactions), |_| true);
             }
             (topic, _) if destination.is_some() || record.property(TIMER_TAKEN).is_some() => {
-                self.settle(&Likeness::of(record, topic, PendingQueue::Timers), |_| true);
+                self.resolve(&Fingerprint::of(record, topic, PendingQueue::Timers), |_| true);
             }
             _ => {}
         }
     }
 
     pub fn note_change(&mut self, change: Change) {
-        if let Change::Resolve { queue: agenda, queue_offsets } = change {
-            queue_offsets.into_iter().for_each(|queue_offset| _ = self.own.remove(&(agenda, queue_offset)));
+        if let Change::Resolve { queue: kind, queue_offsets } = change {
+            queue_offsets.into_iter().for_each(|queue_offset| _ = self.own.remove(&(kind, queue_offset)));
         }
     }
 
-    /// Each check appends the half message again, and a verdict may name any of the copies.
+    /// Each check appends the half message again, and an op message may name any of the copies.
     fn note_half(&mut self, record: &Record, destination: &str) {
-        let likeness = Likeness::of(record, destination, PendingQueue::Transactions);
+        let fingerprint = Fingerprint::of(record, destination, PendingQueue::Transactions);
         let is_copy = ["TRANSACTION_CHECK_TIMES", "TRAN_PREPARED_QUEUE_OFFSET"].map(|key| record.property(key));
-        let earlier = is_copy.iter().any(Option::is_some).then(|| self.settle(&likeness, |_| true)).flatten();
+        let earlier = is_copy.iter().any(Option::is_some).then(|| self.resolve(&fingerprint, |_| true)).flatten();
         let earlier = earlier.map(|entry| entry.queue_offsets).unwrap_or_default();
-        self.halves.extend(earlier.iter().chain([&record.queue_offset]).map(|&offset| (offset, likeness.clone())));
+        self.halves.extend(earlier.iter().chain([&record.queue_offset]).map(|&offset| (offset, fingerprint.clone())));
         let immunity = record.property("CHECK_IMMUNITY_TIME_IN_SECONDS").and_then(|seconds| seconds.parse().ok());
         let due = record.born_timestamp.saturating_add(immunity.unwrap_or(6i64).saturating_mul(1000));
-        self.enter(likeness, record, HALF_TOPIC, due, earlier);
+        self.enter(fingerprint, record, HALF_TOPIC, due, earlier);
     }
 
-    fn enter(&mut self, likeness: Likeness, record: &Record, topic: &'static str, due: i64, mut earlier: Vec<u64>) {
+    fn enter(
+        &mut self,
+        fingerprint: Fingerprint,
+        record: &Record,
+        topic: &'static str,
+        due: i64,
+        mut earlier: Vec<u64>,
+    ) {
         earlier.push(record.queue_offset);
-        let waiting = Waiting { agenda: likeness.agenda, log_offset: record.log_offset, due };
+        let waiting = Waiting { kind: fingerprint.kind, log_offset: record.log_offset, due };
         let entry = Entry { waiting, topic, queue_id: record.queue_id, queue_offsets: earlier };
-        self.entries.entry(likeness).or_default().push_back(entry);
+        self.entries.entry(fingerprint).or_default().push_back(entry);
     }
 
-    fn settle(&mut self, likeness: &Likeness, is_meant: impl Fn(&Entry) -> bool) -> Option<Entry> {
-        let alike = self.entries.get_mut(likeness)?;
+    fn resolve(&mut self, fingerprint: &Fingerprint, is_meant: impl Fn(&Entry) -> bool) -> Option<Entry> {
+        let alike = self.entries.get_mut(fingerprint)?;
         let entry = alike.remove(alike.iter().position(is_meant)?)?;
         if alike.is_empty() {
-            self.entries.remove(likeness);
+            self.entries.remove(fingerprint);
         }
         if entry.topic == HALF_TOPIC {
             entry.queue_offsets.iter().for_each(|queue_offset| _ = self.halves.remove(queue_offset));
@@ -201,10 +208,10 @@ impl Ledger {
     }
 
     /// What is left at the log's end: Apache's entries, and Gantry's.
-    pub fn into_waiting(self) -> (Vec<(Likeness, Entry)>, Vec<Waiting>) {
+    pub fn into_waiting(self) -> (Vec<(Fingerprint, Entry)>, Vec<Waiting>) {
         let mut entries = Vec::new();
-        for (likeness, alike) in self.entries {
-            let Likeness { destination, unique_key, .. } = &likeness;
+        for (fingerprint, alike) in self.entries {
+            let Fingerprint { destination, unique_key, .. } = &fingerprint;
             for mut entry in alike {
                 if entry.topic == TIMER_TOPIC {
                     let keys = [unique_key.to_string(), format!("{destination}+{unique_key}")];
@@ -214,7 +221,7 @@ impl Ledger {
                     // The slot is the time asked for, rounded down by up to a second.
                     entry.waiting.due = entry.waiting.due.saturating_add(1000);
                 }
-                entries.push((likeness.clone(), entry));
+                entries.push((fingerprint.clone(), entry));
             }
         }
         (entries, self.own.into_values().collect())

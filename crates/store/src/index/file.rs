@@ -1,20 +1,18 @@
 //! One index file in upstream's format: a header, a table of slots, and entries that are chained from the slots.
 //!
-//! Entries wait in memory and are *filed* many at a time, in one pass over the slots that they touch. The file is
+//! Entries wait in memory and are written out many at a time, in one pass over the slots that they touch. The file is
 //! sparse and never mapped, so it takes only the blocks that it uses, and a full disk is an error like any other.
 
-use std::fs::File;
 use std::ops::{ControlFlow, Range};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
-use super::IndexShape;
-use crate::error::Context;
+use crate::disk::DiskFile;
+use crate::disk::DiskPath;
+use crate::error::Optional;
 use crate::queues::partition_point;
-use crate::{Error, Result, blocks, disk};
+use crate::{IndexShape, Result};
 
 const HEADER_SIZE: u64 = 40;
 const SLOT_SIZE: usize = 4;
@@ -66,34 +64,34 @@ impl Entry {
 
 pub(super) struct IndexFile {
     pub name: u64,
-    /// Counts the unfiled entries too.
+    /// Counts the buffered entries too.
     pub header: Header,
-    path: PathBuf,
+    path: DiskPath,
     shape: IndexShape,
     /// The last entries, encoded but not yet chained.
-    unfiled: Vec<u8>,
+    buffered: Vec<u8>,
     is_synced: bool,
 }
 
 impl IndexFile {
-    pub fn new(dir: &Path, name: u64, shape: IndexShape, header: Header) -> IndexFile {
-        IndexFile { name, header, path: dir.join(name.to_string()), shape, unfiled: Vec::new(), is_synced: true }
+    pub fn new(dir: &DiskPath, name: u64, shape: IndexShape, header: Header) -> IndexFile {
+        IndexFile { name, header, path: dir.join(name.to_string()), shape, buffered: Vec::new(), is_synced: true }
     }
 
     pub fn room(&self) -> usize {
         self.shape.entries.saturating_sub(self.header.next) as usize
     }
 
-    pub fn unfiled(&self) -> usize {
-        self.unfiled.len() / ENTRY_SIZE
+    pub fn buffered(&self) -> usize {
+        self.buffered.len() / ENTRY_SIZE
     }
 
     pub fn push(&mut self, hash: u32, offset: u64, time: i64) {
         let seconds = (time.saturating_sub(self.header.first_time) / 1000).clamp(0, i32::MAX.into());
-        self.unfiled.put_u32(hash);
-        self.unfiled.put_u64(offset);
-        self.unfiled.put_u32(seconds as u32);
-        self.unfiled.put_u32(0);
+        self.buffered.put_u32(hash);
+        self.buffered.put_u64(offset);
+        self.buffered.put_u32(seconds as u32);
+        self.buffered.put_u32(0);
         self.header = Header { last_time: time, last_offset: offset, next: self.header.next + 1, ..self.header };
     }
 
@@ -101,31 +99,31 @@ impl IndexFile {
         self.header.first_time.saturating_add(i64::from(entry.seconds) * 1000)
     }
 
-    /// Writes out the unfiled entries. It can be repeated after [`Error::Full`]; after [`Error::Corrupt`] the slots
-    /// are half written.
-    pub fn file(&mut self) -> Result<()> {
-        if self.unfiled.is_empty() {
+    /// Writes out the buffered entries. It can be repeated after a full disk. After
+    /// [`Corrupt`](crate::Error::Corrupt) the slots are half written.
+    pub fn write_out(&mut self) -> Result<()> {
+        if self.buffered.is_empty() {
             return Ok(());
         }
-        let first = self.first_unfiled();
+        let first = self.first_buffered();
         let file = if first == 1 { self.create()? } else { self.open()? };
-        let slots = self.unfiled_entries().map(|entry| entry.hash % self.shape.slots);
+        let slots = self.buffered_entries().map(|entry| entry.hash % self.shape.slots);
         let mut order: Vec<u64> =
             slots.zip(first..).map(|(slot, entry)| u64::from(slot) << 32 | u64::from(entry)).collect();
         order.sort_unstable();
 
-        self.reserve(&file, 0..HEADER_SIZE)?;
-        self.reserve(&file, self.entry_at(first)..self.entry_at(self.header.next))?;
-        runs(&order).try_for_each(|(slots, _)| self.reserve(&file, slot_at(slots.start)..slot_at(slots.end)))?;
+        file.reserve(0..HEADER_SIZE)?;
+        file.reserve(self.entry_at(first)..self.entry_at(self.header.next))?;
+        runs(&order).try_for_each(|(slots, _)| file.reserve(slot_at(slots.start)..slot_at(slots.end)).map(drop))?;
         self.is_synced = false;
-        self.chain(&file, &order).map_err(|error| Error::corrupt(&self.path, 0, format!("cannot write: {error}")))?;
-        self.unfiled = Vec::new();
+        self.chain(&file, &order).map_err(|error| self.path.corrupt(0, error))?;
+        self.buffered = Vec::new();
         Ok(())
     }
 
-    /// `order` has each unfiled entry's slot and number, sorted.
-    fn chain(&mut self, file: &File, order: &[u64]) -> std::io::Result<()> {
-        let (first, mut table) = (self.first_unfiled(), Vec::new());
+    /// `order` has each buffered entry's slot and number, sorted.
+    fn chain(&mut self, file: &DiskFile, order: &[u64]) -> Result<()> {
+        let (first, mut table) = (self.first_buffered(), Vec::new());
         for (slots, links) in runs(order) {
             table.resize(slots.len() * SLOT_SIZE, 0);
             file.read_exact_at(&mut table, slot_at(slots.start))?;
@@ -134,19 +132,19 @@ impl IndexFile {
                 let head = &mut table[(slot - slots.start) as usize * SLOT_SIZE..][..SLOT_SIZE];
                 self.header.used_slots += u32::from(*head == [0; SLOT_SIZE]);
                 let entry_end = (entry - first + 1) as usize * ENTRY_SIZE;
-                self.unfiled[entry_end - SLOT_SIZE..entry_end].copy_from_slice(head);
+                self.buffered[entry_end - SLOT_SIZE..entry_end].copy_from_slice(head);
                 head.copy_from_slice(&entry.to_be_bytes());
             }
             file.write_all_at(&table, slot_at(slots.start))?;
         }
-        file.write_all_at(&self.unfiled, self.entry_at(first))?;
+        file.write_all_at(&self.buffered, self.entry_at(first))?;
         file.write_all_at(&self.header.encode(), 0)
     }
 
     pub fn sync(&mut self) -> Result<()> {
         if !self.is_synced {
             // The kernel may have dropped the pages, so a second try could succeed untruly.
-            disk::sync_data(&self.open()?, &self.path).map_err(|error| Error::corrupt(&self.path, 0, error))?;
+            self.open()?.sync_data().map_err(|error| self.path.corrupt(0, error))?;
             self.is_synced = true;
         }
         Ok(())
@@ -159,19 +157,19 @@ impl IndexFile {
         start: u64,
         mut visit: impl FnMut(Entry) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        for entry in self.unfiled_entries().rev().filter(|entry| entry.hash == hash) {
+        for entry in self.buffered_entries().rev().filter(|entry| entry.hash == hash) {
             if entry.offset < start || visit(entry)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
-        let mut above = self.first_unfiled();
+        let mut above = self.first_buffered();
         if above == 1 {
             return Ok(ControlFlow::Continue(()));
         }
         let (file, slot) = (self.open()?, hash % self.shape.slots);
         let mut number = self.read(&file, slot_at(slot), SLOT_SIZE)?.as_slice().get_u32();
         while number != 0 {
-            let broken = || Error::corrupt(&self.path, slot_at(slot), format!("the chain breaks at entry {number}"));
+            let broken = || self.path.corrupt(slot_at(slot), format!("the chain breaks at entry {number}"));
             let entry = if number < above { self.entry(&file, number)? } else { return Err(broken()) };
             // An expired entry may have been zeroed.
             if entry.offset < start {
@@ -191,13 +189,13 @@ impl IndexFile {
     /// The last entry, after checking that the file has its size and holds all that the header counts.
     pub fn check(&self) -> Result<Entry> {
         let file = self.open()?;
-        let length = file.metadata().context("read", &self.path)?.len();
+        let length = file.metadata()?.len();
         if length != self.entry_at(self.shape.entries) || !(2..=self.shape.entries).contains(&self.header.next) {
-            return Err(Error::corrupt(&self.path, length, "the file has the wrong size"));
+            return Err(self.path.corrupt(length, "the file has the wrong size"));
         }
         let (last, header) = (self.entry(&file, self.header.next - 1)?, self.read(&file, 0, 8)?);
         if last.offset != self.header.last_offset || header != self.header.first_time.to_be_bytes() {
-            return Err(Error::corrupt(&self.path, 0, "the file is not as it was saved"));
+            return Err(self.path.corrupt(0, "the file is not as it was saved"));
         }
         Ok(last)
     }
@@ -222,11 +220,11 @@ impl IndexFile {
             stretches(0..self.shape.slots, SLOTS_PER_PASS).try_for_each(|slots| self.redo_slots(&file, slots))?;
         }
         self.is_synced = false;
-        file.write_all_at(&self.header.encode(), 0).context("write", &self.path)
+        file.write_all_at(&self.header.encode(), 0)
     }
 
     /// Works slots out from the entries. Following their chains back would not do: a crash may have lost the links.
-    fn redo_slots(&mut self, file: &File, slots: Range<u32>) -> Result<()> {
+    fn redo_slots(&mut self, file: &DiskFile, slots: Range<u32>) -> Result<()> {
         let mut heads = vec![[0; SLOT_SIZE]; slots.len()];
         for numbers in stretches(1..self.header.next, ENTRIES_PER_READ) {
             let bytes = self.read(file, self.entry_at(numbers.start), numbers.len() * ENTRY_SIZE)?;
@@ -240,7 +238,7 @@ impl IndexFile {
         for (page, slot) in heads.chunks(SLOTS_PER_PAGE as usize).zip(slots.step_by(SLOTS_PER_PAGE as usize)) {
             let bytes = page.as_flattened();
             if self.read(file, slot_at(slot), bytes.len())? != bytes {
-                file.write_all_at(bytes, slot_at(slot)).context("write", &self.path)?;
+                file.write_all_at(bytes, slot_at(slot))?;
             }
         }
         self.header.used_slots += heads.iter().filter(|&&head| head != [0; SLOT_SIZE]).count() as u32;
@@ -249,33 +247,33 @@ impl IndexFile {
 
     /// Gives back the blocks of the entries below the log offset `start`. Zeroed, they end a chain for upstream too.
     pub fn free_below(&self, start: u64) -> Result<()> {
-        if self.header.first_offset >= start || self.first_unfiled() == 1 {
+        if self.header.first_offset >= start || self.first_buffered() == 1 {
             return Ok(());
         }
         let file = self.open()?;
         let dead = self.entry_at(0)..self.entry_at(self.first_from(&file, start)?);
-        blocks::release(&file, &self.path, dead)
+        file.release(dead)
     }
 
     pub fn remove(self) -> Result<()> {
-        disk::remove(&self.path)
+        self.path.remove()
     }
 
-    fn first_unfiled(&self) -> u32 {
-        self.header.next - self.unfiled() as u32
+    fn first_buffered(&self) -> u32 {
+        self.header.next - self.buffered() as u32
     }
 
-    fn unfiled_entries(&self) -> impl DoubleEndedIterator<Item = Entry> {
-        self.unfiled.chunks_exact(ENTRY_SIZE).map(Entry::decode)
+    fn buffered_entries(&self) -> impl DoubleEndedIterator<Item = Entry> {
+        self.buffered.chunks_exact(ENTRY_SIZE).map(Entry::decode)
     }
 
-    /// The number of the first filed entry at or past a log offset.
-    fn first_from(&self, file: &File, offset: u64) -> Result<u32> {
+    /// The number of the first written entry at or past a log offset.
+    fn first_from(&self, file: &DiskFile, offset: u64) -> Result<u32> {
         let is_before = |number| Ok(self.entry(file, number as u32)?.offset < offset);
-        Ok(partition_point(1..self.first_unfiled().into(), is_before)? as u32)
+        Ok(partition_point(1..self.first_buffered().into(), is_before)? as u32)
     }
 
-    fn entry(&self, file: &File, number: u32) -> Result<Entry> {
+    fn entry(&self, file: &DiskFile, number: u32) -> Result<Entry> {
         Ok(Entry::decode(&self.read(file, self.entry_at(number), ENTRY_SIZE)?))
     }
 
@@ -283,27 +281,22 @@ impl IndexFile {
         slot_at(self.shape.slots) + u64::from(number) * ENTRY_SIZE as u64
     }
 
-    fn read(&self, file: &File, position: u64, size: usize) -> Result<Vec<u8>> {
+    fn read(&self, file: &DiskFile, position: u64, size: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; size];
-        file.read_exact_at(&mut bytes, position).map_err(|error| Error::corrupt(&self.path, position, error))?;
+        file.read_exact_at(&mut bytes, position).map_err(|error| self.path.corrupt(position, error))?;
         Ok(bytes)
     }
 
-    fn open(&self) -> Result<File> {
-        let file = disk::optional(File::options().read(true).write(true).open(&self.path));
-        file.context("open", &self.path)?.ok_or_else(|| Error::corrupt(&self.path, 0, "the file is gone"))
+    fn open(&self) -> Result<DiskFile> {
+        self.path.open_writable().optional()?.ok_or_else(|| self.path.corrupt(0, "the file is gone"))
     }
 
-    fn create(&self) -> Result<File> {
-        disk::create_dir(self.path.parent().expect("the path was joined to a directory"))?;
-        let file = disk::open_or_create(&self.path)?;
-        disk::zero_from(&file, &self.path, 0, self.entry_at(self.shape.entries))?;
-        disk::sync_parent(&self.path)?;
+    fn create(&self) -> Result<DiskFile> {
+        self.path.parent().create_dir()?;
+        let file = self.path.open_or_create()?;
+        file.zero_from(0, self.entry_at(self.shape.entries))?;
+        self.path.parent().sync()?;
         Ok(file)
-    }
-
-    fn reserve(&self, file: &File, bytes: Range<u64>) -> Result<()> {
-        blocks::reserve(file, &self.path, bytes).map(drop)
     }
 }
 

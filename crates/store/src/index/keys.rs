@@ -1,12 +1,9 @@
 //! The keys of a record, and a quick walk over the log's records to collect them.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
 use gantry_model::record::{Record, java_hash, properties};
 
 use crate::Result;
-use crate::error::Context;
+use crate::disk::DiskFile;
 use crate::log::Layout;
 use crate::log::item::{self, PREFIX_SIZE};
 
@@ -36,7 +33,7 @@ pub(super) struct Walk<'a> {
     limit: u64,
     buffer: Vec<u8>,
     /// The last log file read, by its start.
-    file: Option<(u64, File)>,
+    file: Option<(u64, DiskFile)>,
 }
 
 impl<'a> Walk<'a> {
@@ -70,13 +67,13 @@ impl<'a> Walk<'a> {
     }
 
     fn read(&mut self, offset: u64, size: usize) -> Result<()> {
-        let (start, path) = (self.layout.file_start(offset), self.layout.path(offset));
+        let start = self.layout.file_start(offset);
         let (_, file) = match self.file.take().filter(|(open, _)| *open == start) {
             Some(same) => self.file.insert(same),
-            None => self.file.insert((start, File::open(&path).context("open", &path)?)),
+            None => self.file.insert((start, self.layout.path(offset).open()?)),
         };
         self.buffer.resize(size, 0);
-        file.read_exact_at(&mut self.buffer, offset - start).context("read", &path)
+        file.read_exact_at(&mut self.buffer, offset - start)
     }
 }
 

@@ -3,14 +3,12 @@
 //! It lies outside `index/`, since Apache's broker takes everything in there for an index file.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::IndexShape;
 use super::file::Header;
-use crate::error::Context;
-use crate::{Error, Result, disk};
+use crate::disk::DiskPath;
+use crate::{Error, IndexShape, Result};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -23,21 +21,20 @@ pub(super) struct Manifest {
 
 impl Manifest {
     /// `None` if it is missing or unreadable, since the log can stand in for it.
-    pub fn load(root: &Path) -> Result<Option<Manifest>> {
-        Ok(disk::read(&path(root))?.and_then(|json| serde_json::from_slice(&json).ok()))
+    pub fn load(root: &DiskPath) -> Result<Option<Manifest>> {
+        Ok(path(root).read()?.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    pub fn save(&self, root: &Path) -> Result<()> {
-        let path = path(root);
-        disk::replace(&path, &serde_json::to_vec(self).context("encode", &path)?)
+    pub fn save(&self, root: &DiskPath) -> Result<()> {
+        path(root).replace_with(|out| Ok(serde_json::to_writer(out, self)?)).map(drop)
     }
 
-    pub fn remove(root: &Path) -> Result<()> {
-        disk::remove(&path(root))
+    pub fn remove(root: &DiskPath) -> Result<()> {
+        path(root).remove()
     }
 
     /// Durably takes back any claim beyond `position`, also on a full disk.
-    pub fn lower_to(root: &Path, position: u64) -> Result<()> {
+    pub fn lower_to(root: &DiskPath, position: u64) -> Result<()> {
         let Some(manifest) = Manifest::load(root)?.filter(|saved| saved.position > position) else { return Ok(()) };
         match (Manifest { position, ..manifest }).save(root) {
             Err(Error::Full { .. }) => Manifest::remove(root),
@@ -46,6 +43,6 @@ impl Manifest {
     }
 }
 
-fn path(root: &Path) -> PathBuf {
+fn path(root: &DiskPath) -> DiskPath {
     root.join("index.json")
 }

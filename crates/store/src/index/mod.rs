@@ -8,51 +8,27 @@ pub(crate) mod keys;
 mod manifest;
 
 use std::ops::{ControlFlow, Range, RangeInclusive};
-use std::path::{Path, PathBuf};
 
 use gantry_model::now_millis;
 use gantry_model::record::Record;
-use serde::{Deserialize, Serialize};
 
 use self::file::{Entry, Header, IndexFile};
 use self::keys::{Walk, for_each_key};
 use self::manifest::Manifest;
+use crate::disk::DiskPath;
 use crate::log::Log;
-use crate::{Error, Result, disk, sys};
+use crate::{Error, IndexShape, Result, sys};
 
-/// Filing passes over the whole table of slots, so it waits for this many entries, about 2.5 MB.
-const MAX_UNFILED: usize = 128 << 10;
+/// Writing out passes over the whole table of slots, so it waits for this many entries, about 2.5 MB.
+const MAX_BUFFERED: usize = 128 << 10;
 /// The entries that one look-up examines.
 const MAX_STEPS: u32 = 1_000_000;
 /// Store times can run backwards, when a clock is set or another member leads. A search allows for this much.
 const CLOCK_SLACK_MILLIS: i64 = 60 * 60 * 1000;
 
-/// The size of each index file. Apache's broker reads the files if it is given the same numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct IndexShape {
-    pub slots: u32,
-    pub entries: u32,
-}
-
-impl Default for IndexShape {
-    fn default() -> IndexShape {
-        IndexShape { slots: 5_000_000, entries: 20_000_000 }
-    }
-}
-
-impl IndexShape {
-    pub(crate) fn check(self) -> Result<()> {
-        let IndexShape { slots, entries } = self;
-        if slots >= 1 && entries >= 2 && slots.max(entries) <= i32::MAX as u32 {
-            return Ok(());
-        }
-        Err(Error::Invalid(format!("an index file cannot have {slots} slots and {entries} entries")))
-    }
-}
-
-/// Whoever holds it may read the log's files, since a cut and an expiry both wait for it.
+/// A cut waits for whoever holds it. Retention does not, so a log file may go while it is being indexed.
 pub(crate) struct KeyIndex {
-    root: PathBuf,
+    root: DiskPath,
     /// `None` if the index is switched off.
     shape: Option<IndexShape>,
     /// Loaded on first use, so that neither a start nor a cut waits for it.
@@ -60,18 +36,20 @@ pub(crate) struct KeyIndex {
 }
 
 struct Files {
-    dir: PathBuf,
+    dir: DiskPath,
     shape: IndexShape,
-    /// Oldest first. Only the last has unfiled entries.
+    /// Oldest first. Only the last has buffered entries.
     list: Vec<IndexFile>,
     /// Every record below this log offset is indexed.
     position: u64,
     saved_position: u64,
+    /// The log's start when expired entries were last freed.
+    expired_below: u64,
 }
 
 impl KeyIndex {
-    pub fn new(root: &Path, shape: Option<IndexShape>) -> KeyIndex {
-        KeyIndex { root: root.into(), shape, files: None }
+    pub fn new(root: &DiskPath, shape: Option<IndexShape>) -> KeyIndex {
+        KeyIndex { root: root.clone(), shape, files: None }
     }
 
     /// Durably forgets all that lies past `log`, which is what a recovery or a cut leaves.
@@ -87,6 +65,7 @@ impl KeyIndex {
     pub fn advance(&mut self, log: &Log, limit: u64, max_bytes: u64) -> Result<u64> {
         let limit = limit.min(log.end());
         let behind = self.with_files(log, |files| {
+            files.expire(log.start())?;
             files.advance(log, limit.min(files.position.saturating_add(max_bytes)))?;
             Ok(limit.saturating_sub(files.position))
         })?;
@@ -130,7 +109,7 @@ impl KeyIndex {
         };
         let outcome = work(&mut files);
         match &outcome {
-            Err(error @ Error::Corrupt { path, .. }) if path.starts_with(&files.dir) => {
+            Err(error @ Error::Corrupt { path, .. }) if path.starts_with(files.dir.as_path()) => {
                 tracing::warn!(%error, "the key index will be built again");
                 self.discard()?;
                 return Err(Error::Invalid(format!("the key index is being built again, since {error}")));
@@ -142,7 +121,14 @@ impl KeyIndex {
 
     fn load(&mut self, shape: IndexShape, log: &Log) -> Result<Files> {
         let dir = self.dir();
-        let empty = || Files { dir: dir.clone(), shape, list: Vec::new(), position: log.start(), saved_position: 0 };
+        let empty = || Files {
+            dir: dir.clone(),
+            shape,
+            list: Vec::new(),
+            position: log.start(),
+            saved_position: 0,
+            expired_below: 0,
+        };
         if let Some(manifest) = Manifest::load(&self.root)?.filter(|manifest| manifest.shape == shape) {
             let mut files = empty();
             match files.resume(manifest, log) {
@@ -158,10 +144,10 @@ impl KeyIndex {
     fn discard(&mut self) -> Result<()> {
         self.files = None;
         Manifest::remove(&self.root)?;
-        disk::remove_tree(&self.dir())
+        self.dir().remove_tree()
     }
 
-    fn dir(&self) -> PathBuf {
+    fn dir(&self) -> DiskPath {
         self.root.join("index")
     }
 }
@@ -174,9 +160,9 @@ impl Files {
             |header: &Header| !live.is_empty() && header.last_offset >= live.start && header.first_offset < live.end;
         let listed = manifest.files.into_iter().filter(|(_, header)| is_live(header));
         self.list = listed.map(|(name, header)| IndexFile::new(&self.dir, name, self.shape, header)).collect();
-        for name in disk::list(&self.dir)? {
+        for name in self.dir.list()? {
             if !self.list.iter().any(|file| file.name.to_string() == name) {
-                disk::remove(&self.dir.join(name))?;
+                self.dir.join(name).remove()?;
             }
         }
         if let Some(newest) = self.list.last_mut() {
@@ -185,8 +171,8 @@ impl Files {
         }
         self.expire(live.start)?;
         for file in &self.list {
-            if !is_borne_out(file.check()?, log) {
-                return Err(Error::corrupt(&self.dir.join(file.name.to_string()), 0, "it belongs to another log"));
+            if !matches_log(file.check()?, log)? {
+                return Err(self.dir.join(file.name.to_string()).corrupt(0, "it belongs to another log"));
             }
         }
         (self.position, self.saved_position) = (live.end.max(live.start), live.end);
@@ -221,8 +207,8 @@ impl Files {
         // Times count from a file's first, so one that was begun while the clock was far ahead takes no more.
         let is_searchable = |file: &IndexFile| file.header.first_time.saturating_sub(CLOCK_SLACK_MILLIS) <= time;
         let fits = self.list.last().is_some_and(|file| file.room() >= hashes.len() && is_searchable(file));
-        if let Some(file) = self.list.last_mut().filter(|file| !fits || file.unfiled() + hashes.len() > MAX_UNFILED) {
-            file.file()?;
+        if let Some(file) = self.list.last_mut().filter(|file| !fits || file.buffered() + hashes.len() > MAX_BUFFERED) {
+            file.write_out()?;
         }
         if !fits {
             // Upstream orders the files by name.
@@ -235,11 +221,11 @@ impl Files {
         Ok(())
     }
 
-    fn save(&mut self, root: &Path) -> Result<()> {
+    fn save(&mut self, root: &DiskPath) -> Result<()> {
         if self.position == self.saved_position {
             return Ok(());
         }
-        self.list.iter_mut().try_for_each(|file| file.file().and_then(|()| file.sync()))?;
+        self.list.iter_mut().try_for_each(|file| file.write_out().and_then(|()| file.sync()))?;
         let files = self.list.iter().map(|file| (file.name, file.header)).collect();
         Manifest { shape: self.shape, position: self.position, files }.save(root)?;
         self.saved_position = self.position;
@@ -247,6 +233,10 @@ impl Files {
     }
 
     fn expire(&mut self, start: u64) -> Result<()> {
+        // Once for each start, so that a failure cannot keep the index from moving on.
+        if std::mem::replace(&mut self.expired_below, start) == start {
+            return Ok(());
+        }
         self.position = self.position.max(start);
         while self.list.first().is_some_and(|file| file.header.last_offset < start) {
             self.list.remove(0).remove()?;
@@ -289,16 +279,21 @@ impl Files {
 }
 
 /// Whether the log has a record with the entry's key where the entry says.
-fn is_borne_out(entry: Entry, log: &Log) -> bool {
+fn matches_log(entry: Entry, log: &Log) -> Result<bool> {
     let (layout, mut offset, mut found) = (log.layout(), entry.offset, false);
-    if offset < log.end() {
-        // Damage further on is not this entry's fault.
-        let _ = Walk::new(&layout, log.end()).step(&mut offset, |record| {
-            if record.log_offset == entry.offset {
-                for_each_key(record, |key| found |= keys::hash(record.topic, key) == entry.hash);
-            }
-            Ok(())
-        });
+    if offset >= log.end() {
+        return Ok(false);
     }
-    found
+    let walked = Walk::new(&layout, log.end()).step(&mut offset, |record| {
+        if record.log_offset == entry.offset {
+            for_each_key(record, |key| found |= keys::hash(record.topic, key) == entry.hash);
+        }
+        Ok(())
+    });
+    match walked {
+        // Damage further on is not this entry's fault.
+        Ok(()) | Err(Error::Corrupt { .. }) => Ok(found),
+        // Retention may have deleted the file just now, and then the next try does not ask.
+        Err(error) => Err(error),
+    }
 }

@@ -6,17 +6,15 @@ use std::sync::Arc;
 
 use gantry_model::record::{CHECKSUM_BYTES, MIN_RECORD_BYTES, Record};
 
-use super::listings::Listings;
+use super::queue_entries::QueueEntries;
 use super::{Closed, Damage, Lost, Report, resync};
 use crate::image::{Assembly, Image, Snapshot};
-use crate::import::inherited;
+use crate::lock::ABORT_FILE;
 use crate::log::item::{Content, Item, PREFIX_SIZE};
 use crate::log::{Scanner, Step};
-use crate::open::ABORT_FILE;
-use crate::peer_repair::damage;
-use crate::pending::{Agendas, Effect};
-use crate::queues::Entry;
-use crate::{Catalog, Change, Error, KeptOffsets, PendingQueue, Result, marks};
+use crate::pending::{Effect, PendingSets};
+use crate::queues::{Entry, QueueImage, check_topic_name};
+use crate::{Catalog, Change, Error, KeptOffsets, PendingQueue, Result, damage, inherited, marks};
 
 /// So many queues are named, and the rest counted.
 const NAMED_QUEUES: usize = 10;
@@ -51,7 +49,7 @@ pub(super) struct Missing {
 
 #[derive(Clone, Copy, Default)]
 struct Cursor {
-    born: u64,
+    created_at: u64,
     next: u64,
     /// Where its last record ends.
     end: u64,
@@ -59,15 +57,15 @@ struct Cursor {
 
 struct Auditor<'a> {
     store: &'a Closed,
-    listings: Listings,
+    queue_entries: QueueEntries,
     /// Until the scan has come to it.
     snapshot: Option<Snapshot>,
     catalog: Catalog,
-    pending: Agendas,
+    pending: PendingSets,
     queues: BTreeMap<Arc<str>, BTreeMap<u32, Cursor>>,
-    mislisted: BTreeSet<(String, u32)>,
-    /// The checkpoint being read, and where it began.
-    checkpoint: Option<(u64, Assembly)>,
+    bad_entries: BTreeSet<(String, u32)>,
+    /// The checkpoint being read.
+    checkpoint: Option<Assembly>,
     holes: Vec<Hole>,
     time: i64,
     report: Report,
@@ -76,7 +74,7 @@ struct Auditor<'a> {
 pub(super) fn audit(store: &Closed, progress: &mut dyn FnMut(u64, u64)) -> Result<Audit> {
     let Closed { options, layout, span, .. } = store;
     let mut auditor = Auditor::new(store)?;
-    let flushed = damage::flushed(&options.root, layout)?;
+    let flushed = damage::flushed(&options.root_dir(), layout)?;
     let (start, oldest) = first_checkpoint(store, flushed)?;
     let from = oldest.position;
     auditor.begin(oldest.image);
@@ -88,7 +86,7 @@ pub(super) fn audit(store: &Closed, progress: &mut dyn FnMut(u64, u64)) -> Resul
         match scanner.step()? {
             Step::Item(item) => cut = cut.or(auditor.apply(&item)?),
             Step::Invalid(reason) if at < flushed => {
-                let next = resync::next_item(layout, &mut auditor.listings, at, flushed)?;
+                let next = resync::next_item(layout, &mut auditor.queue_entries, at, flushed)?;
                 auditor.note_hole(at..next, reason);
                 scanner = Scanner::new(layout, next, span.end);
             }
@@ -112,7 +110,7 @@ pub(super) fn audit(store: &Closed, progress: &mut dyn FnMut(u64, u64)) -> Resul
         dropped.push((kept.end..flushed.clamp(scanner.offset(), span.end), reason));
     } else if flushed > span.end {
         let problem = format!("the log was written up to offset {flushed}, and its files end at {}", span.end);
-        let (file, lost) = (layout.path(span.end), Vec::new());
+        let (file, lost) = (layout.path(span.end).to_path_buf(), Vec::new());
         auditor.report.damage.push(Damage { file, start: span.end, end: flushed, reason: problem, lost, readable: 0 });
     } else if kept.end < span.end && !resync::is_blank(layout, kept.end, kept.end + PREFIX_SIZE as u64)? {
         auditor
@@ -146,10 +144,10 @@ type Break = Option<(u64, String)>;
 
 impl Auditor<'_> {
     fn new(store: &Closed) -> Result<Auditor<'_>> {
-        let root = &store.options.root;
+        let root = &store.options.root_dir();
         let snapshot = Snapshot::load(root)?;
-        let mut report = Report { stopped_cleanly: !root.join(ABORT_FILE).exists(), ..Report::default() };
-        if snapshot.is_none() && root.join("snapshot").exists() {
+        let mut report = Report { stopped_cleanly: !root.join(ABORT_FILE).exists()?, ..Report::default() };
+        if snapshot.is_none() && root.join("snapshot").exists()? {
             report.problems.push("the snapshot is damaged".into());
         }
         if marks::load(root)?.is_none() {
@@ -158,17 +156,17 @@ impl Auditor<'_> {
         if matches!(KeptOffsets::new(root).load(), Err(Error::Corrupt { .. })) {
             report.problems.push("kept-offsets.json is damaged, so some consumers will get messages again".into());
         }
-        if store.card.is_none() {
+        if store.identity_file.is_none() {
             report.problems.push("identity.json is missing or damaged".into());
         }
         Ok(Auditor {
             store,
-            listings: Listings::new(&store.options),
+            queue_entries: QueueEntries::new(&store.options),
             snapshot,
             catalog: Catalog::default(),
-            pending: Agendas::default(),
+            pending: PendingSets::default(),
             queues: BTreeMap::new(),
-            mislisted: BTreeSet::new(),
+            bad_entries: BTreeSet::new(),
             checkpoint: None,
             holes: Vec::new(),
             time: 0,
@@ -178,7 +176,9 @@ impl Auditor<'_> {
 
     fn begin(&mut self, image: Image) {
         for (topic, queues) in image.queues {
-            let cursors = queues.iter().map(|queue| (queue.id, Cursor { born: queue.born, next: queue.next, end: 0 }));
+            let cursors = queues
+                .iter()
+                .map(|queue| (queue.id, Cursor { created_at: queue.created_at, next: queue.next, end: 0 }));
             self.queues.insert(topic, cursors.collect());
         }
         self.catalog.replace(image.catalog);
@@ -192,21 +192,25 @@ impl Auditor<'_> {
             Content::Message(record) => {
                 self.time = record.store_timestamp;
                 let cursor = self.queues.get(record.topic).and_then(|queues| queues.get(&record.queue_id));
-                if record.is_queued() && (!is_inherited || cursor.is_some_and(|cursor| cursor.born <= item.offset)) {
+                if record.is_queued()
+                    && (!is_inherited || cursor.is_some_and(|cursor| cursor.created_at <= item.offset))
+                {
                     return self.apply_message(record);
                 }
             }
             _ if is_inherited => {}
             Content::Change(json) => self.apply_change(json, item.offset)?,
             Content::CheckpointPart(part) => {
-                let fresh = (item.offset, Assembly::default());
-                let (began, mut assembly) = checkpoint.filter(|_| part.index > 0).unwrap_or(fresh);
-                match (assembly.add(*part), self.holes.last_mut()) {
+                let mut assembly = checkpoint.unwrap_or_default();
+                match (assembly.add(&self.store.layout, item, *part), self.holes.last_mut()) {
                     (Ok(Some(image)), _) => return self.learn_from(image, item.offset),
-                    (Ok(None), _) => self.checkpoint = Some((began, assembly)),
+                    (Ok(None), _) => self.checkpoint = Some(assembly),
                     // The rest of a damaged checkpoint is of no use.
-                    (Err(_), Some(hole)) if hole.span.end == item.offset => hole.span.end = item.end,
-                    (Err(reason), _) => self.note_hole(began..item.end, reason),
+                    (Err(Error::Corrupt { .. }), Some(hole)) if hole.span.end == item.offset => {
+                        hole.span.end = item.end
+                    }
+                    (Err(Error::Corrupt { reason, .. }), _) => self.note_hole(assembly.start..item.end, reason),
+                    (Err(error), _) => return Err(error),
                 }
             }
             Content::EndOfFile => {}
@@ -217,8 +221,8 @@ impl Auditor<'_> {
 
     fn apply_message(&mut self, record: &Record) -> Result<Break> {
         let Record { topic, queue_id, queue_offset, log_offset, .. } = *record;
-        if matches!(topic, "" | "." | "..") || topic.len() > 255 || topic.contains(['/', '\0']) {
-            return Ok(Some((log_offset, format!("the topic {topic:?} cannot name a directory"))));
+        if let Err(reason) = check_topic_name(topic) {
+            return Ok(Some((log_offset, reason)));
         }
         let entry = Entry::of(record, log_offset);
         if let Some(reason) = self.advance(topic, queue_id, queue_offset)? {
@@ -227,8 +231,8 @@ impl Auditor<'_> {
         let cursor = self.cursor(topic, queue_id);
         (cursor.next, cursor.end) = (queue_offset + 1, entry.end());
         // Past the snapshot, the queue files are allowed to lag.
-        if self.snapshot.is_some() && self.listings.entry(topic, queue_id, queue_offset)? != Some(entry) {
-            self.mislisted.insert((topic.into(), queue_id));
+        if self.snapshot.is_some() && self.queue_entries.entry(topic, queue_id, queue_offset)? != Some(entry) {
+            self.bad_entries.insert((topic.into(), queue_id));
         }
         Effect::of(record, queue_offset).into_iter().for_each(|effect| self.pending.apply(effect));
         self.report.messages += u64::from(entry.tag_code != Entry::LOST && PendingQueue::of_topic(topic).is_none());
@@ -240,10 +244,10 @@ impl Auditor<'_> {
         match &change {
             Change::DeleteTopic { name } => {
                 self.queues.remove(name.as_str());
-                self.mislisted.retain(|(topic, _)| topic != name);
+                self.bad_entries.retain(|(topic, _)| topic != name);
             }
-            Change::Resolve { queue: agenda, queue_offsets } => {
-                queue_offsets.iter().for_each(|&offset| _ = self.pending.of_mut(*agenda).remove(offset));
+            Change::Resolve { queue: kind, queue_offsets } => {
+                self.pending.resolve(*kind, queue_offsets);
             }
             _ => {}
         }
@@ -258,7 +262,7 @@ impl Auditor<'_> {
         if !self.holes.is_empty() {
             return self.learn_from(image, at);
         }
-        let agrees = |(topic, queues): (&Arc<str>, &Vec<crate::image::QueueImage>)| {
+        let agrees = |(topic, queues): (&Arc<str>, &Vec<QueueImage>)| {
             let next = |id| self.queues.get(topic)?.get(&id).map(|cursor| cursor.next);
             queues.iter().all(|queue| next(queue.id) == Some(queue.next))
         };
@@ -295,7 +299,7 @@ impl Auditor<'_> {
         }
         let size = (MIN_RECORD_BYTES + topic.len() + CHECKSUM_BYTES) as u64;
         for queue_offset in next..to {
-            let listed = self.listings.entry(topic, queue, queue_offset)?.map(|entry| entry.offset..entry.end());
+            let listed = self.queue_entries.entry(topic, queue, queue_offset)?.map(|entry| entry.offset..entry.end());
             let is_possible = |hole: &Hole| hole.span.end > end && hole.room >= size;
             let holds = |hole: &Hole, place: &Range<u64>| hole.span.start <= place.start && place.end <= hole.span.end;
             let is_listed = |hole: &Hole| is_possible(hole) && listed.as_ref().is_some_and(|place| holds(hole, place));
@@ -320,7 +324,7 @@ impl Auditor<'_> {
     }
 
     fn note_hole(&mut self, mut span: Range<u64>, reason: String) {
-        span.start = self.checkpoint.take().map_or(span.start, |(began, _)| began);
+        span.start = self.checkpoint.take().map_or(span.start, |assembly| assembly.start);
         let marker = if span.end.is_multiple_of(self.store.layout.file_size) { PREFIX_SIZE as u64 } else { 0 };
         let room = (span.end - span.start).saturating_sub(marker);
         self.holes.push(Hole { span, reason, time: self.time, messages: Vec::new(), room });
@@ -328,25 +332,25 @@ impl Auditor<'_> {
 
     fn newer(&self, at: u64) -> Error {
         let detail = format!("the record at log offset {at} is of an unknown kind");
-        Error::NewerFormat { path: self.store.layout.path(at), detail }
+        Error::NewerFormat { path: self.store.layout.path(at).to_path_buf(), detail }
     }
 
     fn conclude(mut self, kept: Range<u64>, dropped: Vec<(Range<u64>, String)>) -> Result<Audit> {
         let layout = &self.store.layout;
         let mut report = self.report;
-        for (topic, queue) in self.mislisted.iter().take(NAMED_QUEUES) {
+        for (topic, queue) in self.bad_entries.iter().take(NAMED_QUEUES) {
             report.problems.push(format!("the files of queue {queue} of {topic} do not match the log"));
         }
-        if let more @ 1.. = self.mislisted.len().saturating_sub(NAMED_QUEUES) {
+        if let more @ 1.. = self.bad_entries.len().saturating_sub(NAMED_QUEUES) {
             report.problems.push(format!("nor do those of {more} more queues"));
         }
         let damage = |span: &Range<u64>, reason: &str, lost, readable| {
-            let (file, reason) = (layout.path(span.start), reason.into());
+            let (file, reason) = (layout.path(span.start).to_path_buf(), reason.into());
             Damage { file, start: span.start, end: span.end, reason, lost, readable }
         };
         report.damage.extend(self.holes.iter().map(|hole| damage(&hole.span, &hole.reason, hole.lost(), 0)));
         for (span, reason) in &dropped {
-            let (lost, readable) = readable_in(self.store, &mut self.listings, span)?;
+            let (lost, readable) = readable_in(self.store, &mut self.queue_entries, span)?;
             report.damage.push(damage(span, reason, lost, readable));
         }
         report.damage.sort_by_key(|damage| damage.start);
@@ -367,7 +371,7 @@ impl Hole {
 }
 
 /// The messages that can still be read in a stretch that has to go, and their number.
-fn readable_in(store: &Closed, listings: &mut Listings, span: &Range<u64>) -> Result<(Vec<Lost>, u64)> {
+fn readable_in(store: &Closed, queue_entries: &mut QueueEntries, span: &Range<u64>) -> Result<(Vec<Lost>, u64)> {
     let (mut lost, mut count) = (Losses::default(), 0);
     let mut scanner = Scanner::new(&store.layout, span.start, span.end);
     loop {
@@ -379,7 +383,7 @@ fn readable_in(store: &Closed, listings: &mut Listings, span: &Range<u64>) -> Re
             }
             Step::Item(_) => {}
             Step::Invalid(_) => {
-                let next = resync::next_item(&store.layout, listings, at, span.end)?;
+                let next = resync::next_item(&store.layout, queue_entries, at, span.end)?;
                 scanner = Scanner::new(&store.layout, next, span.end);
             }
             Step::Done => return Ok((lost.0.into_values().collect(), count)),

@@ -4,13 +4,11 @@ use std::ops::Range;
 
 use gantry_model::record::Record;
 
-use super::listings::Listings;
+use super::queue_entries::QueueEntries;
 use super::{Closed, resync};
-use crate::log::item::{Content, PREFIX_SIZE};
+use crate::log::item::{Content, PLACEHOLDER, PREFIX_SIZE};
 use crate::log::{Scanner, Step};
-use crate::peer_repair::damage;
-use crate::queues::Entry;
-use crate::{Error, Options, Result};
+use crate::{Error, Options, Result, damage};
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -43,8 +41,8 @@ impl Dump {
         mut visit: impl FnMut(Range<u64>, Dumped) -> Result<(), E>,
     ) -> Result<(), E> {
         let Closed { options, layout, span, .. } = &self.0;
-        let flushed = damage::flushed(&options.root, layout)?.min(span.end);
-        let mut listings = Listings::new(options);
+        let flushed = damage::flushed(&options.root_dir(), layout)?.min(span.end);
+        let mut queue_entries = QueueEntries::new(options);
         let mut scanner = Scanner::new(layout, layout.file_start(offsets.start).max(span.start), span.end);
         while scanner.offset() < offsets.end {
             let at = scanner.offset();
@@ -54,8 +52,12 @@ impl Dump {
                 Step::Done => break,
                 Step::Invalid(_) if at >= flushed && resync::is_blank(layout, at, at + PREFIX_SIZE as u64)? => break,
                 Step::Invalid(reason) => {
-                    let next =
-                        resync::next_item(layout, &mut listings, at, if at < flushed { flushed } else { span.end })?;
+                    let next = resync::next_item(
+                        layout,
+                        &mut queue_entries,
+                        at,
+                        if at < flushed { flushed } else { span.end },
+                    )?;
                     if next > offsets.start {
                         visit(at..next, Dumped::Damage(reason))?;
                     }
@@ -69,7 +71,7 @@ impl Dump {
 
 fn describe(content: Content) -> Dumped {
     match content {
-        Content::Message(record) if record.prepared_offset == Entry::PLACEHOLDER => Dumped::Other("placeholder"),
+        Content::Message(record) if record.prepared_offset == PLACEHOLDER => Dumped::Other("placeholder"),
         Content::Message(record) => Dumped::Message(record),
         Content::Change(json) => Dumped::Change(json),
         Content::CheckpointPart(_) => Dumped::Other("checkpoint"),

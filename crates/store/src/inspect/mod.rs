@@ -5,11 +5,10 @@
 
 mod audit;
 mod dump;
-mod listings;
+mod queue_entries;
 mod repair;
 mod resync;
 
-use std::fs::{self, File};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -18,13 +17,12 @@ use serde::Serialize;
 pub use self::dump::{Dump, Dumped, dump};
 pub use self::repair::{Loss, Repaired, repair};
 pub(crate) use self::resync::readable_spans;
-use crate::error::Context;
-use crate::identity::Card;
-use crate::import::inherited::Inherited;
+use crate::disk::DiskFile;
+use crate::identity::IdentityFile;
+use crate::lock::{ABORT_FILE, lock};
 use crate::log::Layout;
-use crate::open::{ABORT_FILE, lock};
 use crate::options::check_log_file_size;
-use crate::{Error, Options, PendingQueue, Result, disk, import};
+use crate::{Error, Options, PendingQueue, Result, import};
 
 /// What a store holds, and what is wrong with it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -76,14 +74,14 @@ pub struct Lost {
 /// Checks every record, and the queues and the snapshot against them. It changes nothing.
 pub fn verify(options: &Options, progress: &mut dyn FnMut(u64, u64)) -> Result<Report> {
     let store = Closed::lock(options)?;
-    if !import::is_apaches(&options.root) {
+    if !import::is_apaches(&options.root_dir())? {
         return Ok(audit::audit(&store, progress)?.report);
     }
     let plan = import::survey(options, &store.layout.dir, true, progress)?;
-    let waiting = |agenda: PendingQueue| plan.waiting.iter().filter(|waiting| waiting.agenda == agenda).count() as u64;
+    let waiting = |kind: PendingQueue| plan.waiting.iter().filter(|waiting| waiting.kind == kind).count() as u64;
     Ok(Report {
         needs_import: true,
-        stopped_cleanly: !options.root.join(ABORT_FILE).exists(),
+        stopped_cleanly: !options.root_dir().join(ABORT_FILE).exists()?,
         log_file_size: plan.file_size,
         start: plan.start,
         end: plan.end,
@@ -100,53 +98,53 @@ pub fn verify(options: &Options, progress: &mut dyn FnMut(u64, u64)) -> Result<R
 struct Closed {
     /// With the sizes that its files have.
     options: Options,
-    card: Option<Card>,
+    identity_file: Option<IdentityFile>,
     layout: Layout,
     /// From the first file's start to the last one's end, whatever is missing between.
     span: Range<u64>,
-    lock: File,
+    lock: DiskFile,
 }
 
 impl Closed {
     fn lock(options: &Options) -> Result<Closed> {
-        let root = &options.root;
-        fs::read_dir(root).context("read", root)?;
-        if !["identity.json", "marks", "commitlog", "config/topics.json"].iter().any(|name| root.join(name).exists()) {
+        let root = &options.root_dir();
+        root.check_dir()?;
+        if !root.has_any(&["identity.json", "marks", "commitlog", "config/topics.json"])? {
             return Err(Error::Invalid(format!("{} is not a store", root.display())));
         }
         let lock = lock(root)?;
-        let is_apaches = import::is_apaches(root);
-        if import::is_unfinished(root) && !is_apaches {
+        let is_apaches = import::is_apaches(root)?;
+        if import::is_unfinished(root)? && !is_apaches {
             let root = root.display();
             return Err(Error::Invalid(format!("the import of {root} was interrupted; start the broker to finish it")));
         }
-        let card = match Card::load(root) {
+        let identity_file = match IdentityFile::load(root) {
             Err(Error::Corrupt { .. }) => None,
-            card => card?.filter(|_| !is_apaches),
+            identity_file => identity_file?.filter(|_| !is_apaches),
         };
 
-        let dir = options.commit_log_dir.clone().unwrap_or_else(|| root.join("commitlog"));
-        let starts = disk::list_numbered(&dir)?;
-        let file_size = match (&card, starts.first()) {
-            (Some(card), _) => card.log_file_size,
-            (None, Some(&first)) => fs::metadata(disk::numbered(&dir, first)).context("read", &dir)?.len(),
+        let dir = options.log_dir();
+        let starts = dir.list_numbered()?;
+        let file_size = match (&identity_file, starts.first()) {
+            (Some(identity_file), _) => identity_file.log_file_size,
+            (None, Some(&first)) => dir.numbered(first).metadata()?.len(),
             (None, None) => options.log_file_size,
         };
         check_log_file_size(file_size)?;
         if let Some(&stray) = starts.iter().find(|&&start| start % file_size != 0 || start > i64::MAX as u64) {
             let reason = format!("this store's files have {file_size} bytes");
-            return Err(Error::corrupt(&disk::numbered(&dir, stray), 0, reason));
+            return Err(dir.numbered(stray).corrupt(0, reason));
         }
-        let until = match &card {
-            Some(card) => card.inherited_until,
+        let until = match &identity_file {
+            Some(identity_file) => identity_file.inherited_until,
             None if is_apaches => u64::MAX,
-            None => disk::list_numbered(&root.join("inherited"))?.last().map_or(0, |last| last + file_size),
+            None => root.join("inherited").list_numbered()?.last().map_or(0, |last| last + file_size),
         };
-        let queue_file_size = listings::file_size(root)?.unwrap_or(options.queue_file_size);
+        let queue_file_size = queue_entries::file_size(root)?.unwrap_or(options.queue_file_size);
         Ok(Closed {
             options: Options { log_file_size: file_size, queue_file_size, ..options.clone() },
-            card,
-            layout: Layout { dir, file_size, inherited: Inherited::new(root, until) },
+            identity_file,
+            layout: Layout::new(root, dir, file_size, until),
             span: starts.first().copied().unwrap_or(0)..starts.last().map_or(0, |last| last + file_size),
             lock,
         })

@@ -2,11 +2,8 @@
 //!
 //! Damage is overwritten with placeholders, so that every other message keeps its log offset, queue offset and id.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use gantry_failover::RunId;
 use gantry_model::now_millis;
@@ -15,22 +12,21 @@ use serde::Serialize;
 
 use super::audit::{Audit, Hole, Missing, audit};
 use super::{Closed, Report};
-use crate::error::Context;
-use crate::identity::Card;
+use crate::disk::DiskPath;
+use crate::identity::IdentityFile;
 use crate::image::Snapshot;
 use crate::log::Layout;
 use crate::log::item::{self, PREFIX_SIZE};
 use crate::marks::{self, Marks, MarksFile};
 use crate::open::open_locked;
-use crate::queues::Entry;
-use crate::{Catalog, Change, Error, Options, PendingQueue, Result, Store, disk, import};
+use crate::{Catalog, Change, Error, Options, PendingQueue, Result, Store, import};
 
 /// The topic of records that only take up room. It is short, so that they fit wherever any record did.
 const FILLER_TOPIC: &str = "_";
 const MIN_FILLER: u64 = (MIN_RECORD_BYTES + FILLER_TOPIC.len() + CHECKSUM_BYTES) as u64;
 const MAX_FILLER: u64 = 1 << 20;
 /// Fits the smallest log file.
-const SETTLED_PER_RECORD: usize = 128;
+const RESOLVED_PER_RECORD: usize = 128;
 
 /// What to do about damage in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +50,8 @@ pub struct Repaired {
 
 pub fn repair(options: &Options, loss: Loss, progress: &mut dyn FnMut(u64, u64)) -> Result<Repaired> {
     let store = Closed::lock(options)?;
-    let root = &options.root;
-    if import::is_apaches(root) {
+    let root = &options.root_dir();
+    if import::is_apaches(root)? {
         return Err(Error::Invalid(format!("{} is Apache RocketMQ's store until it is imported", root.display())));
     }
     let audit = audit(&store, progress)?;
@@ -64,28 +60,28 @@ pub fn repair(options: &Options, loss: Loss, progress: &mut dyn FnMut(u64, u64))
         return Ok(Repaired { found: audit.report, done: false, set_aside: None });
     }
 
-    let Closed { mut options, card, layout, lock, .. } = store;
-    let mut card = match card {
-        Some(card) => card,
-        None => Card::new(root, layout.file_size, options.flush_mode)?,
+    let Closed { mut options, identity_file, layout, lock, .. } = store;
+    let mut identity_file = match identity_file {
+        Some(identity_file) => identity_file,
+        None => IdentityFile::new(root, layout.file_size, options.flush_mode)?,
     };
-    (card.inherited_until, options.flush_mode) = (layout.inherited.until, card.flush_mode);
+    (identity_file.inherited_until, options.flush_mode) = (layout.inherited.until, identity_file.flush_mode);
     if is_damaged {
         // Rule 4. It is no longer the store that its group counted on.
-        card = card.disowned(root)?;
+        identity_file = identity_file.with_new_id(root)?;
     }
-    card.save(root)?;
+    identity_file.save(root)?;
     let set_aside = is_damaged.then(|| give_up(root, &layout, &audit)).transpose()?;
     Snapshot::remove(root)?;
-    disk::remove(&root.join("index.json"))?;
+    root.join("index.json").remove()?;
 
     let mut store = open_locked(options, lock)?;
     if matches!(store.kept_offsets.load(), Err(Error::Corrupt { .. })) {
         store.kept_offsets.save(&[])?;
     }
     if is_damaged {
-        restore_settings(&mut store, &audit.catalog, RunId(card.store_id.0))?;
-        settle_lost(&mut store, &audit.holes)?;
+        restore_settings(&mut store, &audit.catalog, RunId(identity_file.store_id.0))?;
+        resolve_lost(&mut store, &audit.holes)?;
     }
     let confirmed = store.reader.saved_confirm_offset();
     store.maintenance.close(store.writer, confirmed)?;
@@ -93,48 +89,37 @@ pub fn repair(options: &Options, loss: Loss, progress: &mut dyn FnMut(u64, u64))
 }
 
 /// Sets all damage aside durably, and only then takes it out of the log.
-fn give_up(root: &Path, layout: &Layout, audit: &Audit) -> Result<PathBuf> {
-    let dir = (now_millis()..).map(|time| root.join("damaged").join(time.to_string())).find(|dir| !dir.exists());
-    let dir = dir.expect("the range has no end");
-    disk::create_dir(&dir)?;
+fn give_up(root: &DiskPath, layout: &Layout, audit: &Audit) -> Result<PathBuf> {
+    let dir = root.join("damaged").unused_name(now_millis(), |time| time.to_string())?;
+    dir.create_dir()?;
     let Audit { kept, holes, report, .. } = audit;
     for damage in &report.damage {
         // What was written after the last flush goes with a tail that is cut.
         let end = if damage.start >= kept.end { u64::MAX } else { damage.end };
-        for file_start in disk::list_numbered(&layout.dir)? {
+        for file_start in layout.dir.list_numbered()? {
             let span = damage.start.max(file_start)..end.min(file_start + layout.file_size);
             if !span.is_empty() {
-                copy_out(layout, span.clone(), &disk::numbered(&dir, span.start))?;
+                let within = span.start - file_start..span.end - file_start;
+                layout.path(file_start).copy_to(within, &dir.numbered(span.start), 0)?;
             }
         }
     }
-    disk::replace(&dir.join("report.json"), &serde_json::to_vec_pretty(report).context("encode", &dir)?)?;
+    dir.join("report.json").replace_json(report)?;
 
     holes.iter().try_for_each(|hole| fill(layout, hole))?;
     Snapshot::remove(root)?;
     let confirmed = marks::load(root)?.map_or(0, |marks| marks.confirmed.min(kept.end));
     MarksFile::create(root, Marks { flushed: kept.end, confirmed })?;
     layout.truncate(kept.start, kept.end)?;
-    for file_start in disk::list_numbered(&layout.dir)?.into_iter().filter(|&start| start < kept.start) {
-        disk::remove(&layout.path(file_start))?;
+    for file_start in layout.dir.list_numbered()?.into_iter().filter(|&start| start < kept.start) {
+        layout.path(file_start).remove()?;
     }
-    Ok(dir)
-}
-
-fn copy_out(layout: &Layout, span: Range<u64>, target: &Path) -> Result<()> {
-    let source = layout.path(span.start);
-    let mut from = File::open(&source).context("open", &source)?;
-    from.seek(SeekFrom::Start(span.start % layout.file_size)).context("read", &source)?;
-    let mut to = File::create(target).context("create", target)?;
-    io::copy(&mut from.take(span.end - span.start), &mut to).context("write", target)?;
-    disk::sync_all(&to, target)
+    Ok(dir.to_path_buf())
 }
 
 fn fill(layout: &Layout, hole: &Hole) -> Result<()> {
-    let path = layout.path(hole.span.start);
-    let file = disk::open_or_create(&path)?;
-    file.set_len(layout.file_size).context("extend", &path)?;
-    let write = |bytes: &[u8], offset: u64| file.write_all_at(bytes, offset % layout.file_size).context("write", &path);
+    let file = layout.path(hole.span.start).open_with_len(layout.file_size)?;
+    let write = |bytes: &[u8], offset: u64| file.write_all_at(bytes, offset % layout.file_size);
     let ends_file = hole.span.end.is_multiple_of(layout.file_size);
     let slots = lay_out(hole, ends_file);
     for (span, missing) in &slots {
@@ -144,8 +129,8 @@ fn fill(layout: &Layout, hole: &Hole) -> Result<()> {
         let end = slots.last().map_or(hole.span.start, |(span, _)| span.end);
         write(&item::end_of_file_marker(hole.span.end - end), end)?;
     }
-    disk::sync_or_uncache(&file, &path)?;
-    disk::sync(&layout.dir)
+    file.sync_or_uncache()?;
+    layout.dir.sync()
 }
 
 /// Covers a hole with records, up to the end-of-file marker if it gets one. Each placeholder stands where its message
@@ -191,14 +176,14 @@ fn placeholder(span: &Range<u64>, missing: Option<&Missing>, store_timestamp: i6
     let (body, mut record) = (vec![0; padding as usize], Vec::new());
     let sys_flag = if missing.is_some() { 0 } else { sys_flag::TRANSACTION_ROLLBACK };
     let draft = Draft::new(topic, queue, &body, ([0; 4], 0).into());
-    Draft { sys_flag, prepared_offset: Entry::PLACEHOLDER, ..draft }.encode(&mut record).map_err(|_| cannot())?;
+    Draft { sys_flag, prepared_offset: item::PLACEHOLDER, ..draft }.encode(&mut record).map_err(|_| cannot())?;
     seal(&mut record, Placement { queue_offset, log_offset: span.start, store_timestamp });
     Ok(record)
 }
 
 /// Writes again the topics, groups and offsets whose records were lost, and takes back offsets past a queue's end.
 fn restore_settings(store: &mut Store, wanted: &Catalog, run: RunId) -> Result<()> {
-    let has = store.reader.catalog().clone();
+    let has = store.reader.snapshot();
     let topics = wanted.topics().filter(|topic| has.topic(&topic.topic_name) != Some(topic));
     let groups = wanted.groups().filter(|group| has.group(&group.group_name) != Some(group));
     let mut commits = Vec::new();
@@ -216,11 +201,11 @@ fn restore_settings(store: &mut Store, wanted: &Catalog, run: RunId) -> Result<(
 }
 
 /// Later checkpoints still have the lost entries as pending. A member that began at one would keep its files for ever.
-fn settle_lost(store: &mut Store, holes: &[Hole]) -> Result<()> {
-    for agenda in PendingQueue::ALL {
-        let lost = holes.iter().flat_map(|hole| &hole.messages).filter(|missing| *missing.topic == *agenda.topic());
-        for some in lost.map(|missing| missing.queue_offset).collect::<Vec<_>>().chunks(SETTLED_PER_RECORD) {
-            store.writer.record(&Change::Resolve { queue: agenda, queue_offsets: some.to_vec() })?;
+fn resolve_lost(store: &mut Store, holes: &[Hole]) -> Result<()> {
+    for kind in PendingQueue::ALL {
+        let lost = holes.iter().flat_map(|hole| &hole.messages).filter(|missing| *missing.topic == *kind.topic());
+        for some in lost.map(|missing| missing.queue_offset).collect::<Vec<_>>().chunks(RESOLVED_PER_RECORD) {
+            store.writer.record(&Change::Resolve { queue: kind, queue_offsets: some.to_vec() })?;
         }
     }
     Ok(())

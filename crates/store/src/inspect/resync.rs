@@ -4,29 +4,29 @@ use std::ops::Range;
 
 use gantry_model::record::{LONG_TOPIC_MAGIC, MAGIC, MAX_RECORD_BYTES, MIN_RECORD_BYTES};
 
-use super::listings::Listings;
+use super::queue_entries::QueueEntries;
+use crate::damage::read;
 use crate::log::item::{self, Content, PREFIX_SIZE};
 use crate::log::{Layout, Scanner, Step};
-use crate::peer_repair::damage::read;
 use crate::{Options, Result};
 
 const WINDOW: u64 = 1 << 20;
 
 /// The unbroken runs of items in a part of the log.
 pub(crate) fn readable_spans(options: &Options, layout: &Layout, span: Range<u64>) -> Result<Vec<Range<u64>>> {
-    let (mut listings, mut spans, mut start) = (Listings::new(options), Vec::new(), span.start);
+    let (mut queue_entries, mut spans, mut start) = (QueueEntries::new(options), Vec::new(), span.start);
     while start < span.end {
         let mut scanner = Scanner::new(layout, start, u64::MAX);
         while scanner.offset() < span.end && matches!(scanner.step()?, Step::Item(_)) {}
         let end = scanner.offset();
         spans.extend((start < end).then_some(start..end));
-        start = if end < span.end { next_item(layout, &mut listings, end, span.end)? } else { end };
+        start = if end < span.end { next_item(layout, &mut queue_entries, end, span.end)? } else { end };
     }
     Ok(spans)
 }
 
 /// Where reading can go on after an invalid item at `offset`: at the latest at the end of its file, or at `limit`.
-pub(super) fn next_item(layout: &Layout, listings: &mut Listings, offset: u64, limit: u64) -> Result<u64> {
+pub(super) fn next_item(layout: &Layout, queue_entries: &mut QueueEntries, offset: u64, limit: u64) -> Result<u64> {
     let file_end = layout.file_start(offset) + layout.file_size;
     let limit = limit.min(file_end);
     // Most damage spares the size.
@@ -40,7 +40,7 @@ pub(super) fn next_item(layout: &Layout, listings: &mut Listings, offset: u64, l
     for start in (offset + MIN_RECORD_BYTES as u64..limit).step_by(WINDOW as usize) {
         let bytes = read(layout, start, WINDOW.min(limit - start) + PREFIX_SIZE as u64 - 1)?;
         for (candidate, prefix) in (start..).zip(bytes.windows(PREFIX_SIZE)) {
-            if magics.iter().any(|magic| prefix[4..] == *magic) && is_true(layout, listings, candidate, limit)? {
+            if magics.iter().any(|magic| prefix[4..] == *magic) && is_true(layout, queue_entries, candidate, limit)? {
                 return Ok(candidate);
             }
         }
@@ -49,14 +49,14 @@ pub(super) fn next_item(layout: &Layout, listings: &mut Listings, offset: u64, l
 }
 
 /// A queue lists the record, or an unbroken run of records leads further from it than a body could.
-fn is_true(layout: &Layout, listings: &mut Listings, candidate: u64, limit: u64) -> Result<bool> {
+fn is_true(layout: &Layout, queue_entries: &mut QueueEntries, candidate: u64, limit: u64) -> Result<bool> {
     let mut scanner = Scanner::new(layout, candidate, layout.file_start(candidate) + layout.file_size);
     while let Step::Item(item) = scanner.step()? {
         match item.content {
             Content::EndOfFile => return is_blank(layout, item.offset + PREFIX_SIZE as u64, item.end),
             _ if item.end >= limit || item.end - candidate > MAX_RECORD_BYTES as u64 => return Ok(true),
             Content::Message(record) if record.is_queued() && !record.topic.contains(['/', '.', '\0']) => {
-                let listed = listings.entry(record.topic, record.queue_id, record.queue_offset);
+                let listed = queue_entries.entry(record.topic, record.queue_id, record.queue_offset);
                 if listed.ok().flatten().is_some_and(|entry| entry.offset == item.offset) {
                     return Ok(true);
                 }

@@ -4,9 +4,8 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use super::{Log, OpenFile};
-use crate::error::Context;
-use crate::mappings::Patience;
-use crate::{Error, Result, blocks, disk};
+use crate::disk::ReadMode;
+use crate::{Error, Result};
 
 const RESERVE_STEP: u64 = 4 << 20;
 
@@ -24,25 +23,13 @@ impl Head {
     /// Writes `parts` at the log's end, all within one file, and leaves it to the caller to publish them.
     ///
     /// Fails as full unless `spare` more bytes can be had too. After any failure nothing is left past the end.
-    pub fn write(&mut self, log: &Log, mut parts: &mut [IoSlice<'_>], spare: u64) -> Result<()> {
+    pub fn write(&mut self, log: &Log, parts: &mut [IoSlice<'_>], spare: u64) -> Result<()> {
         let end = log.end();
         let open = self.open_at(log, end)?;
-        let mut position = end - open.start;
+        let position = end - open.start;
         let size: u64 = parts.iter().map(|part| part.len() as u64).sum();
         self.reserve(&open, position + size + spare, log.file_size())?;
-        while !parts.is_empty() {
-            match rustix::io::retry_on_intr(|| rustix::io::pwritev(&open.file, parts, position)) {
-                Ok(written) => {
-                    position += written as u64;
-                    IoSlice::advance_slices(&mut parts, written);
-                }
-                Err(cause) => {
-                    self.discard_unpublished(log)?;
-                    return Err(cause).context("write", &open.path);
-                }
-            }
-        }
-        Ok(())
+        open.file.write_parts_at(parts, position).or_else(|error| self.discard_unpublished(log).and(Err(error)))
     }
 
     /// Whether `size` more bytes fit the open file's reserved blocks.
@@ -57,8 +44,9 @@ impl Head {
         self.reserved = log.end() - open.start;
         // This sync may be the one that is told of a failed write, and a flush beside it would then succeed untruly.
         let _flushing = log.lock_flushing();
-        disk::zero_from(&open.file, &open.path, self.reserved, log.file_size())
-            .and_then(|()| disk::sync_all(&open.file, &open.path))
+        open.file
+            .zero_from(self.reserved, log.file_size())
+            .and_then(|()| open.file.sync_all())
             .map_err(|error| log.stop_unsynced(error))
     }
 
@@ -70,16 +58,14 @@ impl Head {
         if log.unsynced.lock().len() >= MAX_UNSYNCED_FILES {
             log.flush(&mut log.lock_flushing())?;
         }
-        let path = disk::numbered(&log.dir, start);
-        let file = disk::open_or_create(&path)?;
-        file.set_len(log.file_size()).context("extend", &path)?;
+        let file = log.dir.numbered(start).open_with_len(log.file_size())?;
         if start == log.start() {
             // Recovery takes the oldest file for the log's start, so a later one must never outlive it.
-            disk::sync(&log.dir)?;
+            log.dir.sync()?;
         }
         // Readers that may not wait cannot map a file themselves.
-        log.map(start, Patience::Wait)?;
-        let open = Arc::new(OpenFile { start, path, file });
+        log.map(start, ReadMode::Blocking)?;
+        let open = Arc::new(OpenFile { start, file });
         log.unsynced.lock().push(open.clone());
         *self = Head { open: Some(open.clone()), reserved: end - start };
         Ok(open)
@@ -96,7 +82,7 @@ impl Head {
     }
 
     fn reserve_up_to(&mut self, open: &OpenFile, position: u64) -> Result<()> {
-        blocks::reserve(&open.file, &open.path, self.reserved..position)?;
+        open.file.reserve(self.reserved..position)?;
         self.reserved = position;
         Ok(())
     }

@@ -1,42 +1,59 @@
 //! Where log offsets lie on disk, and operations on the log's files as a whole.
 
-use std::fs;
-use std::path::PathBuf;
-
-use crate::error::Context;
-use crate::import::inherited::Inherited;
-use crate::{Error, Result, disk};
+use crate::disk::DiskPath;
+use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
-    pub dir: PathBuf,
+    pub dir: DiskPath,
     pub file_size: u64,
     pub inherited: Inherited,
 }
 
+/// The log files that Apache's broker wrote before an import.
+#[derive(Clone, Debug)]
+pub(crate) struct Inherited {
+    /// The end of the last of them, or 0.
+    pub until: u64,
+    /// Holds an image for each, in place of its checkpoint.
+    pub dir: DiskPath,
+}
+
+impl Inherited {
+    /// Removes the images of files that retention has deleted.
+    pub fn remove_below(&self, start: u64) -> Result<()> {
+        let mut stale = self.dir.list_numbered()?.into_iter().filter(|&file_start| file_start < start);
+        stale.try_for_each(|file_start| self.dir.numbered(file_start).remove())
+    }
+}
+
 impl Layout {
+    pub fn new(root: &DiskPath, dir: DiskPath, file_size: u64, inherited_until: u64) -> Layout {
+        Layout { dir, file_size, inherited: Inherited { until: inherited_until, dir: root.join("inherited") } }
+    }
+
     pub fn file_start(&self, offset: u64) -> u64 {
         offset - offset % self.file_size
     }
 
-    pub fn path(&self, offset: u64) -> PathBuf {
-        disk::numbered(&self.dir, self.file_start(offset))
+    pub fn path(&self, offset: u64) -> DiskPath {
+        self.dir.numbered(self.file_start(offset))
     }
 
     pub fn corrupt(&self, offset: u64, reason: impl std::fmt::Display) -> Error {
-        Error::corrupt(&self.path(offset), offset % self.file_size, format!("{reason} (log offset {offset})"))
+        self.path(offset).corrupt(offset % self.file_size, format!("{reason} (log offset {offset})"))
     }
 
     /// The offsets that the files cover, after checking that none is missing or short below `flushed`.
     pub fn survey(&self, flushed: u64) -> Result<std::ops::Range<u64>> {
-        let starts = disk::list_numbered(&self.dir)?;
+        let starts = self.dir.list_numbered()?;
         let first = starts.first().copied().unwrap_or(0);
         let mut reach = first;
         for start in starts {
-            let path = disk::numbered(&self.dir, start);
-            let length = fs::metadata(&path).context("read", &path)?.len();
+            let path = self.dir.numbered(start);
+            let length = path.metadata()?.len();
             if start % self.file_size != 0 || length > self.file_size {
-                return Err(Error::corrupt(&path, 0, format!("this store's files have {} bytes", self.file_size)));
+                return Err(path.corrupt(0, format!("this store's files have {} bytes", self.file_size)));
             }
             if start != reach {
                 break;
@@ -52,16 +69,16 @@ impl Layout {
     /// Makes the files that hold `from..to` durable.
     pub fn sync(&self, from: u64, to: u64) -> Result<()> {
         let mut starts = (self.file_start(from)..to).step_by(self.file_size as usize);
-        starts.try_for_each(|start| disk::sync(&self.path(start)))?;
-        disk::sync(&self.dir)
+        starts.try_for_each(|start| self.path(start).sync())?;
+        self.dir.sync()
     }
 
     /// Durably removes the files that start at or after `offset`.
     ///
     /// The newest goes first, so that a crash on the way leaves a shorter log and never a gap.
     pub fn remove_from(&self, offset: u64) -> Result<()> {
-        let mut doomed = disk::list_numbered(&self.dir)?.into_iter().filter(|&start| start >= offset).rev();
-        doomed.try_for_each(|start| disk::remove(&disk::numbered(&self.dir, start)))
+        let mut later = self.dir.list_numbered()?.into_iter().filter(|&start| start >= offset).rev();
+        later.try_for_each(|start| self.dir.numbered(start).remove())
     }
 
     /// Durably ends the log at `end`, with nothing but zeroes after it.
@@ -73,9 +90,9 @@ impl Layout {
             return Ok(());
         }
         let path = self.path(end);
-        let file = disk::open_or_create(&path)?;
-        disk::zero_from(&file, &path, end - file_start, self.file_size)?;
-        disk::sync_all(&file, &path)?;
-        disk::sync(&self.dir)
+        let file = path.open_or_create()?;
+        file.zero_from(end - file_start, self.file_size)?;
+        file.sync_all()?;
+        self.dir.sync()
     }
 }

@@ -6,30 +6,27 @@ pub(crate) mod item;
 mod layout;
 mod scan;
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
-use memmap2::{Advice, Mmap};
+use memmap2::Advice;
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::head::Head;
-pub(crate) use self::layout::Layout;
+pub(crate) use self::layout::{Inherited, Layout};
 pub(crate) use self::scan::{Scanner, Step};
-use crate::import::inherited::Inherited;
-use crate::mappings::{Mappings, Patience};
-use crate::{Error, Result, disk, sys};
+use crate::disk::DiskPath;
+use crate::disk::{DiskFile, Mapping, Mappings, ReadMode};
+use crate::{Error, Result};
 
 const MAX_MAPPED_FILES: usize = 256;
 
 /// `start <= flushed <= end` holds except within a cut.
 pub(crate) struct Log {
-    root: PathBuf,
-    dir: PathBuf,
+    root: DiskPath,
+    dir: DiskPath,
     file_size: AtomicU64,
-    inherited: Inherited,
     inherited_until: AtomicU64,
     start: AtomicU64,
     flushed: AtomicU64,
@@ -43,8 +40,7 @@ pub(crate) struct Log {
 
 struct OpenFile {
     start: u64,
-    path: PathBuf,
-    file: File,
+    file: DiskFile,
 }
 
 pub(crate) struct Flushing {
@@ -53,13 +49,12 @@ pub(crate) struct Flushing {
 }
 
 impl Log {
-    pub fn new(root: &Path, layout: Layout) -> Log {
+    pub fn new(root: &DiskPath, layout: Layout) -> Log {
         Log {
-            root: root.into(),
+            root: root.clone(),
             dir: layout.dir,
             file_size: layout.file_size.into(),
             inherited_until: layout.inherited.until.into(),
-            inherited: layout.inherited,
             start: 0.into(),
             flushed: 0.into(),
             end: 0.into(),
@@ -71,8 +66,7 @@ impl Log {
     }
 
     pub fn layout(&self) -> Layout {
-        let inherited = self.inherited.with_end(self.inherited_until());
-        Layout { dir: self.dir.clone(), file_size: self.file_size(), inherited }
+        Layout::new(&self.root, self.dir.clone(), self.file_size(), self.inherited_until())
     }
 
     /// Below this offset, records have a checksum of their body only.
@@ -112,10 +106,14 @@ impl Log {
     }
 
     /// The file that holds `offset`, and the position in it.
-    pub fn map(&self, offset: u64, patience: Patience) -> Result<(Arc<Mmap>, usize)> {
+    pub fn map(&self, offset: u64, mode: ReadMode) -> Result<(Arc<Mapping>, usize)> {
         let file_size = self.file_size();
         let start = offset - offset % file_size;
-        let mapping = self.mappings.get(start, file_size, patience, || disk::numbered(&self.dir, start))?;
+        let mapping = self.mappings.get(start, file_size, mode, || self.dir.numbered(start))?;
+        if start < self.start() {
+            // Retention deleted the file while it was being mapped.
+            self.mappings.remove(start);
+        }
         Ok((mapping, (offset - start) as usize))
     }
 
@@ -138,10 +136,10 @@ impl Log {
     /// Begins to write the log between two offsets to the disk, and does not wait.
     pub fn start_writeback(&self, from: u64, to: u64) {
         let files = self.unsynced.lock().clone();
-        for OpenFile { start, file, .. } in files.iter().map(Arc::as_ref) {
+        for OpenFile { start, file } in files.iter().map(Arc::as_ref) {
             let part = from.saturating_sub(*start)..to.saturating_sub(*start).min(self.file_size());
             if !part.is_empty() {
-                sys::start_writeback(file, part);
+                file.start_writeback(part);
             }
         }
     }
@@ -149,11 +147,11 @@ impl Log {
     fn sync_files(&self, flushing: &mut Flushing, end: u64) -> Result<()> {
         let files = self.unsynced.lock().clone();
         for open in &files {
-            disk::sync_data(&open.file, &open.path)?;
+            open.file.sync_data()?;
         }
         let newest = files.last().map(|open| open.start);
         if newest > flushing.listed {
-            disk::sync(&self.dir)?;
+            self.dir.sync()?;
             flushing.listed = newest;
         }
         self.unsynced.lock().retain(|open| open.start + self.file_size() > end);
@@ -171,13 +169,9 @@ impl Log {
         self.end.store(end, Release);
     }
 
-    /// Follows the removal of the files below `start`. No reader may be in the log meanwhile.
+    /// Follows the removal of the files below `start`, each of which keeps its blocks for as long as it is mapped.
     pub fn raise_start(&self, start: u64) {
         self.start.store(start, Release);
-    }
-
-    /// A removed file keeps its blocks for as long as it is mapped.
-    pub fn unmap_below(&self, start: u64) {
         self.mappings.forget(|&file| file < start);
     }
 

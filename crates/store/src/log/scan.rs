@@ -2,13 +2,10 @@
 //!
 //! It reads rather than maps, so that a bad sector or a short file is an error and not a signal.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-
-use super::Layout;
 use super::item::{self, Item};
-use crate::error::Context;
-use crate::{Result, disk};
+use super::layout::Layout;
+use crate::Result;
+use crate::error::Optional;
 
 /// Reads start small, since many scans want only a checkpoint, and double up to the larger size.
 const FIRST_READ: usize = 16 << 10;
@@ -79,12 +76,9 @@ impl Scanner {
         }
         self.buffer.clear();
         self.buffer_at = self.offset;
-        let path = self.layout.path(self.offset);
-        let Some(mut file) = disk::optional(File::open(&path)).context("open", &path)? else { return Ok(()) };
+        let Some(mut file) = self.layout.path(self.offset).open().optional()? else { return Ok(()) };
         let size = room.min(needed.max(self.read_size) as u64);
         self.read_size = LARGEST_READ.min(self.read_size * 2);
-        self.buffer.reserve_exact(size as usize);
-        file.seek(SeekFrom::Start(self.layout.file_size - room)).context("read", &path)?;
-        file.take(size).read_to_end(&mut self.buffer).context("read", &path).map(drop)
+        file.read_up_to(&mut self.buffer, self.layout.file_size - room, size)
     }
 }

@@ -1,27 +1,24 @@
-//! Mends a closed store's log in place, with bytes that another member [`lend`]s.
+//! Repairs a closed store's log in place, with bytes from another member's [`serve_range`].
 //!
 //! Nothing is cut, so the store keeps what only it holds. Another member's log may have parted from this one, so its
-//! bytes are written only once they have led up to a record that both logs have. A record bears its place, its master
+//! bytes are written only once they have led up to a record that both logs have. A record states its place, its master
 //! and its time, and two logs that share one are equal up to there.
 
-pub(crate) mod damage;
 mod spool;
-
-use std::fs::File;
-use std::path::Path;
 
 use gantry_model::record::{CHECKSUM_BYTES, MIN_RECORD_BYTES};
 
-use self::damage::Spot;
-pub use self::damage::is_damaged;
 use self::spool::Spool;
-use crate::identity::Card;
+pub use crate::damage::is_damaged;
+use crate::damage::{self, BadItem};
+use crate::disk::DiskFile;
+use crate::identity::IdentityFile;
 use crate::image::Snapshot;
-use crate::import::inherited::Inherited;
+use crate::lock::lock;
 use crate::log::item::{Content, Item};
 use crate::log::{Layout, Scanner, Step};
 use crate::marks::MarksFile;
-use crate::{Error, Options, Result, disk, diverged, inspect, open};
+use crate::{Error, Options, Result, diverged, inspect};
 
 /// The intact items from `offset` on, within one file: about `max_bytes`, or none if none starts there.
 ///
@@ -39,7 +36,7 @@ pub fn serve_range(options: &Options, offset: u64, max_bytes: usize) -> Result<V
     damage::read(&layout, offset, length as u64)
 }
 
-/// What became of lent bytes.
+/// What became of fetched bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     /// Ask the same member for [`PeerRepair::wanted`].
@@ -53,76 +50,76 @@ pub enum Progress {
 /// A locked store with damage in its log. Every call waits for the disk.
 pub struct PeerRepair {
     options: Options,
-    card: Card,
+    identity_file: IdentityFile,
     layout: Layout,
     flushed: u64,
     written: u64,
-    spot: Spot,
+    bad: BadItem,
     wanted: u64,
-    /// What was lent from the spot up to `wanted`.
+    /// What was fetched, from the bad item up to `wanted`.
     spool: Spool,
-    _lock: File,
+    _lock: DiskFile,
 }
 
 impl PeerRepair {
     /// `None` if no damage is known, or it has gone.
     pub fn open(options: &Options) -> Result<Option<PeerRepair>> {
-        let root = &options.root;
-        let lock = open::lock(root)?;
-        let (card, layout) = describe(options)?;
-        let Some(spot) = damage::noted(root, &layout)? else { return Ok(None) };
+        let root = &options.root_dir();
+        let lock = lock(root)?;
+        let (identity_file, layout) = describe(options)?;
+        let Some(bad) = damage::noted(root, &layout)? else { return Ok(None) };
         let flushed = damage::flushed(root, &layout)?;
         Ok(Some(PeerRepair {
             options: options.clone(),
             written: damage::written_end(&layout)?.max(flushed),
-            wanted: spot.offset,
+            wanted: bad.offset,
             spool: Spool::new(root)?,
-            card,
+            identity_file,
             layout,
             flushed,
-            spot,
+            bad,
             _lock: lock,
         }))
     }
 
-    /// The log offset at which the next lent bytes must begin.
+    /// The log offset at which the next fetched bytes must begin.
     pub fn wanted(&self) -> u64 {
         self.wanted
     }
 
     /// The highest epoch that this store has seen.
     pub fn epoch(&self) -> u64 {
-        self.card.stamp.epoch
+        self.identity_file.stamp.epoch
     }
 
-    pub fn take(&mut self, lent: &[u8]) -> Result<Progress> {
+    pub fn take(&mut self, fetched: &[u8]) -> Result<Progress> {
         let (start, layout) = (self.wanted, self.layout.clone());
-        let own = damage::read(&layout, start, lent.len() as u64)?;
+        let own = damage::read(&layout, start, fetched.len() as u64)?;
         let decode = |bytes, offset| {
             Item::decode(bytes, offset, layout.file_size - offset % layout.file_size, layout.inherited.until).ok()
         };
         let mut length = 0;
         loop {
-            let Some(item) = decode(&lent[length..], self.wanted) else { return self.start_over() };
-            let (theirs, ours) = (&lent[length..][..item.stored_size()], own.get(length..).unwrap_or_default());
+            let Some(item) = decode(&fetched[length..], self.wanted) else { return self.start_over() };
+            let (theirs, ours) = (&fetched[length..][..item.stored_size()], own.get(length..).unwrap_or_default());
             if !ours.starts_with(theirs) && decode(ours, item.offset).is_some() {
                 return self.start_over();
             }
             (length, self.wanted) = (length + theirs.len(), item.end);
             let ends_file = matches!(item.content, Content::EndOfFile);
             if !ends_file && is_same_record(theirs, ours, item.offset >= layout.inherited.until) {
-                return self.write(start, &lent[..length]);
+                return self.write(start, &fetched[..length]);
             }
             if (item.offset + 1..=item.end).contains(&self.flushed) && self.readable_rest()?.is_empty() {
                 // Nothing of this log is left to compare with. The bytes are the best there are, but prove nothing.
                 self.take_new_id()?;
-                return self.write(start, &lent[..length]);
+                return self.write(start, &fetched[..length]);
             }
             if item.end >= self.written {
                 return self.start_over();
             }
-            if ends_file || length == lent.len() {
-                return self.spool.add(start, &lent[..length]).map(|()| Progress::More);
+            if ends_file || length == fetched.len() {
+                return self.spool.add(start, &fetched[..length]).map(|()| Progress::More);
             }
         }
     }
@@ -131,11 +128,11 @@ impl PeerRepair {
     ///
     /// Only for a store whose group has a master, from which it will copy all that was confirmed.
     pub fn give_up(mut self) -> Result<()> {
-        let (root, end) = (self.options.root.clone(), self.spot.offset);
+        let (root, end) = (self.options.root_dir(), self.bad.offset);
         self.take_new_id()?;
         self.readable_rest()?.into_iter().try_for_each(|span| diverged::set_aside(&root, &self.layout, span))?;
         MarksFile::open(&root)?.lower_to(end)?;
-        let start = disk::list_numbered(&self.layout.dir)?.first().copied().unwrap_or(0);
+        let start = self.layout.dir.list_numbered()?.first().copied().unwrap_or(0);
         self.layout.truncate(start, end)?;
         damage::forget(&root)
     }
@@ -143,29 +140,29 @@ impl PeerRepair {
     fn write(&mut self, start: u64, last: &[u8]) -> Result<Progress> {
         self.spool.add(start, last)?;
         self.spool.write_to(&self.layout)?;
-        tracing::info!(from = self.spot.offset, to = self.wanted, "wrote another member's bytes over the damage");
+        tracing::info!(from = self.bad.offset, to = self.wanted, "wrote another member's bytes over the damage");
         let Some(next) = damage::scan_file(&self.layout, self.wanted, self.flushed)? else {
-            return damage::forget(&self.options.root).map(|()| Progress::Repaired);
+            return damage::forget(&self.options.root_dir()).map(|()| Progress::Repaired);
         };
-        (self.wanted, self.spot) = (next.offset, next);
+        (self.wanted, self.bad) = (next.offset, next);
         Ok(Progress::More)
     }
 
     fn start_over(&mut self) -> Result<Progress> {
-        self.wanted = self.spot.offset;
+        self.wanted = self.bad.offset;
         self.spool.clear().map(|()| Progress::Useless)
     }
 
     fn readable_rest(&self) -> Result<Vec<std::ops::Range<u64>>> {
-        inspect::readable_spans(&self.options, &self.layout, self.spot.offset..self.written)
+        inspect::readable_spans(&self.options, &self.layout, self.bad.offset..self.written)
     }
 
     /// Rule 4: the store can no longer vouch for what it held, nor for what it derived from that.
     fn take_new_id(&mut self) -> Result<()> {
-        let root: &Path = &self.options.root;
+        let root = &self.options.root_dir();
         Snapshot::remove(root)?;
-        self.card = self.card.disowned(root)?;
-        self.card.save(root)
+        self.identity_file = self.identity_file.with_new_id(root)?;
+        self.identity_file.save(root)
     }
 }
 
@@ -176,10 +173,9 @@ fn is_same_record(intact: &[u8], damaged: &[u8], ends_with_checksum: bool) -> bo
         || ends_with_checksum && damaged.get(checksum.clone()) == Some(&intact[checksum])
 }
 
-fn describe(options: &Options) -> Result<(Card, Layout)> {
-    let root = &options.root;
-    let card = Card::load(root)?.ok_or_else(|| Error::Foreign { path: root.clone() })?;
-    let dir = options.commit_log_dir.clone().unwrap_or_else(|| root.join("commitlog"));
-    let layout = Layout { dir, file_size: card.log_file_size, inherited: Inherited::new(root, card.inherited_until) };
-    Ok((card, layout))
+fn describe(options: &Options) -> Result<(IdentityFile, Layout)> {
+    let root = &options.root_dir();
+    let identity_file = IdentityFile::load(root)?.ok_or_else(|| Error::Foreign { path: root.to_path_buf() })?;
+    let layout = Layout::new(root, options.log_dir(), identity_file.log_file_size, identity_file.inherited_until);
+    Ok((identity_file, layout))
 }

@@ -1,6 +1,6 @@
 //! Consume queues: for each topic and queue id, where its messages lie in the log.
 //!
-//! An append only pushes to a queue's tail in memory. Tails are *filed* later, many entries to a write.
+//! An append only pushes to a queue's tail in memory. Tails are written out later, many entries to a write.
 
 mod expiry;
 mod files;
@@ -8,7 +8,6 @@ mod queue;
 mod spill;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,13 +16,13 @@ use parking_lot::{Mutex, RwLock};
 
 use self::files::QueueFiles;
 use self::queue::State;
-pub(crate) use self::queue::{ENTRY_SIZE, Entry, Queue};
-use crate::image::{QueueImage, QueueImages};
-use crate::mappings::Patience;
+pub(crate) use self::queue::{ENTRY_SIZE, Entry, Queue, QueueImage, QueueImages};
+use crate::disk::DiskPath;
+use crate::disk::ReadMode;
 use crate::{Error, Result};
 
-/// With this many entries in tails (about 10 MB), whoever adds more files them first.
-pub(crate) const MAX_UNFILED: usize = 400_000;
+/// With this many entries in tails (about 10 MB), whoever adds more writes them out first.
+pub(crate) const MAX_BUFFERED: usize = 400_000;
 
 const LONG_TAIL: usize = 256;
 
@@ -31,18 +30,22 @@ type Table = foldhash::HashMap<Arc<str>, BTreeMap<u32, Arc<Queue>>>;
 
 pub(crate) struct Queues {
     table: RwLock<Table>,
-    unfiled: AtomicUsize,
+    buffered: AtomicUsize,
+    /// Every queue that has a tail, by its address, so that writing out costs nothing for idle queues. Whoever changes it
+    /// holds that queue's lock.
+    with_tails: Mutex<foldhash::HashMap<usize, Arc<Queue>>>,
     /// How many queues have yet to get their first file.
-    fileless: AtomicUsize,
+    without_files: AtomicUsize,
     files: QueueFiles,
-    /// Held while one queue's files change. Readers never take it.
-    filing: Mutex<()>,
+    /// Held while queue files change. Readers take it only after a failure.
+    changing_files: Mutex<()>,
 }
 
 impl Queues {
-    pub fn new(root: &Path, file_size: u64) -> Queues {
+    pub fn new(root: &DiskPath, file_size: u64) -> Queues {
         let files = QueueFiles::new(root, file_size);
-        Queues { table: RwLock::default(), unfiled: 0.into(), fileless: 0.into(), files, filing: Mutex::new(()) }
+        let (table, buffered, with_tails, without_files, changing_files) = Default::default();
+        Queues { table, buffered, with_tails, without_files, files, changing_files }
     }
 
     pub fn get(&self, topic: &str, id: u32) -> Option<Arc<Queue>> {
@@ -57,23 +60,22 @@ impl Queues {
         self.table.read().contains_key(topic)
     }
 
-    pub fn unfiled(&self) -> usize {
-        self.unfiled.load(Relaxed)
+    pub fn buffered(&self) -> usize {
+        self.buffered.load(Relaxed)
     }
 
-    pub fn fileless(&self) -> u64 {
-        self.fileless.load(Relaxed) as u64
+    pub fn without_files(&self) -> u64 {
+        self.without_files.load(Relaxed) as u64
     }
 
     pub fn spilled_bytes(&self) -> u64 {
         self.files.spill.disk_bytes()
     }
 
-    /// Whether filing would be cheap for the memory that it frees, since the entries are in few queues.
+    /// Whether writing out would be cheap for the memory that it frees, since the entries are in few queues.
     pub fn has_long_tails(&self) -> bool {
-        let unfiled = self.unfiled();
-        unfiled >= MAX_UNFILED / 16
-            && unfiled >= LONG_TAIL * self.table.read().values().map(BTreeMap::len).sum::<usize>()
+        let buffered = self.buffered();
+        buffered >= MAX_BUFFERED / 16 && buffered >= LONG_TAIL * self.with_tails.lock().len()
     }
 
     /// The queue for a message at log offset `offset`, which creates it if need be.
@@ -81,17 +83,18 @@ impl Queues {
         if let Some(queue) = self.get(topic, id) {
             return Ok(queue);
         }
-        if matches!(topic, "" | "." | "..") || topic.len() > 255 || topic.contains(['/', '\0']) {
-            return Err(format!("the topic {topic:?} cannot name a directory"));
-        }
-        self.fileless.fetch_add(1, Relaxed);
-        Ok(insert(&mut self.table.write(), topic, QueueImage { id, born: offset, next: 0, end: 0 }, 0))
+        check_topic_name(topic)?;
+        self.without_files.fetch_add(1, Relaxed);
+        Ok(insert(&mut self.table.write(), topic, QueueImage { id, created_at: offset, next: 0, end: 0 }, None))
     }
 
     /// Adds an entry, and returns its queue offset.
-    pub fn push(&self, queue: &Queue, entry: Entry) -> u64 {
-        self.unfiled.fetch_add(1, Relaxed);
+    pub fn push(&self, queue: &Arc<Queue>, entry: Entry) -> u64 {
+        self.buffered.fetch_add(1, Relaxed);
         let mut state = queue.state.lock();
+        if state.tail.is_empty() {
+            self.with_tails.lock().insert(Arc::as_ptr(queue).addr(), queue.clone());
+        }
         state.tail.push(entry);
         state.next() - 1
     }
@@ -101,14 +104,15 @@ impl Queues {
         {
             let mut state = queue.state.lock();
             let kept = state.tail_below(offset).len();
-            self.unfiled.fetch_sub(state.tail.len() - kept, Relaxed);
+            self.buffered.fetch_sub(state.tail.len() - kept, Relaxed);
             state.tail.truncate(kept);
+            self.tail_shrank(queue, &state);
         }
-        if queue.born >= offset {
+        if queue.created_at >= offset {
             let mut table = self.table.write();
             let Some(queues) = table.get_mut(&queue.topic) else { return };
             if queues.remove(&queue.id).is_some() {
-                self.strike_from_fileless(&queue.state.lock());
+                self.note_first_write(&queue.state.lock());
             }
             if queues.is_empty() {
                 table.remove(&queue.topic);
@@ -116,53 +120,60 @@ impl Queues {
         }
     }
 
+    /// Its queues are gone even if their files are not.
     pub fn delete_topic(&self, topic: &str) -> Result<()> {
-        let _filing = self.filing.lock();
+        let _files_guard = self.changing_files.lock();
         let Some(queues) = self.table.write().remove(topic) else { return Ok(()) };
         for queue in queues.values() {
             let mut state = queue.state.lock();
             state.deleted = true;
-            self.strike_from_fileless(&state);
-            self.unfiled.fetch_sub(std::mem::take(&mut state.tail).len(), Relaxed);
+            self.note_first_write(&state);
+            self.buffered.fetch_sub(std::mem::take(&mut state.tail).len(), Relaxed);
+            self.tail_shrank(queue, &state);
         }
-        self.files.remove_topic(topic, &queues.values().map(|queue| queue.born).collect())
+        self.files.remove_topic(topic, &queues.values().map(|queue| queue.created_at).collect())
     }
 
     /// Writes out the entries of all records below `limit`, which must not be past the log's end.
-    pub fn file(&self, limit: u64) -> Result<()> {
-        if self.unfiled() == 0 {
-            return Ok(());
-        }
-        self.all().iter().try_for_each(|queue| self.file_one(queue, limit))
+    pub fn write_out(&self, limit: u64) -> Result<()> {
+        let queues: Vec<_> = self.with_tails.lock().values().cloned().collect();
+        queues.iter().try_for_each(|queue| self.write_out_one(queue, limit))
     }
 
-    /// Comes before a queue has entries filed, or ends.
-    fn strike_from_fileless(&self, state: &State) {
-        if state.filed == 0 {
-            self.fileless.fetch_sub(1, Relaxed);
+    fn tail_shrank(&self, queue: &Queue, state: &State) {
+        if state.tail.is_empty() {
+            self.with_tails.lock().remove(&std::ptr::from_ref(queue).addr());
         }
     }
 
-    /// Keeps memory bounded when the maintenance falls behind, at the cost of the caller's time.
-    pub fn make_room(&self, limit: u64) -> Result<()> {
-        if self.unfiled() >= MAX_UNFILED { self.file(limit) } else { Ok(()) }
+    /// Comes before a queue has entries written out, or ends.
+    fn note_first_write(&self, state: &State) {
+        if state.written == 0 {
+            self.without_files.fetch_sub(1, Relaxed);
+        }
     }
 
-    fn file_one(&self, queue: &Queue, limit: u64) -> Result<()> {
-        let _filing = self.filing.lock();
+    /// Keeps memory bounded when maintenance falls behind, at the cost of the caller's time.
+    pub fn limit_buffered(&self, limit: u64) -> Result<()> {
+        if self.buffered() >= MAX_BUFFERED { self.write_out(limit) } else { Ok(()) }
+    }
+
+    fn write_out_one(&self, queue: &Queue, limit: u64) -> Result<()> {
+        let _files_guard = self.changing_files.lock();
         let (index, entries) = {
             let state = queue.state.lock();
-            (state.filed, state.tail_below(limit).to_vec())
+            (state.written, state.tail_below(limit).to_vec())
         };
         let Some(last) = entries.last() else { return Ok(()) };
         self.files.write(queue, index, &entries)?;
         let mut state = queue.state.lock();
-        self.strike_from_fileless(&state);
-        state.filed += entries.len() as u64;
-        state.filed_end = last.end();
+        self.note_first_write(&state);
+        state.written += entries.len() as u64;
+        state.written_end = last.end();
         // A fresh allocation, so that a queue does not hold on to the memory of its busiest moment.
         state.tail = state.tail[entries.len()..].to_vec();
-        self.unfiled.fetch_sub(entries.len(), Relaxed);
+        self.buffered.fetch_sub(entries.len(), Relaxed);
+        self.tail_shrank(queue, &state);
         Ok(())
     }
 
@@ -170,61 +181,66 @@ impl Queues {
         self.files.sync(failed)
     }
 
-    pub fn mislisted(&self, queue: &Queue, index: u64) -> Error {
-        self.files.mislisted(queue, index)
+    pub fn bad_entry(&self, queue: &Queue, index: u64) -> Error {
+        self.files.bad_entry(queue, index)
     }
 
-    /// Replaces filed entries, whatever has become of their files.
+    /// Replaces written entries, whatever has become of their files.
     pub fn rewrite(&self, queue: &Queue, index: u64, entries: &[Entry]) -> Result<()> {
-        let _filing = self.filing.lock();
-        if queue.state.lock().deleted { Ok(()) } else { self.files.rewrite(queue, index, entries) }
+        let _files_guard = self.changing_files.lock();
+        let is_gone = queue.state.lock().deleted || index < queue.min();
+        if is_gone { Ok(()) } else { self.files.rewrite(queue, index, entries) }
     }
 
     /// One past the last queue offset whose record lies wholly below `limit`.
-    pub fn max_below(&self, queue: &Queue, limit: u64, patience: Patience) -> Result<u64> {
-        let filed = {
+    pub fn max_below(&self, queue: &Queue, limit: u64, mode: ReadMode) -> Result<u64> {
+        let written = {
             let state = queue.state.lock();
-            if state.filed_end <= limit {
-                return Ok(state.filed + state.tail_below(limit).len() as u64);
+            if state.written_end <= limit {
+                return Ok(state.written + state.tail_below(limit).len() as u64);
             }
-            state.filed
+            state.written
         };
-        partition_point(queue.min()..filed, |index| Ok(self.files.read(queue, index, 1, patience)?[0].end() <= limit))
+        // An entry that retention took during the search may have been padded over.
+        partition_point(queue.min()..written, |index| {
+            Ok(self.files.read(queue, index, 1, mode)?[0].end() <= limit || index < queue.min())
+        })
     }
 
     /// Up to `count` entries from `index` on, and whether they came from the tail. Empty only past the queue's end.
-    pub fn read(&self, queue: &Queue, index: u64, count: u64, patience: Patience) -> Result<(Vec<Entry>, bool)> {
-        let filed = {
+    pub fn read(&self, queue: &Queue, index: u64, count: u64, mode: ReadMode) -> Result<(Vec<Entry>, bool)> {
+        let written = {
             let state = queue.state.lock();
-            if let Some(skipped) = index.checked_sub(state.filed) {
+            if let Some(skipped) = index.checked_sub(state.written) {
                 return Ok((state.tail.iter().skip(skipped as usize).take(count as usize).copied().collect(), true));
             }
-            state.filed
+            state.written
         };
-        Ok((self.files.read(queue, index, count.min(filed - index), patience)?, false))
+        Ok((self.files.read(queue, index, count.min(written - index), mode)?, false))
     }
 
-    /// Only meaningful between appends.
-    pub fn images(&self) -> QueueImages {
-        let image = |queue: &Arc<Queue>| {
-            let state = queue.state.lock();
-            QueueImage { id: queue.id, born: queue.born, next: state.next(), end: state.end() }
-        };
-        self.table.read().iter().map(|(topic, queues)| (topic.clone(), queues.values().map(image).collect())).collect()
+    /// The queues as they stood when the log ended at `limit`. Since then none may have been written out or deleted.
+    pub fn images(&self, limit: u64) -> QueueImages {
+        let mut all = self.all();
+        // An imported queue exists before the log reaches its first record.
+        all.retain(|queue| queue.created_at < limit || queue.is_loaded);
+        let topics = all.chunk_by(|one, next| Arc::ptr_eq(&one.topic, &next.topic));
+        topics.map(|queues| (queues[0].topic.clone(), queues.iter().map(|it| it.image(limit)).collect())).collect()
     }
 
     /// Replaces all queues with `images`, of which the log holds what came after `oldest`.
     pub fn load(&self, images: &QueueImages, oldest: &QueueImages) {
-        let mins: HashMap<u64, u64> = oldest.values().flatten().map(|queue| (queue.born, queue.next)).collect();
+        let mins: HashMap<u64, u64> = oldest.values().flatten().map(|queue| (queue.created_at, queue.next)).collect();
         let mut table = Table::default();
         for (topic, queues) in images {
             for &queue in queues {
-                insert(&mut table, topic, queue, mins.get(&queue.born).copied().unwrap_or(0));
+                insert(&mut table, topic, queue, Some(mins.get(&queue.created_at).copied().unwrap_or(0)));
             }
         }
         *self.table.write() = table;
-        self.unfiled.store(0, Relaxed);
-        self.fileless.store(images.values().flatten().filter(|queue| queue.next == 0).count(), Relaxed);
+        self.with_tails.lock().clear();
+        self.buffered.store(0, Relaxed);
+        self.without_files.store(images.values().flatten().filter(|queue| queue.next == 0).count(), Relaxed);
     }
 
     /// Drops from the files whatever the loaded queues do not have. False if the files lack something instead.
@@ -237,12 +253,22 @@ impl Queues {
     }
 }
 
-fn insert(table: &mut Table, topic: &str, image: QueueImage, min: u64) -> Arc<Queue> {
+/// Only a queue that is loaded has a `min`.
+fn insert(table: &mut Table, topic: &str, image: QueueImage, min: Option<u64>) -> Arc<Queue> {
     let topic = table.get_key_value(topic).map_or_else(|| Arc::from(topic), |(name, _)| name.clone());
-    let state = Mutex::new(State { filed: image.next, filed_end: image.end, tail: Vec::new(), deleted: false });
-    let queue = Arc::new(Queue { topic: topic.clone(), id: image.id, born: image.born, min: min.into(), state });
+    let state = Mutex::new(State { written: image.next, written_end: image.end, tail: Vec::new(), deleted: false });
+    let (is_loaded, min) = (min.is_some(), min.unwrap_or(0).into());
+    let queue =
+        Arc::new(Queue { topic: topic.clone(), id: image.id, created_at: image.created_at, is_loaded, min, state });
     table.entry(topic).or_default().insert(image.id, queue.clone());
     queue
+}
+
+pub(crate) fn check_topic_name(topic: &str) -> Result<(), String> {
+    if matches!(topic, "" | "." | "..") || topic.len() > 255 || topic.contains(['/', '\0']) {
+        return Err(format!("the topic {topic:?} cannot name a directory"));
+    }
+    Ok(())
 }
 
 /// The first index for which `is_before` is false, given that it is true up to some point and false from there.

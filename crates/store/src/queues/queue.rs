@@ -1,14 +1,17 @@
 //! One consume queue in memory: its bounds, and the entries not yet in its files.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::Acquire;
 
 use bytes::{Buf, BufMut};
 use gantry_model::record::Record;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::PendingQueue;
+use crate::log::item::PLACEHOLDER;
 
 pub(crate) const ENTRY_SIZE: u64 = 20;
 
@@ -26,12 +29,10 @@ impl Entry {
 
     /// The tag code of a placeholder for a message that a repair gave up. No tag has it, and reads pass over it.
     pub const LOST: i64 = i64::MAX;
-    /// A placeholder's `prepared_offset`, which no client can set.
-    pub const PLACEHOLDER: u64 = u64::MAX;
 
     pub fn of(record: &Record, offset: u64) -> Entry {
         let tag_code = match PendingQueue::entered_by(record) {
-            _ if record.prepared_offset == Entry::PLACEHOLDER => Entry::LOST,
+            _ if record.prepared_offset == PLACEHOLDER => Entry::LOST,
             Some(_) => record.property(PendingQueue::DUE).and_then(|due| due.parse().ok()).unwrap_or(0),
             None => record.tag_code(),
         };
@@ -53,27 +54,52 @@ impl Entry {
     }
 }
 
+/// By topic.
+pub(crate) type QueueImages = BTreeMap<Arc<str>, Vec<QueueImage>>;
+
+/// A queue as checkpoints and the snapshot hold it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct QueueImage {
+    pub id: u32,
+    /// The log offset of the queue's first record ever.
+    #[serde(rename = "born")]
+    pub created_at: u64,
+    pub next: u64,
+    /// The log offset at which its last record ends.
+    pub end: u64,
+}
+
 pub(crate) struct Queue {
     pub topic: Arc<str>,
     pub id: u32,
     /// The log offset of its first message ever. It tells a queue from its namesake in a topic deleted earlier.
-    pub born: u64,
+    pub created_at: u64,
+    /// It came from an image, and not from a record of this run.
+    pub(super) is_loaded: bool,
     pub(super) min: AtomicU64,
     pub state: Mutex<State>,
 }
 
 impl Queue {
-    /// The first queue offset that the log still holds. It rises only while readers and filing are kept out.
+    /// As it stood when the log ended at `limit`. No later entry may have been written out.
+    pub fn image(&self, limit: u64) -> QueueImage {
+        let state = self.state.lock();
+        let tail = state.tail_below(limit);
+        let (next, end) = (state.written + tail.len() as u64, tail.last().map_or(state.written_end, Entry::end));
+        QueueImage { id: self.id, created_at: self.created_at, next, end }
+    }
+
+    /// The first queue offset that the log still holds. It may rise during a read, but not while files are written.
     pub fn min(&self) -> u64 {
-        self.min.load(Relaxed)
+        self.min.load(Acquire)
     }
 }
 
-/// Entries below `filed` are in the queue's files, and the others in `tail`.
+/// Entries below `written` are in the queue's files, and the others in `tail`.
 pub(crate) struct State {
-    pub filed: u64,
-    /// Where the record of entry `filed - 1` ends in the log.
-    pub filed_end: u64,
+    pub written: u64,
+    /// Where the record of entry `written - 1` ends in the log.
+    pub written_end: u64,
     /// Its last entries may point past the log's end, while their records are being written.
     pub tail: Vec<Entry>,
     pub deleted: bool,
@@ -81,12 +107,7 @@ pub(crate) struct State {
 
 impl State {
     pub fn next(&self) -> u64 {
-        self.filed + self.tail.len() as u64
-    }
-
-    /// Where the queue's last record ends in the log.
-    pub fn end(&self) -> u64 {
-        self.tail.last().map_or(self.filed_end, Entry::end)
+        self.written + self.tail.len() as u64
     }
 
     /// The part of the tail whose records lie wholly below `limit`.

@@ -4,25 +4,22 @@
 //! queues share one sparse file without a name. It ends with the process, and the next start rebuilds it from the log.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use parking_lot::RwLock;
 
-use crate::error::Context;
-use crate::mappings::Patience;
-use crate::{Error, Result, blocks, disk};
+use crate::disk::DiskPath;
+use crate::disk::{DiskFile, ReadMode, blocks_size};
+use crate::{Error, Result};
 
-/// A queue's birth, and the first entry of one of its files.
+/// A queue's `created_at`, and the first entry of one of its files.
 pub(super) type Key = (u64, u64);
 
 pub(super) struct Spill {
-    path: PathBuf,
+    path: DiskPath,
     /// Of the stretch that stands in for one file. Whole blocks, so that each can be given back.
     slot_size: u64,
-    file: OnceLock<File>,
+    file: OnceLock<DiskFile>,
     slots: RwLock<Slots>,
 }
 
@@ -33,21 +30,20 @@ struct Slots {
 }
 
 impl Spill {
-    pub fn new(root: &Path, file_size: u64) -> Spill {
+    pub fn new(root: &DiskPath, file_size: u64) -> Spill {
         let (path, slot_size) = (root.join("queues.tmp"), file_size.next_multiple_of(4096));
         Spill { path, slot_size, file: OnceLock::new(), slots: RwLock::default() }
     }
 
-    /// Where the stand-in for a file starts, if there is one.
+    /// Where the slot for a file starts, if there is one.
     pub fn find(&self, key: Key) -> Option<u64> {
         self.file.get().and_then(|_| self.slots.read().starts.get(&key).copied())
     }
 
-    /// Makes a stand-in. The caller is the only one filing.
+    /// Makes a slot. The caller is the only one changing queue files.
     pub fn add(&self, key: Key) -> Result<u64> {
         if self.file.get().is_none() {
-            let file = disk::open_or_create(&self.path)?;
-            fs::remove_file(&self.path).context("remove", &self.path)?;
+            let file = self.path.create_unnamed()?;
             self.file.get_or_init(|| file);
             tracing::warn!(
                 "the volume is short of inodes, so some queues get no files, and starts replay the whole log"
@@ -57,26 +53,26 @@ impl Spill {
             let slots = self.slots.read();
             (slots.starts.len() + slots.free.len()) as u64 * self.slot_size
         };
-        self.file().set_len(end + self.slot_size).context("extend", &self.path)?;
+        self.file().set_len(end + self.slot_size)?;
         let mut slots = self.slots.write();
         let start = slots.free.pop().unwrap_or(end);
         slots.starts.insert(key, start);
         Ok(start)
     }
 
-    pub fn read(&self, position: u64, size: u64, patience: Patience) -> Result<Vec<u8>> {
-        if patience == Patience::MemoryOnly {
+    pub fn read(&self, position: u64, size: u64, mode: ReadMode) -> Result<Vec<u8>> {
+        if mode == ReadMode::NonBlocking {
             return Err(Error::WouldBlock);
         }
         let mut bytes = vec![0; size as usize];
-        self.file().read_exact_at(&mut bytes, position).context("read", &self.path).map(|()| bytes)
+        self.file().read_exact_at(&mut bytes, position).map(|()| bytes)
     }
 
     pub fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
-        self.file().write_all_at(bytes, position).context("write", &self.path)
+        self.file().write_all_at(bytes, position)
     }
 
-    /// The caller is the only one filing.
+    /// The caller is the only one changing queue files.
     pub fn remove(&self, which: impl Fn(&Key) -> bool) -> Result<()> {
         let freed: Vec<_> = {
             let mut slots = self.slots.write();
@@ -84,15 +80,15 @@ impl Spill {
             slots.free.extend(&freed);
             freed
         };
-        freed.into_iter().try_for_each(|start| blocks::release(self.file(), &self.path, start..start + self.slot_size))
+        freed.into_iter().try_for_each(|start| self.file().release(start..start + self.slot_size))
     }
 
     /// The size of its blocks, which no listing of the store shows.
     pub fn disk_bytes(&self) -> u64 {
-        self.file.get().and_then(|file| file.metadata().ok()).map_or(0, |metadata| disk::blocks_size(&metadata))
+        self.file.get().and_then(|file| file.metadata().ok()).map_or(0, |metadata| blocks_size(&metadata))
     }
 
-    fn file(&self) -> &File {
-        self.file.get().expect("a position comes from a stand-in, which has made the file")
+    fn file(&self) -> &DiskFile {
+        self.file.get().expect("a position comes from a slot, which has made the file")
     }
 }

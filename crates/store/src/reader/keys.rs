@@ -6,11 +6,11 @@ use gantry_model::record::Record;
 use parking_lot::MutexGuard;
 
 use super::Reader;
+use crate::disk::ReadMode;
 use crate::index::keys::{self, for_each_key};
-use crate::mappings::Patience;
 use crate::{Error, Result};
 
-/// A look-up indexes what the maintenance has not reached yet, a slice at a time, unless that is most of a rebuild.
+/// A look-up indexes what is not indexed yet, a slice at a time, unless that is most of a rebuild.
 const SLICE_BYTES: u64 = 8 << 20;
 const MAX_BYTES_BEHIND: u64 = 1 << 30;
 
@@ -41,13 +41,13 @@ pub struct KeyMatches {
 impl Reader {
     /// Sees every message below the query's limit, however new.
     pub fn find_by_key(&self, query: &KeyQuery) -> Result<KeyMatches> {
-        if self.patience == Patience::MemoryOnly {
+        if self.mode == ReadMode::NonBlocking {
             return Err(Error::WouldBlock);
         }
         let log = &self.shared.log;
         let (limit, mut index) = (query.limit.min(log.end()), self.shared.index.lock());
         loop {
-            match index.advance(log, limit, SLICE_BYTES)? {
+            match self.retrying(|| index.advance(log, limit, SLICE_BYTES))? {
                 0 => break,
                 1..=MAX_BYTES_BEHIND => MutexGuard::bump(&mut index),
                 behind => {

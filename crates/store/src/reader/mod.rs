@@ -1,9 +1,9 @@
 //! Reads the log and the catalog, from any number of threads.
 
+mod bad_entries;
 mod keys;
 mod pending;
 mod queue;
-mod relist;
 mod space;
 
 use std::ops::Deref;
@@ -14,8 +14,8 @@ use parking_lot::RwLockReadGuard;
 pub use self::keys::{KeyMatches, KeyQuery};
 pub use self::pending::{Pending, PendingEntry};
 pub use self::queue::{Boundary, Bounds, Listed, Located, Messages, QueueRead};
+use crate::disk::ReadMode;
 use crate::log::item::{self, PREFIX_SIZE};
-use crate::mappings::Patience;
 use crate::shared::Shared;
 use crate::{Catalog, Error, Inheritance, Result};
 
@@ -23,7 +23,7 @@ use crate::{Catalog, Error, Inheritance, Result};
 #[derive(Clone)]
 pub struct Reader {
     shared: Arc<Shared>,
-    patience: Patience,
+    mode: ReadMode,
     saved_confirm_offset: u64,
 }
 
@@ -37,14 +37,14 @@ pub struct LogChunk {
 
 impl Reader {
     pub(crate) fn new(shared: Arc<Shared>, saved_confirm_offset: u64) -> Reader {
-        Reader { shared, patience: Patience::Wait, saved_confirm_offset }
+        Reader { shared, mode: ReadMode::Blocking, saved_confirm_offset }
     }
 
     /// A reader for async tasks, which fails with [`Error::WouldBlock`] where this one would wait for the disk.
     ///
     /// Repeat such a read with the ordinary reader, on a thread that may block.
     pub fn without_waiting(&self) -> Reader {
-        Reader { patience: Patience::MemoryOnly, ..self.clone() }
+        Reader { mode: ReadMode::NonBlocking, ..self.clone() }
     }
 
     /// The offset of the oldest log file.
@@ -68,7 +68,7 @@ impl Reader {
     /// What a slave needs to begin at [`Reader::start`], if Apache's broker wrote that file.
     pub fn inheritance(&self) -> Result<Option<Inheritance>> {
         let _reading = self.enter()?;
-        Inheritance::of(&self.shared.log)
+        self.retrying(|| Inheritance::of(&self.shared.log))
     }
 
     /// The confirm offset that the last run saved, for use right after open. It may be low, and is within the log.
@@ -79,7 +79,7 @@ impl Reader {
     /// The catalog as it is now, for scans and for anything else that takes time. It is cheap to take, and holds up
     /// nobody however long it is kept.
     pub fn snapshot(&self) -> Arc<Catalog> {
-        Arc::new(self.shared.catalog.read().clone())
+        Arc::new(self.shared.catalog_snapshot())
     }
 
     /// For a few look-ups. It holds up the writer's changes while it lives, so never take two at once.
@@ -101,11 +101,12 @@ impl Reader {
             return Ok(LogChunk { bytes: Vec::new(), next: end });
         }
         let (mapping, position) = self.map_log(offset)?;
-        let written = &mapping[position..][..log.room(offset).min(end - offset) as usize];
-        let window = self.patience.admit(&written[..written.len().min(max_bytes.max(PREFIX_SIZE))])?;
+        let written = log.room(offset).min(end - offset) as usize;
+        let read = |length| mapping.read(position..position + length, self.mode);
+        let window = read(written.min(max_bytes.max(PREFIX_SIZE)))?;
 
         let (mut length, mut next) = (0, offset);
-        while length + PREFIX_SIZE <= window.len() && next - offset < written.len() as u64 {
+        while length + PREFIX_SIZE <= window.len() && next - offset < written as u64 {
             let extent = item::extent(&window[length..], log.room(next));
             let extent = extent.map_err(|reason| self.unreadable(next, reason))?;
             if length > 0 && length + extent.stored > window.len() {
@@ -117,15 +118,26 @@ impl Reader {
         if length == 0 || next > end {
             return Err(self.unreadable(offset, "the record runs past the log's end"));
         }
-        let bytes = if length > window.len() { self.patience.admit(&written[..length])? } else { &window[..length] };
+        let bytes = if length > window.len() { read(length)? } else { &window[..length] };
         Ok(LogChunk { bytes: bytes.to_vec(), next })
+    }
+
+    /// Repeats a read that failed while retention deleted files, since it may have counted on one of them.
+    fn retrying<T>(&self, mut read: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            let start = self.start();
+            match read() {
+                Err(_) if self.mode == ReadMode::Blocking && self.shared.start_after_deletion() != start => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Keeps a cut from starting.
     fn enter(&self) -> Result<RwLockReadGuard<'_, ()>> {
-        let reading = match self.patience {
-            Patience::Wait => self.shared.cutting.read(),
-            Patience::MemoryOnly => self.shared.cutting.try_read().ok_or(Error::WouldBlock)?,
+        let reading = match self.mode {
+            ReadMode::Blocking => self.shared.cutting.read(),
+            ReadMode::NonBlocking => self.shared.cutting.try_read().ok_or(Error::WouldBlock)?,
         };
         // A cut that failed has left the queues half rebuilt.
         self.shared.log.check_running()?;

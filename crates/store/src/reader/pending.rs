@@ -1,4 +1,4 @@
-//! Reads the agendas. Like the catalog, what is pending follows the log's end.
+//! Reads the pending queues. Like the catalog, what is pending follows the log's end.
 
 use super::Reader;
 use crate::{PendingQueue, Result};
@@ -22,20 +22,20 @@ pub struct Pending {
 }
 
 impl Reader {
-    pub fn is_pending(&self, agenda: PendingQueue, queue_offset: u64) -> bool {
-        self.shared.agendas.read().of(agenda).contains(queue_offset)
+    pub fn is_pending(&self, kind: PendingQueue, queue_offset: u64) -> bool {
+        self.shared.pending.read().of(kind).contains(queue_offset)
     }
 
-    pub fn pending_count(&self, agenda: PendingQueue) -> u64 {
-        self.shared.agendas.read().of(agenda).len()
+    pub fn pending_count(&self, kind: PendingQueue) -> u64 {
+        self.shared.pending.read().of(kind).len()
     }
 
     /// Up to `max_count` pending entries from the queue offset `from` on, whose records lie below `limit`.
-    pub fn pending(&self, agenda: PendingQueue, from: u64, max_count: usize, limit: u64) -> Result<Pending> {
-        let pending = self.in_queue(agenda.topic(), 0, limit, |queue, bounds| {
+    pub fn pending(&self, kind: PendingQueue, from: u64, max_count: usize, limit: u64) -> Result<Pending> {
+        let pending = self.in_queue(kind.topic(), 0, limit, |queue, bounds| {
             let (mut entries, mut next) = (Vec::new(), from.max(bounds.min));
             while entries.len() < max_count && next < bounds.max {
-                let wanted = self.next_pending(agenda, next..bounds.max, max_count - entries.len());
+                let wanted = self.next_pending(kind, next..bounds.max, max_count - entries.len());
                 let (Some(&first), Some(&last)) = (wanted.first(), wanted.last()) else {
                     next = bounds.max;
                     break;
@@ -53,9 +53,9 @@ impl Reader {
     }
 
     /// The first pending queue offset in `range`, and those within a window of it.
-    fn next_pending(&self, agenda: PendingQueue, range: std::ops::Range<u64>, max_count: usize) -> Vec<u64> {
-        let agendas = self.shared.agendas.read();
-        let mut offsets = agendas.of(agenda).iter();
+    fn next_pending(&self, kind: PendingQueue, range: std::ops::Range<u64>, max_count: usize) -> Vec<u64> {
+        let pending = self.shared.pending.read();
+        let mut offsets = pending.of(kind).iter();
         offsets.advance_to(range.start);
         let mut offsets = offsets.peekable();
         let until = offsets.peek().map_or(0, |first| range.end.min(first + WINDOW));

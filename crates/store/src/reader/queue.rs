@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use gantry_model::record::Record;
-use memmap2::Mmap;
 
 use super::Reader;
+use crate::disk::Mapping;
 use crate::log::item::{self, PREFIX_SIZE};
 use crate::queues::{Entry, Queue, partition_point};
 use crate::{Error, PendingQueue, Result};
@@ -143,7 +143,7 @@ impl Reader {
 
     /// The record of the message at a log offset, which may come from a client. `None` if no message starts there.
     pub fn read_message(&self, offset: u64, limit: u64) -> Result<Option<Vec<u8>>> {
-        let Some(bytes) = self.record_like(offset, limit)? else { return Ok(None) };
+        let Some(bytes) = self.retrying(|| self.record_like(offset, limit))? else { return Ok(None) };
         let Ok(record) = item::verified_record(&bytes, offset, self.shared.log.inherited_until()) else {
             return Ok(None);
         };
@@ -159,11 +159,11 @@ impl Reader {
         if !(log.start()..limit).contains(&offset) {
             return Ok(None);
         }
-        let (mapping, position) = log.map(offset, self.patience)?;
-        let visible = &mapping[position..][..log.room(offset).min(limit - offset) as usize];
-        let prefix = self.patience.admit(&visible[..visible.len().min(PREFIX_SIZE)])?;
-        let bytes = item::extent(prefix, log.room(offset)).ok().and_then(|extent| visible.get(..extent.stored));
-        bytes.map(|bytes| self.patience.admit(bytes).map(<[u8]>::to_vec)).transpose()
+        let (mapping, position) = log.map(offset, self.mode)?;
+        let visible = log.room(offset).min(limit - offset) as usize;
+        let read = |length| mapping.read(position..position + length, self.mode);
+        let extent = item::extent(read(visible.min(PREFIX_SIZE))?, log.room(offset)).ok();
+        extent.filter(|extent| extent.stored <= visible).map(|extent| Ok(read(extent.stored)?.to_vec())).transpose()
     }
 
     /// Runs `read` on a queue. `None` if there is no such queue.
@@ -177,10 +177,11 @@ impl Reader {
         let _reading = self.enter()?;
         let queues = &self.shared.queues;
         let Some(queue) = queues.get(topic, id) else { return Ok(None) };
-        let outcome = self.relisting(&queue, || {
-            let max = queues.max_below(&queue, limit.min(self.end()), self.patience)?;
-            read(&queue, Bounds { min: queue.min(), max })
-        });
+        let attempt = || {
+            let (max, min) = (queues.max_below(&queue, limit.min(self.end()), self.mode)?, queue.min());
+            read(&queue, Bounds { min, max: max.max(min) })
+        };
+        let outcome = self.retrying(|| self.rebuilding_entries(&queue, attempt));
         // If the topic was deleted meanwhile, the files that were read may have been another queue's.
         if queue.state.lock().deleted { Ok(None) } else { outcome.map(Some) }
     }
@@ -218,7 +219,11 @@ impl Reader {
     /// At least one entry, each of which points into the log.
     pub(super) fn entries(&self, queue: &Queue, index: u64, count: u64) -> Result<(Vec<Entry>, bool)> {
         let log = &self.shared.log;
-        let (entries, fresh) = self.shared.queues.read(queue, index, count, self.patience)?;
+        let (entries, fresh) = self.shared.queues.read(queue, index, count, self.mode)?;
+        if index < queue.min() {
+            // Retention has just taken the entry, and its place in the files may hold anything.
+            return Err(self.bad_entry(queue, index));
+        }
         let (start, end) = (log.start(), log.end());
         let has_times = PendingQueue::of_topic(&queue.topic).is_some();
         let is_sound = |entry: &Entry| {
@@ -236,11 +241,11 @@ impl Reader {
     fn gather(&self, queue: &Queue, chosen: &[Chosen]) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(chosen.iter().map(|chosen| chosen.entry.size as usize).sum());
         let last_end = chosen.last().map_or(0, |last| last.entry.end());
-        let mut file: Option<(Arc<Mmap>, u64)> = None;
+        let mut file: Option<(Arc<Mapping>, u64)> = None;
         let mut admitted = 0;
         for &Chosen { entry, fresh, .. } in chosen {
             let holds_entry =
-                |(mapping, start): &(Arc<Mmap>, u64)| (*start..start + mapping.len() as u64).contains(&entry.offset);
+                |(mapping, start): &(Arc<Mapping>, u64)| (*start..start + mapping.len() as u64).contains(&entry.offset);
             let (mapping, start) = match file.take().filter(holds_entry) {
                 Some(same) => file.insert(same),
                 None => {
@@ -248,14 +253,13 @@ impl Reader {
                     file.insert((mapping, entry.offset - position as u64))
                 }
             };
-            let rest = &mapping[(entry.offset - *start) as usize..];
-            let record = &rest[..entry.size as usize];
+            let (position, size) = ((entry.offset - *start) as usize, entry.size as usize);
             if !fresh && entry.end() > admitted {
-                let all_are_near = last_end <= entry.offset + RESIDENCY_SPAN.min(rest.len() as u64);
+                let all_are_near = last_end <= entry.offset + RESIDENCY_SPAN.min((mapping.len() - position) as u64);
                 admitted = if all_are_near { last_end.max(entry.end()) } else { entry.end() };
-                self.patience.admit(&rest[..(admitted - entry.offset) as usize])?;
+                mapping.read(position..(admitted - *start) as usize, self.mode)?;
             }
-            bytes.extend_from_slice(record);
+            bytes.extend_from_slice(mapping.recent(position..position + size));
         }
         // On the copy, which the processor has in its cache by now.
         let mut rest = bytes.as_slice();
@@ -282,7 +286,7 @@ impl Reader {
     pub(super) fn locate_in(&self, queue: &Queue, index: u64) -> Result<Located> {
         let entry = self.entries(queue, index, 1)?.0[0];
         let (mapping, position) = self.map_log(entry.offset)?;
-        let bytes = self.patience.admit(&mapping[position..][..entry.size as usize])?;
+        let bytes = mapping.read(position..position + entry.size as usize, self.mode)?;
         Ok(Located {
             log_offset: entry.offset,
             store_timestamp: self.verify(queue, index, entry, bytes)?.store_timestamp,
@@ -290,6 +294,6 @@ impl Reader {
     }
 
     fn bad_entry(&self, queue: &Queue, index: u64) -> Error {
-        self.shared.queues.mislisted(queue, index)
+        self.shared.queues.bad_entry(queue, index)
     }
 }

@@ -1,9 +1,10 @@
 //! Tells how the store stands for disk space.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Reader;
-use crate::{DiskUsage, Missed, Outlook, Result, Retention, space};
+use crate::{DiskUsage, Missed, Outlook, Result, Retention};
 
 impl Reader {
     /// Of the file system that holds the log, or of the size that the store is held to. All zero if there is neither.
@@ -23,22 +24,24 @@ impl Reader {
 
     /// How many more queues the volume has inodes for. `None` if it has no fixed number of them.
     pub fn queues_left(&self) -> Result<Option<u64>> {
-        space::queues_left(&self.shared)
+        self.shared.space.queues_left(&self.shared.queues)
     }
 
     /// The log below this offset is gone, or goes as soon as nothing in it is pending.
     pub fn expiring_below(&self) -> u64 {
-        self.shared.space.expiring_below().max(self.start())
+        self.shared.space.expiring_below.load(Relaxed).max(self.start())
     }
 
     /// What retention has deleted ahead of committed offsets since the store was opened, by group and topic.
     pub fn missed(&self) -> Vec<Missed> {
-        self.shared.space.missed()
+        let totals = self.shared.space.missed.lock().clone();
+        totals.sums()
     }
 
     /// The part of [`Self::missed`] that was in one queue.
     pub fn missed_in(&self, group: &Arc<str>, topic: &Arc<str>, queue: u32) -> Option<u64> {
-        self.shared.space.missed_in(group, topic, self.shared.queues.get(topic, queue)?.born)
+        let created_at = self.shared.queues.get(topic, queue)?.created_at;
+        self.shared.space.missed.lock().in_queue(group, topic, created_at)
     }
 
     pub fn outlook(&self, retention: &Retention) -> Result<Outlook> {

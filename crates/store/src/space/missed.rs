@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use gantry_model::names;
 
-use crate::image::QueueImages;
-use crate::shared::Shared;
+use crate::Catalog;
+use crate::queues::{QueueImages, Queues};
 
 /// Messages that were deleted before a group had consumed them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,32 +16,28 @@ pub struct Missed {
     pub messages: u64,
 }
 
-/// By group and topic, and then by the birth of each queue, which tells it from its namesake in a deleted topic.
+/// By group and topic, and then by when each queue was created, which tells it from its namesake in a deleted topic.
 #[derive(Clone, Default)]
-pub(super) struct Counts(BTreeMap<(Arc<str>, Arc<str>), BTreeMap<u64, u64>>);
+pub(crate) struct MissedCounts(BTreeMap<(Arc<str>, Arc<str>), BTreeMap<u64, u64>>);
 
-impl Counts {
+impl MissedCounts {
     /// What each group has not consumed of the messages before `oldest`. A group that has an offset in any queue of a
     /// topic is owed all of them, as its lag says too.
-    pub fn before(shared: &Shared, oldest: &QueueImages) -> Self {
-        let (mut counts, mut readers) = (Self::default(), BTreeMap::<Arc<str>, BTreeSet<Arc<str>>>::new());
-        let catalog = shared.catalog.read().clone();
-        for (group, topic) in catalog.readings() {
-            readers.entry(topic.clone()).or_default().insert(group.clone());
-        }
+    pub fn before(oldest: &QueueImages, catalog: &Catalog, queues: &Queues) -> Self {
+        let mut counts = Self::default();
         for (topic, images) in oldest {
-            let mut groups = readers.remove(topic).unwrap_or_default();
+            let mut groups: BTreeSet<_> = catalog.readers(topic).cloned().collect();
             let owner = topic.strip_prefix(names::RETRY_PREFIX).filter(|_| groups.is_empty());
             groups.extend(owner.map(Arc::from));
             for image in images {
-                let Some(queue) = shared.queues.get(topic, image.id).filter(|it| it.born == image.born) else {
+                let Some(queue) = queues.get(topic, image.id).filter(|it| it.created_at == image.created_at) else {
                     continue;
                 };
                 for group in &groups {
                     let committed = catalog.offset(group, topic, image.id).map_or(0, |committed| committed.offset);
                     let messages = image.next.saturating_sub(committed.max(queue.min()));
                     if messages > 0 {
-                        counts.0.entry((group.clone(), topic.clone())).or_default().insert(queue.born, messages);
+                        counts.0.entry((group.clone(), topic.clone())).or_default().insert(queue.created_at, messages);
                     }
                 }
             }
@@ -49,25 +45,22 @@ impl Counts {
         counts
     }
 
-    /// Logs these, and adds them to the store's totals.
-    pub fn report(self, shared: &Shared) {
+    /// Logs these, and returns them together with the earlier `totals`.
+    pub fn report(self, totals: &Self, catalog: &Catalog) -> Self {
         for Missed { group, topic, messages } in self.sums() {
             tracing::warn!(%group, %topic, messages, "messages were deleted before this group consumed them");
         }
-        let mut totals = shared.space.missed.lock().clone();
+        let mut totals = totals.clone();
         // Only while a group reads a topic, so that the table is bounded as the offsets are.
         totals.0.retain(|(group, topic), _| {
-            let catalog = shared.catalog.read();
             let is_own = topic.strip_prefix(names::RETRY_PREFIX) == Some(group) && catalog.topic(topic).is_some();
-            is_own
-                || catalog.offsets_of(group).any(|commit| commit.topic == *topic)
-                || catalog.position(group, topic, 0).is_some()
+            is_own || catalog.reads(group, topic)
         });
         for (key, queues) in self.0 {
             let total = totals.0.entry(key).or_default();
-            queues.into_iter().for_each(|(born, messages)| *total.entry(born).or_default() += messages);
+            queues.into_iter().for_each(|(created_at, messages)| *total.entry(created_at).or_default() += messages);
         }
-        *shared.space.missed.lock() = totals;
+        totals
     }
 
     pub fn sums(&self) -> Vec<Missed> {
@@ -75,7 +68,7 @@ impl Counts {
         sums.map(|((group, topic), messages)| Missed { group, topic, messages }).collect()
     }
 
-    pub fn in_queue(&self, group: &Arc<str>, topic: &Arc<str>, born: u64) -> Option<u64> {
-        self.0.get(&(group.clone(), topic.clone()))?.get(&born).copied()
+    pub fn in_queue(&self, group: &Arc<str>, topic: &Arc<str>, created_at: u64) -> Option<u64> {
+        self.0.get(&(group.clone(), topic.clone()))?.get(&created_at).copied()
     }
 }

@@ -1,67 +1,69 @@
-//! Disk space: what retention deletes, and what a filling disk still takes.
+//! Disk space: the rules of retention, and what a filling disk still takes.
 
-mod age;
-mod expiry;
-pub(crate) mod inodes;
-mod intent;
 mod missed;
 mod outlook;
 mod policy;
 mod quota;
-pub(crate) mod reserve;
-mod volume;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use parking_lot::Mutex;
 
-pub(crate) use self::expiry::{pad_queues, reclaim};
-use self::inodes::Inodes;
-pub(crate) use self::intent::finish_deletion;
 pub use self::missed::Missed;
+pub(crate) use self::missed::MissedCounts;
 pub use self::outlook::Outlook;
 pub use self::policy::Retention;
+pub(crate) use self::policy::{Facts, Reason};
 use self::quota::Quota;
-pub(crate) use self::volume::Claim;
-pub use self::volume::DiskUsage;
+use crate::disk::DiskPath;
 use crate::log::Log;
-use crate::shared::Shared;
-use crate::{Error, Result};
+use crate::queues::Queues;
+use crate::volume::WriteKind;
+use crate::volume::inodes::{self, Inodes};
+use crate::{DiskUsage, Error, Result};
 
 /// The disk is measured once for this many bytes of writes.
 const GRANT_STEP: u64 = 2 << 20;
 /// A block each for the directory and the first file of a queue.
 const BYTES_PER_QUEUE: u64 = 8 << 10;
 
-/// What the maintenance's rounds leave for the writer and the readers.
+/// What retention's rounds leave for the writer and the readers.
 pub(crate) struct Space {
+    root: DiskPath,
     quota: Quota,
-    sightings: Mutex<age::Sightings>,
     refuse_above_percent: AtomicU8,
-    /// For each claim, the log offset up to which it need not measure the disk again.
+    /// For each kind of write, the log offset up to which it need not measure the disk again.
     granted: [AtomicU64; 3],
     /// The log offset below which files are due to go, or 0.
-    expiring_below: AtomicU64,
-    next_start: Mutex<Option<expiry::NextStart>>,
-    missed: Mutex<missed::Counts>,
+    pub expiring_below: AtomicU64,
+    /// Totals since the store was opened. They are replaced whole, so that nobody holds the lock for a scan.
+    pub missed: Mutex<Arc<MissedCounts>>,
 }
 
 impl Space {
-    pub fn new(root: &Path) -> Space {
-        let (granted, next_start, missed) = Default::default();
-        let (quota, sightings) = (Quota::new(root), Mutex::default());
-        Space {
-            quota,
-            sightings,
-            refuse_above_percent: 100.into(),
-            granted,
-            expiring_below: 0.into(),
-            next_start,
-            missed,
+    pub fn new(root: &DiskPath) -> Result<Space> {
+        let (granted, expiring_below, missed) = Default::default();
+        let (root, quota) = (root.clone(), Quota::new(root)?);
+        Ok(Space { root, quota, refuse_above_percent: 100.into(), granted, expiring_below, missed })
+    }
+
+    /// Applies the limits of one round of retention.
+    pub fn review(&self, log: &Log, queues: &Queues, retention: &Retention) -> Result<()> {
+        let percent = retention.refuse_above_percent;
+        if self.refuse_above_percent.swap(percent, Relaxed) != percent {
+            self.revoke_grants();
         }
+        if self.quota.review(&self.root, log, queues, retention)? {
+            self.revoke_grants();
+        }
+        Ok(())
+    }
+
+    /// As [`Self::usage`], for the volume of the store's root.
+    pub fn root_usage(&self, log: &Log) -> Result<Option<DiskUsage>> {
+        Ok(self.quota.apply(DiskUsage::of(&self.root)?, log.end().saturating_sub(log.start())))
     }
 
     /// Of the log's volume, or of the size that the store is held to. `None` if there is neither.
@@ -79,37 +81,31 @@ impl Space {
         self.quota.is_exceeded()
     }
 
-    /// Fails as full if `size` more bytes would leave less than the claim must. Only the writer calls it.
-    pub fn admit(&self, claim: Claim, size: u64, log: &Log) -> Result<()> {
-        let (granted, end) = (&self.granted[claim as usize], log.end());
+    /// Fails as full if `size` more bytes would leave less than this kind of write must. Only the writer calls it.
+    pub fn admit(&self, kind: WriteKind, size: u64, log: &Log) -> Result<()> {
+        let (granted, end) = (&self.granted[kind as usize], log.end());
         if end + size > granted.load(Relaxed) {
-            let allowed = self.allowance(claim, size, log)?;
+            let allowed = self.allowance(kind, size, log)?;
             granted.store(end + allowed.min(size + GRANT_STEP), Relaxed);
         }
         Ok(())
-    }
-
-    fn refuse_above(&self, percent: u8) {
-        if self.refuse_above_percent.swap(percent, Relaxed) != percent {
-            self.revoke_grants();
-        }
     }
 
     fn revoke_grants(&self) {
         self.granted.iter().for_each(|granted| granted.store(0, Relaxed));
     }
 
-    /// How many bytes a claim may write to the log. Fails if that is less than `needed`.
-    fn allowance(&self, claim: Claim, needed: u64, log: &Log) -> Result<u64> {
+    /// How many bytes this kind of write may add to the log. Fails if that is less than `needed`.
+    fn allowance(&self, kind: WriteKind, needed: u64, log: &Log) -> Result<u64> {
         let (dir, file_size) = (log.layout().dir, log.file_size());
         // A slave is bounded by its master, and has to hold whatever that holds.
-        let usage = if claim == Claim::Reclaiming { DiskUsage::of(&dir)? } else { self.usage(log)? };
+        let usage = if kind == WriteKind::Relocations { DiskUsage::of(&dir)? } else { self.usage(log)? };
         let Some(usage) = usage else { return Ok(u64::MAX) };
-        let full = |action| Err(Error::Full { action, path: dir.clone() });
-        if claim == Claim::NewMessages && usage.is_above(self.refuse_above_percent.load(Relaxed)) {
+        let full = |action| Err(Error::Full { action, path: dir.to_path_buf() });
+        if kind == WriteKind::NewMessages && usage.is_above(self.refuse_above_percent.load(Relaxed)) {
             return full("go past diskSpaceWarningLevelRatio in");
         }
-        match usage.available.saturating_sub(usage.headroom(claim, file_size)) {
+        match usage.available.saturating_sub(usage.headroom(kind, file_size)) {
             allowed if allowed >= needed => Ok(allowed),
             _ if DiskUsage::of(&dir)?.is_none_or(|volume| volume.total != usage.total) => {
                 full("go past storage.size, or the room on its volume, in")
@@ -118,55 +114,28 @@ impl Space {
         }
     }
 
-    pub fn expiring_below(&self) -> u64 {
-        self.expiring_below.load(Relaxed)
-    }
-
-    pub fn missed(&self) -> Vec<Missed> {
-        self.missed.lock().sums()
-    }
-
-    pub fn missed_in(&self, group: &Arc<str>, topic: &Arc<str>, born: u64) -> Option<u64> {
-        self.missed.lock().in_queue(group, topic, born)
-    }
-
     /// Forgets all that rests on log offsets, as a cut must.
     pub fn start_over(&self) {
-        *self.next_start.lock() = None;
-        *self.sightings.lock() = Default::default();
         self.expiring_below.store(0, Relaxed);
         self.revoke_grants();
     }
-}
 
-/// How many more queues the volume has inodes for. `None` if it has no fixed number of them.
-pub(crate) fn queues_left(shared: &Shared) -> Result<Option<u64>> {
-    Ok(Inodes::of(&shared.root)?.map(|inodes| inodes.queues_left(shared.queues.fileless() * inodes::PER_QUEUE)))
-}
+    /// How many more queues the volume has inodes for. `None` if it has no fixed number of them.
+    pub fn queues_left(&self, queues: &Queues) -> Result<Option<u64>> {
+        Ok(Inodes::of(&self.root)?.map(|inodes| inodes.queues_left(queues.without_files() * inodes::PER_QUEUE)))
+    }
 
-/// Fails unless there is room for one more queue. Its files come seconds later, so those of other new queues count too.
-pub(crate) fn admit_queue(shared: &Shared, topic: &str, queue: u32) -> Result<()> {
-    let refusal = |lacking| Err(Error::NoRoomForQueue { topic: topic.into(), queue, lacking });
-    if queues_left(shared)? == Some(0) {
-        return refusal("inodes");
+    /// Fails unless there is room for one more queue. Its files come seconds later, so other new queues count too.
+    pub fn admit_queue(&self, log: &Log, queues: &Queues, topic: &str, queue: u32) -> Result<()> {
+        let refusal = |lacking| Err(Error::NoRoomForQueue { topic: topic.into(), queue, lacking });
+        if self.queues_left(queues)? == Some(0) {
+            return refusal("inodes");
+        }
+        // With no more than the headroom, the message is refused for a full disk instead.
+        let spare = |usage: DiskUsage| usage.available.checked_sub(usage.headroom_for_sends(log.file_size()));
+        if self.usage(log)?.and_then(spare).is_some_and(|spare| spare < queues.without_files() * BYTES_PER_QUEUE) {
+            return refusal("free blocks");
+        }
+        Ok(())
     }
-    // With no more than the headroom, the message is refused for a full disk instead.
-    let spare = shared
-        .space
-        .usage(&shared.log)?
-        .and_then(|usage| usage.available.checked_sub(usage.headroom(Claim::NewMessages, shared.log.file_size())));
-    if spare.is_some_and(|spare| spare < shared.queues.fileless() * BYTES_PER_QUEUE) {
-        return refusal("free blocks");
-    }
-    Ok(())
-}
-
-/// The size for a new store's log files in `dir`, which need not exist yet.
-pub(crate) fn fit_file_size(dir: &Path, wanted: u64) -> Result<u64> {
-    let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(Path::new("."));
-    let size = DiskUsage::of(existing)?.map_or(wanted, |usage| usage.fit_file_size(wanted));
-    if size != wanted {
-        tracing::info!(size, wanted, "the volume is small, so the log gets smaller files");
-    }
-    Ok(size)
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{DiskUsage, Retention};
+use super::policy::Retention;
+use crate::DiskUsage;
 
 /// The limits at which the oldest messages go, as they stand at one moment.
 #[derive(Clone, Copy, Debug)]

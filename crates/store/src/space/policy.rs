@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Claim, DiskUsage};
+use crate::volume::{DiskUsage, WriteKind};
 
-/// The maintenance is given it at each round, so it can change while the store is open.
+/// It is given anew for each round, so it can change while the store is open.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Retention {
     /// A file has expired once its newest record is this old.
@@ -36,7 +36,7 @@ impl Default for Retention {
 
 /// What is known when the fate of the oldest file is decided.
 #[derive(Clone, Copy)]
-pub(super) struct Facts {
+pub(crate) struct Facts {
     pub age: Duration,
     pub hour: u8,
     pub log_bytes: u64,
@@ -45,14 +45,14 @@ pub(super) struct Facts {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reason {
+pub(crate) enum Reason {
     Expired,
     LogTooLong,
     DiskTooFull,
 }
 
 impl Retention {
-    pub(super) fn reason_to_delete(&self, facts: Facts) -> Option<Reason> {
+    pub(crate) fn reason_to_delete(&self, facts: Facts) -> Option<Reason> {
         let is_pressed = |percent| facts.usage.is_some_and(|usage| self.is_pressed(usage, facts.file_size, percent));
         if facts.age >= self.max_age && (self.hours.contains(&facts.hour) || is_pressed(self.hurry_above_percent)) {
             Some(Reason::Expired)
@@ -64,13 +64,13 @@ impl Retention {
     }
 
     /// Whether at this usage no message is refused, and none is deleted before it has expired.
-    pub(super) fn leaves_alone(&self, usage: DiskUsage, file_size: u64) -> bool {
+    pub(crate) fn leaves_alone(&self, usage: DiskUsage, file_size: u64) -> bool {
         !self.is_pressed(usage, file_size, self.drop_above_percent.unwrap_or(100))
     }
 
     /// Whether more than `percent` is in use, or messages are about to be refused.
     fn is_pressed(&self, usage: DiskUsage, file_size: u64, percent: u8) -> bool {
-        let headroom = usage.headroom(Claim::NewMessages, file_size);
+        let headroom = usage.headroom(WriteKind::NewMessages, file_size);
         usage.is_above(percent.min(self.refuse_above_percent.saturating_sub(2)))
             || usage.available < headroom + headroom / 4
     }

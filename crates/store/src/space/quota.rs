@@ -1,16 +1,17 @@
 //! Holds a store to a size that its volume does not enforce, as a directory on a node's disk does not.
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{DiskUsage, Retention};
-use crate::shared::Shared;
-use crate::{Result, disk};
+use super::policy::Retention;
+use crate::disk::DiskPath;
+use crate::disk::blocks_size;
+use crate::log::Log;
+use crate::queues::Queues;
+use crate::{DiskUsage, Result};
 
 /// Counting visits every file, so the pause after it is this many times as long as it took.
 const PAUSE_FACTOR: u32 = 50;
@@ -39,10 +40,10 @@ struct Count {
 }
 
 impl Quota {
-    pub fn new(root: &Path) -> Quota {
-        let fitted = fs::read_to_string(marker(root)).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
+    pub fn new(root: &DiskPath) -> Result<Quota> {
+        let fitted = marker(root).read()?.and_then(|text| str::from_utf8(&text).ok()?.parse().ok()).unwrap_or(0);
         let (size, is_exceeded, other_bytes, counted) = Default::default();
-        Quota { size, fitted: AtomicU64::new(fitted), is_exceeded, other_bytes, counted }
+        Ok(Quota { size, fitted: AtomicU64::new(fitted), is_exceeded, other_bytes, counted })
     }
 
     /// Returns whether that is a change.
@@ -69,18 +70,19 @@ impl Quota {
     }
 
     /// Counts the store's files when that is due, and begins to hold the store once that would cost it nothing.
-    pub fn review(&self, shared: &Shared, retention: &Retention) -> Result<()> {
-        let (log, log_dir) = (&shared.log, shared.log.layout().dir);
+    /// Returns whether it has just begun to.
+    pub fn review(&self, root: &DiskPath, log: &Log, queues: &Queues, retention: &Retention) -> Result<bool> {
+        let log_dir = log.layout().dir;
         let (volume, span) = (DiskUsage::of(&log_dir)?, (log.start(), log.end()));
         let (size, fitted) = (self.size.load(Relaxed), self.fitted.load(Relaxed));
         if size == 0 || is_enforced(size, volume) {
             self.is_exceeded.store(false, Relaxed);
-            return Ok(());
+            return Ok(false);
         }
         let mut counted = self.counted.lock();
         if counted.is_none_or(|last| last.at.elapsed() > last.pause * if last.log == span { IDLE_FACTOR } else { 1 }) {
             let began = Instant::now();
-            self.other_bytes.store(size_of_tree(&shared.root, &log_dir) + shared.queues.spilled_bytes(), Relaxed);
+            self.other_bytes.store(size_of_tree(root, &log_dir) + queues.spilled_bytes(), Relaxed);
             let pause = SHORTEST_PAUSE.max(began.elapsed() * PAUSE_FACTOR);
             *counted = Some(Count { at: Instant::now(), pause, log: span });
         }
@@ -91,11 +93,10 @@ impl Quota {
             tracing::warn!(size, "the store is too large for storage.size, and is not held to it until it fits");
         }
         if fits && fitted != size {
-            disk::replace(&marker(&shared.root), size.to_string().as_bytes())?;
+            marker(root).replace(size.to_string().as_bytes())?;
             self.fitted.store(size, Relaxed);
-            shared.space.revoke_grants();
         }
-        Ok(())
+        Ok(fits && fitted != size)
     }
 }
 
@@ -104,14 +105,15 @@ fn is_enforced(size: u64, volume: Option<DiskUsage>) -> bool {
 }
 
 /// The blocks under `dir`, but for those under `except`. Files come and go meanwhile, so errors count as nothing.
-fn size_of_tree(dir: &Path, except: &Path) -> u64 {
-    let size = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(metadata) if metadata.is_dir() => disk::blocks_size(&metadata) + size_of_tree(&entry.path(), except),
-        metadata => metadata.map_or(0, |metadata| disk::blocks_size(&metadata)),
+fn size_of_tree(dir: &DiskPath, except: &DiskPath) -> u64 {
+    let size = |path: DiskPath| match path.link_metadata() {
+        Ok(metadata) if metadata.is_dir() => blocks_size(&metadata) + size_of_tree(&path, except),
+        metadata => metadata.map_or(0, |metadata| blocks_size(&metadata)),
     };
-    if dir == except { 0 } else { fs::read_dir(dir).into_iter().flatten().flatten().map(size).sum() }
+    let names = if dir.as_path() == except.as_path() { Vec::new() } else { dir.list().unwrap_or_default() };
+    names.into_iter().map(|name| size(dir.join(name))).sum()
 }
 
-fn marker(root: &Path) -> PathBuf {
+fn marker(root: &DiskPath) -> DiskPath {
     root.join("held-to-size")
 }

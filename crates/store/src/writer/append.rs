@@ -7,17 +7,17 @@ use gantry_model::record::{CHECKSUM_BYTES, Placement, Record, seal};
 use gantry_model::{names, now_millis};
 
 use super::system::EPOCH_ROOM;
-use super::{Appended, Arrival, Touched, Turn};
+use super::{Appended, Arrival, LockedWriter, NewEntries};
 use crate::log::item::{MAX_RECORD_SIZE, SYSTEM_TOPIC};
-use crate::pending::{Agendas, Effect};
+use crate::pending::{Effect, PendingSets};
 use crate::queues::{Entry, Queue};
-use crate::space::{self, Claim};
+use crate::volume::WriteKind;
 use crate::{Error, PendingQueue, Result};
 
 /// Messages leave this much reserved, so that consumers can still commit when the disk is full.
 pub(super) const SPARE_FOR_CHANGES: u64 = 1 << 20;
 
-impl Turn<'_> {
+impl LockedWriter<'_> {
     pub(super) fn append(
         &mut self,
         requests: &mut [&mut [u8]],
@@ -25,8 +25,8 @@ impl Turn<'_> {
     ) -> Vec<Result<Appended>> {
         let mut outcomes = Vec::with_capacity(requests.len());
         while let rest @ [_, ..] = &mut requests[outcomes.len()..] {
-            let ready = self.shared.queues.make_room(self.shared.log.end());
-            match ready.and_then(|()| self.make_way(rest[0].len() as u64)) {
+            let ready = self.shared.queues.limit_buffered(self.shared.log.end());
+            match ready.and_then(|()| self.prepare_for(rest[0].len() as u64)) {
                 Ok(()) => self.append_to_this_file(rest, &mut outcomes).announce(on_arrival),
                 Err(error) => outcomes.push(Err(error)),
             }
@@ -35,51 +35,51 @@ impl Turn<'_> {
     }
 
     /// Appends the requests up to the first that does not fit, and adds an outcome for each.
-    fn append_to_this_file(&mut self, requests: &mut [&mut [u8]], outcomes: &mut Vec<Result<Appended>>) -> Touched {
+    fn append_to_this_file(&mut self, requests: &mut [&mut [u8]], outcomes: &mut Vec<Result<Appended>>) -> NewEntries {
         let log = &self.shared.log;
         let (start, first_outcome, now) = (log.end(), outcomes.len(), now_millis());
         let limit = start + log.room(start) - EPOCH_ROOM;
         let mut end = start;
-        let mut touched = Touched(Vec::with_capacity(requests.len()));
+        let mut entries = NewEntries(Vec::with_capacity(requests.len()));
         let mut staged = Staged::default();
         let mut parts = Vec::with_capacity(requests.len());
         for request in requests {
             if end + request.len() as u64 > limit {
                 break;
             }
-            let placed = self.place(request, end, now, &mut touched, &mut staged);
+            let placed = self.place(request, end, now, &mut entries, &mut staged);
             match &placed {
                 Ok(appended) => {
                     end = appended.end;
                     parts.push(IoSlice::new(request));
                 }
                 Err(_) => {
-                    touched.retract(self.shared, end);
+                    entries.retract(self.shared, end);
                     staged.retract(end);
                 }
             }
             outcomes.push(placed);
         }
         if parts.is_empty() {
-            return touched;
+            return entries;
         }
-        let admitted = self.shared.space.admit(staged.claim(), end - start, log);
+        let admitted = self.shared.space.admit(staged.kind(), end - start, log);
         match admitted.and_then(|()| self.head.write(log, &mut parts, SPARE_FOR_CHANGES)) {
             Ok(()) => {
-                self.projector.settle().expect("a log that awaits its checkpoint gets one before any message");
+                self.projector.pass_checkpoint().expect("a log that awaits its checkpoint gets one before any message");
                 if !staged.effects.is_empty() {
-                    let mut agendas = self.shared.agendas.write();
-                    staged.effects.into_iter().for_each(|(_, effect)| agendas.apply(effect));
+                    let mut pending = self.shared.pending.write();
+                    staged.effects.into_iter().for_each(|(_, effect)| pending.apply(effect));
                 }
                 log.publish(end);
             }
             Err(error) => {
-                touched.retract(self.shared, start);
+                entries.retract(self.shared, start);
                 let placed = outcomes[first_outcome..].iter_mut().filter(|outcome| outcome.is_ok());
                 placed.for_each(|outcome| *outcome = Err(error.clone()));
             }
         }
-        touched
+        entries
     }
 
     /// Seals a request's records for `start` on, and enters them in their queues, past where any reader looks.
@@ -88,7 +88,7 @@ impl Turn<'_> {
         mut request: &mut [u8],
         start: u64,
         now: i64,
-        touched: &mut Touched,
+        entries: &mut NewEntries,
         staged: &mut Staged,
     ) -> Result<Appended> {
         let queues = &self.shared.queues;
@@ -104,10 +104,10 @@ impl Turn<'_> {
                     None => self.start_queue(&record, log_offset)?,
                 };
                 queue_offset = queues.push(&queue, entry);
-                touched.note(queue, entry.offset..entry.end());
+                entries.note(queue, entry.offset..entry.end());
             }
             if let Some(effect) = Effect::of(&record, queue_offset) {
-                staged.add(log_offset, effect, &self.shared.agendas.read())?;
+                staged.add(log_offset, effect, &self.shared.pending.read())?;
             }
             let (bytes, rest) = request.split_at_mut(entry.size as usize);
             seal(bytes, Placement { queue_offset, log_offset, store_timestamp: now });
@@ -118,41 +118,41 @@ impl Turn<'_> {
         Ok(Appended { queue_offset, log_offset: start, end: log_offset, store_timestamp: now })
     }
 
-    /// Only a producer's message can be refused its queue. All others carry on one that the broker has accepted.
+    /// Only a producer's message can be refused its queue. All others follow from one that the broker has accepted.
     fn start_queue(&self, record: &Record, log_offset: u64) -> Result<Arc<Queue>> {
         let is_brokers_own =
             PendingQueue::of_topic(record.topic).is_some() || names::group_of_topic(record.topic).is_some();
-        if !is_brokers_own && PendingQueue::settled_by(record).is_none() {
-            space::admit_queue(self.shared, record.topic, record.queue_id)?;
+        if !is_brokers_own && PendingQueue::resolved_by(record).is_none() {
+            self.shared.space.admit_queue(&self.shared.log, &self.shared.queues, record.topic, record.queue_id)?;
         }
         self.shared.queues.get_or_create(record.topic, record.queue_id, log_offset).map_err(invalid)
     }
 }
 
-/// What the records being placed will do to the agendas, once they are written.
+/// What the records being placed will do to the pending queues, once they are written.
 #[derive(Default)]
 struct Staged {
     /// Each with its record's log offset.
     effects: Vec<(u64, Effect)>,
-    settled: Agendas,
+    resolved: PendingSets,
 }
 
 impl Staged {
-    fn claim(&self) -> Claim {
-        if self.settled.is_empty() {
-            Claim::NewMessages
-        } else if self.effects.iter().all(|(_, effect)| effect.is_move()) {
-            Claim::Reclaiming
+    fn kind(&self) -> WriteKind {
+        if self.resolved.is_empty() {
+            WriteKind::NewMessages
+        } else if self.effects.iter().all(|(_, effect)| effect.is_relocation()) {
+            WriteKind::Relocations
         } else {
-            Claim::Obligations
+            WriteKind::Deliveries
         }
     }
 
-    fn add(&mut self, log_offset: u64, effect: Effect, pending: &Agendas) -> Result<()> {
-        if let Some((agenda, entry)) = effect.settles
-            && !(pending.of(agenda).contains(entry) && self.settled.of_mut(agenda).insert(entry))
+    fn add(&mut self, log_offset: u64, effect: Effect, pending: &PendingSets) -> Result<()> {
+        if let Some((kind, entry)) = effect.resolves
+            && !(pending.of(kind).contains(entry) && self.resolved.of_mut(kind).insert(entry))
         {
-            return Err(Error::AlreadySettled);
+            return Err(Error::AlreadyResolved);
         }
         self.effects.push((log_offset, effect));
         Ok(())
@@ -160,8 +160,8 @@ impl Staged {
 
     fn retract(&mut self, from: u64) {
         let kept = self.effects.partition_point(|&(log_offset, _)| log_offset < from);
-        for (agenda, entry) in self.effects.drain(kept..).filter_map(|(_, effect)| effect.settles) {
-            self.settled.of_mut(agenda).remove(entry);
+        for (kind, entry) in self.effects.drain(kept..).filter_map(|(_, effect)| effect.resolves) {
+            self.resolved.of_mut(kind).remove(entry);
         }
     }
 }
@@ -194,7 +194,7 @@ mod tests {
 
     #[test]
     fn a_disk_too_full_for_deliveries_still_has_room_to_move_a_timer() {
-        let mut pending = Agendas::default();
+        let mut pending = PendingSets::default();
         pending.of_mut(PendingQueue::Timers).insert(0);
         let headroom = |topic| {
             let (mut properties, mut record, mut staged) = (String::new(), Vec::new(), Staged::default());
@@ -202,7 +202,7 @@ mod tests {
             let draft = Draft::new(topic, 0, b"", ([127, 0, 0, 1], 1).into());
             Draft { prepared_offset: 1, properties: &properties, ..draft }.encode(&mut record).unwrap();
             staged.add(0, Effect::of(&Record::parse(&record).unwrap(), 1).unwrap(), &pending).unwrap();
-            DiskUsage { total: 1 << 30, available: 0 }.headroom(staged.claim(), 64 << 20) >> 20
+            DiskUsage { total: 1 << 30, available: 0 }.headroom(staged.kind(), 64 << 20) >> 20
         };
         assert_eq!((headroom("T"), headroom(PendingQueue::Timers.topic())), (32, 8));
     }

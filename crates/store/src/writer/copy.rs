@@ -2,23 +2,23 @@
 
 use std::io::IoSlice;
 
-use super::{Arrival, Touched, Turn};
+use super::{Arrival, LockedWriter, NewEntries};
 use crate::log::item::{Content, Item};
-use crate::space::Claim;
+use crate::volume::WriteKind;
 use crate::{Error, Result};
 
-impl Turn<'_> {
+impl LockedWriter<'_> {
     pub(super) fn copy(&mut self, offset: u64, mut bytes: &[u8], on_arrival: &mut dyn FnMut(Arrival)) -> Result<u64> {
         let log = &self.shared.log;
         log.check_running()?;
         if offset != log.end() {
             return Err(Error::Invalid(format!("cannot copy to offset {offset}: the log ends at {}", log.end())));
         }
-        self.shared.queues.make_room(offset)?;
+        self.shared.queues.limit_buffered(offset)?;
         while !bytes.is_empty() {
             let items = self.decode_for_this_file(bytes)?;
             let (these, rest) = bytes.split_at(items.iter().map(Item::stored_size).sum());
-            self.shared.space.admit(Claim::Reclaiming, these.len() as u64, log)?;
+            self.shared.space.admit(WriteKind::Relocations, these.len() as u64, log)?;
             self.head.write(log, &mut [IoSlice::new(these)], 0)?;
             self.apply_written(&items, on_arrival)?;
             bytes = rest;
@@ -43,16 +43,16 @@ impl Turn<'_> {
     fn apply_written(&mut self, items: &[Item], on_arrival: &mut dyn FnMut(Arrival)) -> Result<()> {
         let log = &self.shared.log;
         let mut end = log.end();
-        let mut touched = Touched::default();
+        let mut entries = NewEntries::default();
         let applied = items.iter().try_for_each(|item| {
             if let Some(queue) = self.projector.apply(self.shared.projections(), item)? {
-                touched.note(queue, end..item.end);
+                entries.note(queue, end..item.end);
             }
             end = item.end;
             Ok(())
         });
         log.publish(end);
-        touched.announce(on_arrival);
+        entries.announce(on_arrival);
         if applied.is_err() {
             self.head.discard_unpublished(log)?;
         }

@@ -13,7 +13,7 @@ use parking_lot::MutexGuard;
 
 use crate::log::Head;
 use crate::projector::Projector;
-use crate::queues::{MAX_UNFILED, Queue};
+use crate::queues::{MAX_BUFFERED, Queue};
 use crate::shared::Shared;
 use crate::{Change, Identity, Result};
 
@@ -60,34 +60,39 @@ impl Writer {
         mut on_arrival: impl FnMut(Arrival),
     ) -> Vec<Result<Appended>> {
         let mut requests: Vec<&mut [u8]> = requests.iter_mut().map(B::as_mut).collect();
-        self.turn().append(&mut requests, &mut on_arrival)
+        self.lock().append(&mut requests, &mut on_arrival)
     }
 
-    /// Whether appending `bytes` would take one write and no more: no new file, checkpoint, blocks or filing of queues.
+    /// Whether appending `bytes` would take one write and no more: no new file, checkpoint, blocks or writing of queue files.
     pub fn is_quick(&self, bytes: usize) -> bool {
         self.head.has_reserved(&self.shared.log, bytes as u64 + append::SPARE_FOR_CHANGES)
-            && self.shared.queues.unfiled() < MAX_UNFILED
-            && self.shared.projector.try_lock().is_some_and(|projector| projector.is_settled())
+            && self.shared.queues.buffered() < MAX_BUFFERED
+            && self.shared.projector.try_lock().is_some_and(|projector| projector.is_past_checkpoint())
     }
 
     /// Writes a change and applies it to the catalog. Returns the log's new end.
     pub fn record(&mut self, change: &Change) -> Result<u64> {
-        self.turn().record(change)
+        self.lock().record(change)
     }
 
     /// Verifies and writes what [`Reader::read_log`](crate::Reader::read_log) gave on the master, at `offset`, which
     /// must be this log's end. Returns the new end. An error may leave the first few records written.
     pub fn copy(&mut self, offset: u64, bytes: &[u8], mut on_arrival: impl FnMut(Arrival)) -> Result<u64> {
-        self.turn().copy(offset, bytes, &mut on_arrival)
+        self.lock().copy(offset, bytes, &mut on_arrival)
     }
 
-    fn turn(&mut self) -> Turn<'_> {
-        Turn { shared: &self.shared, projector: self.shared.projector.lock(), head: &mut self.head, host: self.host }
+    fn lock(&mut self) -> LockedWriter<'_> {
+        LockedWriter {
+            shared: &self.shared,
+            projector: self.shared.projector.lock(),
+            head: &mut self.head,
+            host: self.host,
+        }
     }
 }
 
-/// The writer for the length of one call, during which the maintenance takes no snapshot.
-struct Turn<'a> {
+/// The writer for the length of one call, during which no snapshot is taken.
+struct LockedWriter<'a> {
     shared: &'a Shared,
     projector: MutexGuard<'a, Projector>,
     head: &'a mut Head,
@@ -96,9 +101,9 @@ struct Turn<'a> {
 
 /// The queue and the end of each new message, in log order.
 #[derive(Default)]
-struct Touched(Vec<(Arc<Queue>, Range<u64>)>);
+struct NewEntries(Vec<(Arc<Queue>, Range<u64>)>);
 
-impl Touched {
+impl NewEntries {
     fn note(&mut self, queue: Arc<Queue>, record: Range<u64>) {
         self.0.push((queue, record));
     }

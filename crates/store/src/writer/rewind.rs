@@ -7,7 +7,7 @@ use crate::image::Snapshot;
 use crate::log::{Head, Layout, Scanner, Step};
 use crate::options::check_log_file_size;
 use crate::replay::replay;
-use crate::{Error, Inheritance, Result, diverged};
+use crate::{Error, Inheritance, Result, diverged, inherited};
 
 impl Writer {
     /// Rule 3: durably ends the log at `offset`, moves the messages after it to `diverged/`, and rewinds the catalog
@@ -23,7 +23,7 @@ impl Writer {
             return Err(Error::Invalid(format!("cannot cut at offset {offset}: the log runs from {start} to {end}")));
         }
         if let Step::Invalid(reason) = Scanner::new(&layout, offset, end).step()? {
-            crate::peer_repair::damage::suspect(&self.shared, offset)?;
+            self.shared.check_for_damage(offset)?;
             return Err(Error::Invalid(format!("cannot cut at offset {offset}, where no record starts: {reason}")));
         }
         log.flush(&mut log.lock_flushing())?;
@@ -31,12 +31,12 @@ impl Writer {
 
         let shared = self.shared.clone();
         self.rewrite(start..offset, layout.file_size, || {
-            let mut snapshot = Snapshot::load(&shared.root)?.filter(|snapshot| snapshot.position <= offset);
+            let mut snapshot = <Snapshot>::load(&shared.root)?.filter(|snapshot| snapshot.position <= offset);
             let saved = snapshot.as_ref().map(|snapshot| snapshot.position);
             if saved.is_none() {
                 Snapshot::remove(&shared.root)?;
                 // A checkpoint is a place to resume only if the queue files reach it.
-                if shared.queues.file(offset).is_ok() {
+                if shared.queues.write_out(offset).is_ok() {
                     snapshot = latest_checkpoint(&layout, start, offset)?;
                 }
             }
@@ -72,8 +72,10 @@ impl Writer {
         self.rewrite(offset..offset, file_size, || {
             Snapshot::remove(&shared.root)?;
             layout.remove_from(0)?;
-            layout.inherited.begin(offset, first_image)?;
-            identity.update(|card| (card.log_file_size, card.inherited_until) = (file_size, until))?;
+            inherited::begin(&layout.inherited, offset, first_image)?;
+            identity.update(|identity_file| {
+                (identity_file.log_file_size, identity_file.inherited_until) = (file_size, until)
+            })?;
             log.set_inherited_until(until);
             Layout { file_size, ..layout }.truncate(offset, offset)?;
             Ok((None, None))
@@ -89,7 +91,7 @@ impl Writer {
         self.rewrite(0..0, layout.file_size, || {
             Snapshot::remove(&root)?;
             layout.remove_from(0)?;
-            identity.update(|card| card.inherited_until = 0)?;
+            identity.update(|identity_file| identity_file.inherited_until = 0)?;
             shared.log.set_inherited_until(0);
             Ok((None, None))
         })
@@ -105,21 +107,22 @@ impl Writer {
         change_files: impl FnOnce() -> Result<(Option<Snapshot>, Option<u64>)>,
     ) -> Result<()> {
         let shared = &*self.shared;
-        let mut upkeep = shared.upkeep.lock();
+        let mut saved_state = shared.saved_state.lock();
         let mut index = shared.index.lock();
         index.fit_to(span.clone())?;
+        saved_state.cuts += 1;
         shared.space.start_over();
         let mut projector = shared.projector.lock();
         let mut flushing = shared.log.lock_flushing();
         let _readers_out = shared.cutting.write();
-        upkeep.marks.lower_to(if span.is_empty() { 0 } else { span.end })?;
+        saved_state.marks.lower_to(if span.is_empty() { 0 } else { span.end })?;
         self.head = Head::default();
         shared.log.adopt(&mut flushing, file_size, span.start, span.end);
 
         let rebuilt = change_files().and_then(|(snapshot, saved)| {
             let replayed = replay(shared, span.clone(), span.end, snapshot)?;
             let saved = saved.filter(|_| replayed.resumed);
-            upkeep.replay_from = saved.unwrap_or(span.start);
+            saved_state.replay_from = saved.unwrap_or(span.start);
             *projector = replayed.projector;
             projector.snapshot_is_stale |= saved.is_none();
             Ok(())

@@ -1,15 +1,16 @@
 //! What a master writes besides messages: changes, end-of-file markers and checkpoints.
 
+use std::convert::Infallible;
 use std::io::IoSlice;
 
 use gantry_model::now_millis;
 use gantry_model::record::{Placement, seal};
 
-use super::Turn;
-use crate::import::inherited;
+use super::LockedWriter;
+use crate::image::Image;
 use crate::log::item::{self, Item, Part};
-use crate::space::reserve;
-use crate::{Change, Error, Result};
+use crate::volume::reserve;
+use crate::{Change, Error, Result, inherited};
 
 /// Holds an epoch record and the end-of-file marker. Every other write leaves this much of its file free.
 ///
@@ -20,7 +21,19 @@ pub(super) const EPOCH_ROOM: u64 = 256;
 /// Checkpoints and batches of offsets are split into records of about this size at most.
 const MAX_PART_SIZE: u64 = 256 << 10;
 
-impl Turn<'_> {
+/// Each part of a checkpoint states the number of parts, so none can be written until all are encoded. Sends wait
+/// meanwhile, so a checkpoint of up to this size is kept in memory for that, and only a larger one is encoded twice.
+const MAX_KEPT_BYTES: u64 = 24 << 20;
+
+/// A checkpoint that has been encoded once.
+struct Encoded {
+    count: u32,
+    /// Of all its records.
+    size: u64,
+    parts: Option<Vec<Vec<u8>>>,
+}
+
+impl LockedWriter<'_> {
     pub(super) fn record(&mut self, change: &Change) -> Result<u64> {
         let log = &self.shared.log;
         inherited::check_complete(log)?;
@@ -41,14 +54,14 @@ impl Turn<'_> {
             log.check_running()?;
             self.end_file_unless_free(EPOCH_ROOM)?;
         } else {
-            self.make_way(record.len() as u64)?;
+            self.prepare_for(record.len() as u64)?;
         }
-        self.write_records(vec![record])?;
+        self.write_record(record, 0)?;
         Ok(log.end())
     }
 
     /// Makes the log's end a place for `size` bytes: in a new file if need be, and after that file's checkpoint.
-    pub(super) fn make_way(&mut self, size: u64) -> Result<()> {
+    pub(super) fn prepare_for(&mut self, size: u64) -> Result<()> {
         let log = &self.shared.log;
         log.check_running()?;
         let needed = size + EPOCH_ROOM;
@@ -57,14 +70,15 @@ impl Turn<'_> {
             return Err(too_large());
         }
         self.end_file_unless_free(needed)?;
-        if self.projector.is_settled() {
+        if self.projector.is_past_checkpoint() {
             return Ok(());
         }
 
-        let checkpoint = self.checkpoint_records();
-        let checkpoint_size: u64 = checkpoint.iter().map(|record| record.len() as u64).sum();
+        let image = self.shared.snapshot(|| ()).image;
+        let encoded = self.encode_checkpoint(&image);
+        let checkpoint_size = encoded.size;
         if checkpoint_size + needed <= log.room(log.end()) {
-            return self.write_records(checkpoint);
+            return self.write_checkpoint(&image, encoded);
         }
         if self.projector.awaits_checkpoint() {
             return Err(too_large());
@@ -80,47 +94,60 @@ impl Turn<'_> {
 
     fn end_file_unless_free(&mut self, needed: u64) -> Result<()> {
         let room = self.shared.log.room(self.shared.log.end());
-        if room < needed { self.write_items(&[item::end_of_file_marker(room)]) } else { Ok(()) }
+        if room < needed { self.write_item(&item::end_of_file_marker(room), 0) } else { Ok(()) }
     }
 
-    fn checkpoint_records(&self) -> Vec<Vec<u8>> {
-        let image = self.shared.image().encode();
-        let parts = image.chunks(self.part_size());
-        let count = parts.len() as u32;
-        (0..)
-            .zip(parts)
-            .map(|(index, bytes)| item::checkpoint_record(Part { index, count, bytes }, self.host))
-            .collect()
+    fn encode_checkpoint(&self, image: &Image) -> Encoded {
+        let overhead = item::checkpoint_record(Part { index: 0, count: 0, bytes: &[] }, self.host).len();
+        let most = MAX_KEPT_BYTES.min(self.shared.log.file_size() / 8);
+        let mut encoded = Encoded { count: 0, size: 0, parts: Some(Vec::new()) };
+        let Ok(()) = image.encode::<Infallible>(self.part_size(), |bytes| {
+            encoded.count += 1;
+            encoded.size += (overhead + bytes.len()) as u64;
+            encoded.parts.take_if(|_| encoded.size > most);
+            encoded.parts.iter_mut().for_each(|parts| parts.push(bytes.to_vec()));
+            Ok(())
+        });
+        encoded
+    }
+
+    fn write_checkpoint(&mut self, image: &Image, Encoded { count, mut size, parts }: Encoded) -> Result<()> {
+        let (mut index, part_size) = (0, self.part_size());
+        let mut write = |bytes: &[u8]| {
+            let record = item::checkpoint_record(Part { index, count, bytes }, self.host);
+            (index, size) = (index + 1, size - record.len() as u64);
+            // The first part takes the blocks for all, so that a full disk leaves no unfinished checkpoint.
+            self.write_record(record, size)
+        };
+        match parts {
+            Some(parts) => parts.into_iter().try_for_each(|bytes| write(&bytes)),
+            None => image.encode(part_size, write),
+        }
     }
 
     fn part_size(&self) -> usize {
         MAX_PART_SIZE.min(self.shared.log.file_size() / 4) as usize
     }
 
-    fn write_records(&mut self, mut records: Vec<Vec<u8>>) -> Result<()> {
-        let mut placement =
-            Placement { queue_offset: 0, log_offset: self.shared.log.end(), store_timestamp: now_millis() };
-        for record in &mut records {
-            seal(record, placement);
-            placement.log_offset += record.len() as u64;
-        }
-        self.write_items(&records)
+    fn write_record(&mut self, mut record: Vec<u8>, spare: u64) -> Result<()> {
+        seal(
+            &mut record,
+            Placement { queue_offset: 0, log_offset: self.shared.log.end(), store_timestamp: now_millis() },
+        );
+        self.write_item(&record, spare)
     }
 
-    /// Writes items, and applies them from their bytes, just as a slave will.
-    fn write_items(&mut self, items: &[Vec<u8>]) -> Result<()> {
+    /// Writes an item, and applies it from its bytes, just as a slave will.
+    fn write_item(&mut self, bytes: &[u8], spare: u64) -> Result<()> {
         let log = &self.shared.log;
-        let parts = || items.iter().map(|bytes| IoSlice::new(bytes)).collect::<Vec<_>>();
-        reserve::draw_on(&self.shared.root, || self.head.write(log, &mut parts(), 0))?;
-        for bytes in items {
-            let offset = log.end();
-            let item = Item::decode(bytes, offset, log.room(offset), 0).expect("the item was just encoded");
-            if let Err(error) = self.projector.apply(self.shared.projections(), &item) {
-                self.head.discard_unpublished(log)?;
-                return Err(Error::Invalid(format!("the change cannot be read back: {error}")));
-            }
-            log.publish(item.end);
+        reserve::with_reserve(&self.shared.root, || self.head.write(log, &mut [IoSlice::new(bytes)], spare))?;
+        let offset = log.end();
+        let item = Item::decode(bytes, offset, log.room(offset), 0).expect("the item was just encoded");
+        if let Err(error) = self.projector.apply(self.shared.projections(), &item) {
+            self.head.discard_unpublished(log)?;
+            return Err(Error::Invalid(format!("the change cannot be read back: {error}")));
         }
+        log.publish(item.end);
         Ok(())
     }
 }

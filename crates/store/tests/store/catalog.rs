@@ -131,3 +131,22 @@ fn look_ups_by_topic_and_by_group_agree_with_a_scan_through_deletions_and_restar
         }
     }
 }
+
+/// The smaller is encoded once and kept, and the larger is encoded twice and has several parts.
+#[test]
+fn a_slave_that_begins_at_a_checkpoint_gets_every_offset() {
+    for groups in [10, 1000] {
+        let (disk, slave_disk) = (Disk::with_sizes(64 << 10, 100), Disk::new());
+        let (mut master, mut slave) = (disk.open(), slave_disk.open());
+        master.change(put_topic("T"));
+        (0..groups).for_each(|group| _ = master.change(commit(&group.to_string(), "T", 0, group)));
+        let start = master.reader.end().next_multiple_of(64 << 10);
+        while master.send("T", 0, &"x".repeat(5000)).log_offset < start {}
+
+        slave.writer.restart_at(start, 64 << 10).unwrap();
+        slave.catch_up(&master.reader);
+        let offsets: Vec<_> = slave.reader.snapshot().offsets().collect();
+        assert_eq!((offsets.len() as u64, offsets), (groups, master.reader.snapshot().offsets().collect()));
+        assert_eq!(slave.reader.snapshot().readers("T").count() as u64, groups);
+    }
+}

@@ -1,4 +1,4 @@
-//! Damage to a store's files: found by reads, mended from another member, or verified and repaired offline.
+//! Damage to a store's files: found by reads, repaired from another member, or verified and repaired offline.
 
 use std::fs::{self, File};
 
@@ -42,24 +42,24 @@ fn assert_refused_as_damaged(disk: &Disk) {
     assert!(matches!(disk.refusal(), Error::Corrupt { .. }) && peer_repair::is_damaged(disk.root()));
 }
 
-fn borrow(disk: &Disk, lender: &Disk) -> Progress {
-    let mut mender = PeerRepair::open(&disk.options).unwrap().unwrap();
+fn borrow(disk: &Disk, peer: &Disk) -> Progress {
+    let mut repair = PeerRepair::open(&disk.options).unwrap().unwrap();
     loop {
-        match mender.take(&peer_repair::serve_range(&lender.options, mender.wanted(), 1000).unwrap()).unwrap() {
+        match repair.take(&peer_repair::serve_range(&peer.options, repair.wanted(), 1000).unwrap()).unwrap() {
             Progress::More => {}
             end => return end,
         }
     }
 }
 
-/// Mends for as long as the store is refused.
-fn open_with_help(disk: &Disk, lender: &Disk) -> Store {
+/// Repairs for as long as the store is refused.
+fn open_with_help(disk: &Disk, peer: &Disk) -> Store {
     loop {
         match gantry_store::open(disk.options.clone()) {
             Ok(store) => return store,
             Err(error) => assert!(peer_repair::is_damaged(disk.root()), "{error}"),
         }
-        assert_eq!(borrow(disk, lender), Progress::Repaired);
+        assert_eq!(borrow(disk, peer), Progress::Repaired);
     }
 }
 
@@ -168,9 +168,9 @@ fn without_marks_damage_is_not_taken_for_a_torn_tail() {
 }
 
 #[test]
-fn a_mended_log_is_what_it_was_and_keeps_what_the_lender_lacks() {
+fn a_repaired_log_is_what_it_was_and_keeps_what_the_peer_lacks() {
     let (original, sent) = filled();
-    let lender = copy_of(&original, sent[190].end);
+    let peer = copy_of(&original, sent[190].end);
     let intact = log_bytes(&original.open().reader, 0);
     for seed in seeds(20) {
         let disk = copy_of(&original, ALL);
@@ -178,7 +178,7 @@ fn a_mended_log_is_what_it_was_and_keeps_what_the_lender_lacks() {
         damage(&disk, 0..sent[175].end, &mut Rng::with_seed(seed));
         fs::remove_file(disk.path("snapshot")).unwrap();
 
-        let store = open_with_help(&disk, &lender);
+        let store = open_with_help(&disk, &peer);
         assert!(log_bytes(&store.reader, 0) == intact && store_id(&disk) == id, "seed {seed}");
         assert_eq!((store.bodies("T", 0), store.offset("G", "T", 0)), (numbered(0..200), Some(42)), "seed {seed}");
     }
@@ -191,20 +191,20 @@ fn a_log_whose_end_is_gone_is_refused_and_takes_a_new_id_with_the_lent_bytes() {
         |disk, end| fs::remove_file(disk.log_file(end)).unwrap(),
         |disk, end| File::options().write(true).open(disk.log_file(end)).unwrap().set_len(0).unwrap(),
     ];
-    let (lender, sent) = filled();
+    let (peer, sent) = filled();
     for loss in losses {
-        let disk = copy_of(&lender, ALL);
+        let disk = copy_of(&peer, ALL);
         let id = store_id(&disk);
         loss(&disk, sent[199].end);
         assert_refused_as_damaged(&disk);
 
-        assert_eq!(open_with_help(&disk, &lender).bodies("T", 0), numbered(0..200));
+        assert_eq!(open_with_help(&disk, &peer).bodies("T", 0), numbered(0..200));
         assert_ne!(store_id(&disk), id);
     }
 }
 
 #[test]
-fn a_log_that_has_parted_lends_nothing_and_giving_up_sets_the_rest_aside() {
+fn a_log_that_has_parted_serves_nothing_and_giving_up_sets_the_rest_aside() {
     let (disk, sent) = filled();
     let other = copy_of(&disk, sent[149].end);
     let mut store = other.open();

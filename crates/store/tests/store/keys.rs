@@ -127,7 +127,7 @@ fn an_index_that_is_missing_short_or_wrong_is_built_again() {
 }
 
 #[test]
-fn a_broken_chain_fails_one_look_up_and_is_mended_for_the_next() {
+fn a_broken_chain_fails_one_look_up_and_is_repaired_for_the_next() {
     let disk = small_index();
     let mut store = disk.open();
     send_keyed(&mut store, 0..50);

@@ -5,6 +5,7 @@ mod damage;
 mod fixture;
 mod format;
 mod histories;
+mod hung_reads;
 mod import;
 mod keys;
 mod limits;

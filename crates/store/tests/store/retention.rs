@@ -135,15 +135,15 @@ fn a_pending_entry_keeps_its_file_until_its_end_is_confirmed() {
     expire(&mut store, ALL);
     assert_eq!((store.reader.start(), store.reader.expiring_below()), (0, FILE_SIZE));
 
-    let settle = Change::Resolve { queue: PendingQueue::Timers, queue_offsets: vec![0] };
-    store.change(settle.clone());
+    let resolve = Change::Resolve { queue: PendingQueue::Timers, queue_offsets: vec![0] };
+    store.change(resolve.clone());
     expire(&mut store, before);
     store.writer.cut(before).unwrap();
     store.send_numbers(300..310);
     expire(&mut store, ALL);
     assert_eq!(store.reader.start(), 0);
 
-    store.change(settle);
+    store.change(resolve);
     expire(&mut store, ALL);
     assert_eq!(store.reader.start(), last_file(&store));
 }

@@ -1,33 +1,32 @@
 //! A disk that keeps only what it was told to keep.
 //!
-//! The store writes real files, and its syncs come here. So the device knows every state that each file and directory
+//! The store writes real files, and its hook tells of each sync. So the device knows every state that each file and directory
 //! has been seen in since its last sync, whichever code wrote it. It promises no more than POSIX: a file's sync does
 //! not save its name, and a directory's does not save its files.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use fastrand::Rng;
+use parking_lot::Mutex;
+
+use crate::{DiskHook, DiskOp};
 
 const SECTOR: usize = 512;
 /// The power fails just before one sync in so many.
 const SYNCS_PER_FAILURE: u8 = 5;
 
-thread_local! {
-    static DEVICE: RefCell<Option<Device>> = const { RefCell::new(None) };
-}
-
 /// Picks, by their paths on the device, the syncs that are ignored.
-pub type Deafness = fn(&str) -> bool;
+pub type IgnoredSyncs = fn(&str) -> bool;
 
 /// What a power loss leaves of a file or a directory.
 #[derive(Clone)]
-pub enum Remains {
+pub enum Surviving {
     File(Vec<u8>),
-    Dir(BTreeMap<String, Remains>),
+    Dir(BTreeMap<String, Surviving>),
 }
 
 /// Every state since the last sync, of which the first is durable.
@@ -36,64 +35,76 @@ enum States {
     Dir(Vec<BTreeMap<String, u64>>),
 }
 
-pub struct Device {
+#[derive(Clone)]
+pub struct Device(Arc<Mutex<State>>);
+
+struct State {
     root: PathBuf,
     /// By inode number. Holding each file open keeps its number from being used again.
     nodes: HashMap<u64, (File, States)>,
     rng: Rng,
-    is_deaf_to: Deafness,
-    failures: Vec<Remains>,
-}
-
-/// Takes the place of a sync, on a thread that runs on a device. Without a file, it is of the whole file system.
-pub fn intercept(file: Option<&File>, path: &Path) -> bool {
-    DEVICE.with_borrow_mut(|device| device.as_mut().map(|device| device.sync(file, path)).is_some())
+    is_ignored: IgnoredSyncs,
+    /// What power losses have left, while [`Device::run`] collects that.
+    failures: Option<Vec<Surviving>>,
 }
 
 impl Device {
     /// All that `root` holds now is durable.
-    pub fn new(root: &Path, seed: u64, is_deaf_to: Deafness) -> Device {
-        let (nodes, failures) = (HashMap::new(), Vec::new());
-        let mut device = Device { root: root.into(), nodes, rng: Rng::with_seed(seed), is_deaf_to, failures };
-        device.observe(root);
-        device.nodes.values_mut().for_each(|(_, states)| states.settle());
-        device
+    pub fn new(root: &Path, seed: u64, is_ignored: IgnoredSyncs) -> Device {
+        let (nodes, rng) = (HashMap::new(), Rng::with_seed(seed));
+        let mut state = State { root: root.into(), nodes, rng, is_ignored, failures: None };
+        state.observe(root);
+        state.nodes.values_mut().for_each(|(_, states)| states.make_durable());
+        Device(Arc::new(Mutex::new(state)))
+    }
+
+    pub fn hook(&self) -> DiskHook {
+        let device = self.clone();
+        DiskHook::new(move |op, path| {
+            device.before(op, path);
+            Ok(())
+        })
+    }
+
+    pub fn before(&self, op: DiskOp, path: &Path) {
+        if matches!(op, DiskOp::Sync | DiskOp::SyncVolume) {
+            self.0.lock().sync(op, path);
+        }
     }
 
     /// Runs `work`, and returns what some power losses in the course of it would have left.
-    pub fn run<T>(&mut self, work: impl FnOnce() -> T) -> (T, Vec<Remains>) {
-        let lent = Device {
-            root: self.root.clone(),
-            nodes: HashMap::new(),
-            rng: self.rng.fork(),
-            failures: Vec::new(),
-            ..*self
-        };
-        DEVICE.set(Some(std::mem::replace(self, lent)));
-        let outcome = work();
-        *self = DEVICE.take().unwrap();
-        self.observe(&self.root.clone());
-        (outcome, std::mem::take(&mut self.failures))
+    pub fn run<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<Surviving>) {
+        self.0.lock().failures = Some(Vec::new());
+        (work(), self.0.lock().failures.take().unwrap())
     }
 
     /// What a power loss would leave now.
-    pub fn lose_power(&mut self) -> Remains {
+    pub fn lose_power(&self) -> Surviving {
+        let mut state = self.0.lock();
+        let root = state.root.clone();
+        state.observe(&root);
+        state.lose_power()
+    }
+}
+
+impl State {
+    fn lose_power(&mut self) -> Surviving {
         // How many in 8 of the unsynced sectors, sizes and names are not in their latest state.
         let losses = self.rng.choice([1, 4, 8]).unwrap();
         let mut rng = self.rng.fork();
-        self.remains(fs::metadata(&self.root).unwrap().ino(), losses, &mut rng)
+        self.surviving(fs::metadata(&self.root).unwrap().ino(), losses, &mut rng)
     }
 
-    fn sync(&mut self, file: Option<&File>, path: &Path) {
+    fn sync(&mut self, op: DiskOp, path: &Path) {
         self.observe(&self.root.clone());
-        if self.rng.u8(..SYNCS_PER_FAILURE) == 0 {
-            let remains = self.lose_power();
-            self.failures.push(remains);
+        if self.failures.is_some() && self.rng.u8(..SYNCS_PER_FAILURE) == 0 {
+            let surviving = self.lose_power();
+            self.failures.get_or_insert_default().push(surviving);
         }
-        if !(self.is_deaf_to)(path.strip_prefix(&self.root).unwrap().to_str().unwrap()) {
-            let synced = file.map(|file| file.metadata().unwrap().ino());
+        if !(self.is_ignored)(path.strip_prefix(&self.root).unwrap().to_str().unwrap()) {
+            let synced = (op == DiskOp::Sync).then(|| fs::metadata(path).map_or(0, |metadata| metadata.ino()));
             let nodes = self.nodes.iter_mut().filter(|(inode, _)| synced.is_none_or(|synced| synced == **inode));
-            nodes.for_each(|(_, (_, states))| states.settle());
+            nodes.for_each(|(_, (_, states))| states.make_durable());
         }
     }
 
@@ -115,7 +126,7 @@ impl Device {
         metadata.ino()
     }
 
-    fn remains(&self, inode: u64, losses: u8, rng: &mut Rng) -> Remains {
+    fn surviving(&self, inode: u64, losses: u8, rng: &mut Rng) -> Surviving {
         match &self.nodes[&inode].1 {
             States::File(states) => {
                 let mut bytes = vec![0; pick(states, losses, rng).len()];
@@ -124,22 +135,22 @@ impl Device {
                     let length = kept.len().min(sector.len());
                     sector[..length].copy_from_slice(&kept[..length]);
                 }
-                Remains::File(bytes)
+                Surviving::File(bytes)
             }
             States::Dir(states) => {
                 let names: BTreeSet<_> = states.iter().flat_map(BTreeMap::keys).collect();
                 let kept = names.into_iter().filter_map(|name| {
                     let child = *pick(states, losses, rng).get(name)?;
-                    Some((name.clone(), self.remains(child, losses, rng)))
+                    Some((name.clone(), self.surviving(child, losses, rng)))
                 });
-                Remains::Dir(kept.collect())
+                Surviving::Dir(kept.collect())
             }
         }
     }
 }
 
 impl States {
-    fn settle(&mut self) {
+    fn make_durable(&mut self) {
         match self {
             States::File(states) => _ = states.drain(..states.len() - 1),
             States::Dir(states) => _ = states.drain(..states.len() - 1),
@@ -147,11 +158,11 @@ impl States {
     }
 }
 
-impl Remains {
+impl Surviving {
     pub fn write_to(&self, path: &Path) {
         match self {
-            Remains::File(bytes) => fs::write(path, bytes).unwrap(),
-            Remains::Dir(children) => {
+            Surviving::File(bytes) => fs::write(path, bytes).unwrap(),
+            Surviving::Dir(children) => {
                 fs::create_dir_all(path).unwrap();
                 children.iter().for_each(|(name, child)| child.write_to(&path.join(name)));
             }

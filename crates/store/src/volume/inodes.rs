@@ -1,9 +1,7 @@
 //! The volume's inodes. Each queue takes two, and the store cannot run without some to spare.
 
-use std::path::Path;
-
-use crate::error::Context;
-use crate::{Result, disk};
+use crate::Result;
+use crate::disk::DiskPath;
 
 /// A directory and a file.
 pub(crate) const PER_QUEUE: u64 = 2;
@@ -16,8 +14,8 @@ pub(crate) struct Inodes {
 
 impl Inodes {
     /// `None` if the file system has no fixed number of them.
-    pub fn of(dir: &Path) -> Result<Option<Inodes>> {
-        let stats = rustix::fs::statvfs(dir).context("measure", dir)?;
+    pub fn of(dir: &DiskPath) -> Result<Option<Inodes>> {
+        let stats = dir.volume_stats()?;
         Ok((stats.f_files > 0).then_some(Inodes { total: stats.f_files, free: stats.f_favail }))
     }
 
@@ -38,10 +36,10 @@ impl Inodes {
 }
 
 /// Removes the queues' files if the store needs their inodes to start. Recovery rebuilds as many as there is room for.
-pub(crate) fn recover_kept(root: &Path) -> Result<()> {
+pub(crate) fn recover_kept(root: &DiskPath) -> Result<()> {
     if Inodes::of(root)?.is_some_and(|inodes| inodes.free < inodes.kept() / 4) {
         tracing::warn!("the volume has run out of inodes, so the queues are rebuilt from the log");
-        disk::remove_tree(&root.join("consumequeue"))?;
+        root.join("consumequeue").remove_tree()?;
     }
     Ok(())
 }

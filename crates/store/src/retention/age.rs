@@ -10,12 +10,12 @@ use crate::Moment;
 
 /// When this run first saw each of the log's files.
 #[derive(Default)]
-pub(super) struct Sightings {
+pub(super) struct FirstSeen {
     /// The log's end, and the moment at which it was there. Oldest first, and at most one for each file.
     seen: VecDeque<(u64, Moment)>,
 }
 
-impl Sightings {
+impl FirstSeen {
     pub fn note(&mut self, log: Range<u64>, file_size: u64, now: Moment) {
         while self.seen.front().is_some_and(|&(end, _)| end <= log.start) {
             self.seen.pop_front();
@@ -63,11 +63,11 @@ mod tests {
 
     #[test]
     fn each_file_is_seen_once_it_has_a_record() {
-        let mut sightings = Sightings::default();
+        let mut first_seen = FirstSeen::default();
         for (steady, log) in (0..).zip([0..250, 0..300, 0..301, 0..390, 100..520]) {
-            sightings.note(log, 100, Moment { wall: 0, steady });
+            first_seen.note(log, 100, Moment { wall: 0, steady });
         }
-        let first = [100, 200, 300, 400, 500, 600].map(|offset| sightings.first(offset).map(|seen| seen.steady));
+        let first = [100, 200, 300, 400, 500, 600].map(|offset| first_seen.first(offset).map(|seen| seen.steady));
         assert_eq!(first, [Some(0), Some(0), Some(2), Some(4), Some(4), None]);
     }
 }

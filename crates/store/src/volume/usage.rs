@@ -1,9 +1,7 @@
 //! The file system under the log: how full it is, and who may take what is left.
 
-use std::path::Path;
-
 use crate::Result;
-use crate::error::Context;
+use crate::disk::DiskPath;
 
 /// Retention frees whole files, so a volume should hold this many.
 const MIN_FILES: u64 = 8;
@@ -21,24 +19,24 @@ pub struct DiskUsage {
 
 /// What a write to the log is for. As the disk fills, they are refused in this order. Changes never are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Claim {
+pub(crate) enum WriteKind {
     NewMessages,
     /// Deliveries of waiting messages.
-    Obligations,
+    Deliveries,
     /// Waiting messages that are appended again, and a slave's copies. No file can go without them, so deliveries must
     /// not use up their room.
-    Reclaiming,
+    Relocations,
 }
 
 impl DiskUsage {
     /// The available bytes below which new messages are refused.
     pub fn headroom_for_sends(self, file_size: u64) -> u64 {
-        self.headroom(Claim::NewMessages, file_size)
+        self.headroom(WriteKind::NewMessages, file_size)
     }
 
     /// `None` if the file system does not tell its size.
-    pub(crate) fn of(dir: &Path) -> Result<Option<DiskUsage>> {
-        let stats = rustix::fs::statvfs(dir).context("measure", dir)?;
+    pub(crate) fn of(dir: &DiskPath) -> Result<Option<DiskUsage>> {
+        let stats = dir.volume_stats()?;
         let blocks = stats.f_blocks.saturating_sub(stats.f_bfree).saturating_add(stats.f_bavail);
         let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
         Ok((blocks > 0).then(|| DiskUsage { total: bytes(blocks), available: bytes(stats.f_bavail) }))
@@ -53,21 +51,34 @@ impl DiskUsage {
         self.ratio() * 100.0 > percent.into()
     }
 
-    /// The bytes that a claim must leave free. New messages leave enough to move one file's waiting messages.
-    pub(crate) fn headroom(self, claim: Claim, file_size: u64) -> u64 {
+    /// The bytes that a kind of write must leave free. New messages leave enough to move one file's waiting messages.
+    pub(crate) fn headroom(self, kind: WriteKind, file_size: u64) -> u64 {
         let whole = (self.total / MIN_FILES).min(file_size + file_size / 2 + PROJECTIONS);
-        match claim {
-            Claim::NewMessages => whole,
-            Claim::Obligations => whole / 4,
-            Claim::Reclaiming => whole / 16,
+        match kind {
+            WriteKind::NewMessages => whole,
+            WriteKind::Deliveries => whole / 4,
+            WriteKind::Relocations => whole / 16,
         }
     }
 
     /// The size for a new store's log files: as wanted, or less if the volume is small.
-    pub(crate) fn fit_file_size(self, wanted: u64) -> u64 {
+    fn fit_file_size(self, wanted: u64) -> u64 {
         let most = (self.total / MIN_FILES).max(SMALLEST_FITTED_FILE);
         if wanted <= most { wanted } else { 1 << most.ilog2() }
     }
+}
+
+/// The size for a new store's log files in `dir`, which need not exist yet.
+pub(crate) fn fit_file_size(dir: &DiskPath, wanted: u64) -> Result<u64> {
+    let mut existing = dir.clone();
+    while !existing.exists()? && existing.as_path() != existing.parent().as_path() {
+        existing = existing.parent();
+    }
+    let size = DiskUsage::of(&existing)?.map_or(wanted, |usage| usage.fit_file_size(wanted));
+    if size != wanted {
+        tracing::info!(size, wanted, "the volume is small, so the log gets smaller files");
+    }
+    Ok(size)
 }
 
 #[cfg(test)]

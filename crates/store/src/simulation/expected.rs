@@ -1,4 +1,4 @@
-//! What a store has been given and has vouched for, and whether one that was opened again bears that out.
+//! What a store has been given and has acknowledged, and whether one that was opened again has all of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -11,6 +11,7 @@ use crate::{KeyQuery, QueueRead, Store, diverged};
 pub const TOPICS: [&str; 2] = ["A", "B"];
 pub const QUEUES: u32 = 2;
 
+#[derive(Clone)]
 pub enum Event {
     Sent(&'static str, u32, String),
     Committed(&'static str, u32, u64),
@@ -19,7 +20,7 @@ pub enum Event {
 }
 
 #[derive(Default)]
-pub struct Promise {
+pub struct Expected {
     /// Each with the log offset at which it ends.
     pub events: Vec<(u64, Event)>,
     /// What a broker would have acknowledged.
@@ -35,7 +36,7 @@ pub struct Promise {
 
 /// What consumers see.
 #[derive(Debug, Default, PartialEq, Eq)]
-struct View {
+pub struct View {
     topics: BTreeSet<String>,
     queues: BTreeMap<(String, u32), Vec<String>>,
     /// By topic, what the key index finds.
@@ -43,7 +44,7 @@ struct View {
     offsets: BTreeMap<(String, u32), u64>,
 }
 
-impl Promise {
+impl Expected {
     pub fn begin_cut(&mut self, offset: u64, log_start: u64) {
         self.flushed = offset;
         self.cut = self.bodies(offset.max(log_start)..u64::MAX).cloned().collect();
@@ -87,6 +88,10 @@ impl Promise {
 
     fn view_of(&self, log: std::ops::Range<u64>) -> View {
         let mut view = View::default();
+        if log.is_empty() {
+            // A new slave knows nothing until it has copied a checkpoint.
+            return view;
+        }
         for (end, event) in self.events.iter().filter(|event| event.0 <= log.end) {
             match *event {
                 Event::Sent(topic, id, ref body) => {
@@ -116,7 +121,7 @@ impl Promise {
 }
 
 impl View {
-    fn of(store: &Store) -> crate::Result<View> {
+    pub fn of(store: &Store) -> crate::Result<View> {
         let mut view = View::default();
         for (topic, queue) in TOPICS.into_iter().flat_map(|topic| (0..QUEUES).map(move |queue| (topic, queue))) {
             let (max_messages, max_bytes, max_scanned) = (u32::MAX, usize::MAX, u32::MAX);

@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
-use memmap2::Mmap;
-
 use super::Reader;
+use crate::disk::{Mapping, ReadMode};
 use crate::log::item::{Content, Item};
 use crate::log::{Scanner, Step};
-use crate::mappings::Patience;
-use crate::peer_repair::damage;
 use crate::queues::{Entry, Queue};
 use crate::{Error, Result};
 
 const ENTRIES_PER_WRITE: usize = 4096;
 
 impl Reader {
-    /// The damage that a read has found in the log. The store should be closed, and will not open until it is mended.
+    /// The damage that a read has found in the log. The store should be closed, and will not open until it is repaired.
     pub fn damage(&self) -> Option<Error> {
         self.shared.damage.get().cloned()
     }
@@ -35,8 +32,8 @@ impl Reader {
     }
 
     /// A log file that has gone, or is short, is damage too.
-    pub(super) fn map_log(&self, offset: u64) -> Result<(Arc<Mmap>, usize)> {
-        self.shared.log.map(offset, self.patience).map_err(|error| match error.is_lost_file() {
+    pub(super) fn map_log(&self, offset: u64) -> Result<(Arc<Mapping>, usize)> {
+        self.shared.log.map(offset, self.mode).map_err(|error| match error.is_lost_file() {
             true => self.unreadable(offset, error),
             false => error,
         })
@@ -44,22 +41,22 @@ impl Reader {
 
     /// The error for an offset at which there should be a record. The caller has entered.
     pub(super) fn unreadable(&self, offset: u64, reason: impl std::fmt::Display) -> Error {
-        if self.patience == Patience::MemoryOnly {
+        if self.mode == ReadMode::NonBlocking {
             return Error::WouldBlock;
         }
         let refusal = || Error::Invalid(format!("cannot read at offset {offset}: {reason}"));
-        damage::suspect(&self.shared, offset).err().unwrap_or_else(refusal)
+        self.shared.check_for_damage(offset).err().unwrap_or_else(refusal)
     }
 
     /// Repeats `read` for as long as rewriting entries gets it further.
-    pub(super) fn relisting<T>(&self, queue: &Queue, read: impl Fn() -> Result<T>) -> Result<T> {
-        let mut relisted = Vec::new();
+    pub(super) fn rebuilding_entries<T>(&self, queue: &Queue, read: impl Fn() -> Result<T>) -> Result<T> {
+        let mut rebuilt = Vec::new();
         loop {
             match read() {
-                Err(Error::Mislisted { .. }) if self.patience == Patience::MemoryOnly => return Err(Error::WouldBlock),
-                Err(Error::Mislisted { index, .. }) if !relisted.contains(&index) => {
-                    self.relist(queue, index)?;
-                    relisted.push(index);
+                Err(Error::BadEntry { .. }) if self.mode == ReadMode::NonBlocking => return Err(Error::WouldBlock),
+                Err(Error::BadEntry { index, .. }) if !rebuilt.contains(&index) => {
+                    self.rebuild_entries(queue, index)?;
+                    rebuilt.push(index);
                 }
                 outcome => return outcome,
             }
@@ -67,13 +64,16 @@ impl Reader {
     }
 
     /// Rewrites the run of wrong entries around `index` from the log.
-    fn relist(&self, queue: &Queue, index: u64) -> Result<()> {
+    fn rebuild_entries(&self, queue: &Queue, index: u64) -> Result<()> {
         let (log, queues) = (&self.shared.log, &self.shared.queues);
-        let (layout, filed) = (log.layout(), queue.state.lock().filed);
+        if queues.has_expired(queue, index) {
+            return Ok(());
+        }
+        let (layout, written) = (log.layout(), queue.state.lock().written);
         let earlier = (0..u64::BITS).map_while(|step| index.checked_sub(1 << step));
         let mut earlier = earlier.take_while(|&earlier| earlier >= queue.min());
         let sound = earlier.find_map(|earlier| self.locate_in(queue, earlier).ok());
-        let from = sound.map_or(layout.file_start(queue.born).max(log.start()), |located| located.log_offset);
+        let from = sound.map_or(layout.file_start(queue.created_at).max(log.start()), |located| located.log_offset);
 
         let (mut scanner, mut found) = (Scanner::new(&layout, from, log.end()), Vec::new());
         loop {
@@ -84,16 +84,18 @@ impl Reader {
                 Step::Invalid(reason) => return Err(self.unreadable(offset, reason)),
                 Step::Done => return Ok(()),
             };
-            if !record.is_queued() || offset < queue.born || (record.topic, record.queue_id) != (&queue.topic, queue.id)
+            if !record.is_queued()
+                || offset < queue.created_at
+                || (record.topic, record.queue_id) != (&queue.topic, queue.id)
             {
                 continue;
             }
             let next = record.queue_offset + 1;
-            if next > filed {
+            if next > written {
                 return Ok(());
             }
             found.push(Entry::of(&record, offset));
-            let is_last = next == filed || next > index && self.locate_in(queue, next).is_ok();
+            let is_last = next == written || next > index && self.locate_in(queue, next).is_ok();
             if is_last || found.len() == ENTRIES_PER_WRITE {
                 queues.rewrite(queue, next - found.len() as u64, &found)?;
                 found.clear();

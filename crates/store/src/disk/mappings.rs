@@ -1,28 +1,51 @@
 //! A bounded cache of read-only mappings, which holds no file descriptors.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::hash::Hash;
-use std::path::PathBuf;
+use std::ops::Range;
 use std::sync::Arc;
 
 use memmap2::{Advice, Mmap};
 use parking_lot::Mutex;
 
-use crate::error::Context;
+use super::hook::DiskOp;
+use super::path::DiskPath;
 use crate::{Error, Result, sys};
 
 /// Whether a read may wait for the disk, or fails with [`Error::WouldBlock`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
-    Wait,
-    MemoryOnly,
+pub(crate) enum ReadMode {
+    Blocking,
+    NonBlocking,
 }
 
-impl Patience {
-    /// Hands back mapped bytes if they may be read.
-    pub fn admit(self, bytes: &[u8]) -> Result<&[u8]> {
-        if self == Patience::Wait || sys::is_resident(bytes) { Ok(bytes) } else { Err(Error::WouldBlock) }
+pub(crate) struct Mapping {
+    bytes: Mmap,
+    path: DiskPath,
+}
+
+impl Mapping {
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Hands out bytes, if the mode allows the wait that touching them may take.
+    #[inline]
+    pub fn read(&self, range: Range<usize>, mode: ReadMode) -> Result<&[u8]> {
+        let bytes = &self.bytes[range];
+        match mode {
+            ReadMode::Blocking => self.path.call(DiskOp::Read, "read", |_| Ok(bytes)),
+            ReadMode::NonBlocking => match self.path.call(DiskOp::Probe, "read", |_| Ok(sys::is_resident(bytes))) {
+                Ok(true) => Ok(bytes),
+                _ => Err(Error::WouldBlock),
+            },
+        }
+    }
+
+    /// Bytes that were written or read moments ago, and so are in memory.
+    #[inline]
+    pub fn recent(&self, range: Range<usize>) -> &[u8] {
+        &self.bytes[range]
     }
 }
 
@@ -38,7 +61,7 @@ struct Cache<K> {
 }
 
 struct Slot {
-    mapping: Arc<Mmap>,
+    mapping: Arc<Mapping>,
     used_at: u64,
 }
 
@@ -48,19 +71,19 @@ impl<K: Copy + Eq + Hash> Mappings<K> {
     }
 
     /// The mapping of the file at `path`, which must be `size` bytes long.
-    pub fn get(&self, key: K, size: u64, patience: Patience, path: impl FnOnce() -> PathBuf) -> Result<Arc<Mmap>> {
+    pub fn get(&self, key: K, size: u64, mode: ReadMode, path: impl FnOnce() -> DiskPath) -> Result<Arc<Mapping>> {
         if let Some(mapping) = self.cached(key) {
             return Ok(mapping);
         }
-        if patience == Patience::MemoryOnly {
+        if mode == ReadMode::NonBlocking {
             return Err(Error::WouldBlock);
         }
         let path = path();
-        let mapping = Arc::new(sys::map(&File::open(&path).context("open", &path)?).context("map", &path)?);
-        if mapping.len() as u64 != size {
-            return Err(Error::corrupt(&path, mapping.len() as u64, format!("it should be {size} bytes long")));
+        let bytes = path.open()?.map(self.advice)?;
+        if bytes.len() as u64 != size {
+            return Err(path.corrupt(bytes.len() as u64, format!("it should be {size} bytes long")));
         }
-        mapping.advise(self.advice).context("map", &path)?;
+        let mapping = Arc::new(Mapping { bytes, path });
 
         let mut cache = self.cache.lock();
         let used_at = cache.clock;
@@ -84,7 +107,7 @@ impl<K: Copy + Eq + Hash> Mappings<K> {
         drop(removed);
     }
 
-    fn cached(&self, key: K) -> Option<Arc<Mmap>> {
+    fn cached(&self, key: K) -> Option<Arc<Mapping>> {
         let cache = &mut *self.cache.lock();
         cache.clock += 1;
         let slot = cache.slots.get_mut(&key)?;
@@ -108,13 +131,13 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         file.as_file().set_len(1).unwrap();
         let mappings = Mappings::new(8, Advice::Normal);
-        let get = |key, patience| mappings.get(key, 1, patience, || file.path().into());
-        get(0, Patience::Wait).unwrap();
+        let get = |key, mode| mappings.get(key, 1, mode, || DiskPath::new(file.path(), None));
+        get(0, ReadMode::Blocking).unwrap();
         for key in 1..100 {
-            get(key, Patience::Wait).unwrap();
-            get(0, Patience::MemoryOnly).unwrap();
+            get(key, ReadMode::Blocking).unwrap();
+            get(0, ReadMode::NonBlocking).unwrap();
             assert!(mappings.cache.lock().slots.len() <= 8);
         }
-        assert!(matches!(get(1, Patience::MemoryOnly), Err(Error::WouldBlock)));
+        assert!(matches!(get(1, ReadMode::NonBlocking), Err(Error::WouldBlock)));
     }
 }
