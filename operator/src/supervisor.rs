@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::Catalog;
+use crate::catalog::CatalogReconciler;
 use crate::cluster::ClusterTasks;
 use crate::context::Context;
 use crate::kubernetes::{Change, ClusterKey, Kind};
@@ -17,7 +17,8 @@ type Clusters = HashMap<ClusterKey, ClusterTasks>;
 
 pub async fn run(context: Arc<Context>, mut changes: impl Stream<Item = Change> + Unpin, stop: CancellationToken) {
     let mut clusters = Clusters::new();
-    let (mut catalogs, mut users) = (ReconcilerTasks::<Catalog>::new(), ReconcilerTasks::<UserReconciler>::new());
+    let (mut catalogs, mut users) =
+        (ReconcilerTasks::<CatalogReconciler>::new(), ReconcilerTasks::<UserReconciler>::new());
     while let Some(change) = changes.next().await {
         catalogs.on_change(&context, &change);
         users.on_change(&context, &change);

@@ -7,7 +7,7 @@ mod copying;
 mod declaration;
 mod masters;
 mod plan;
+mod reconciler;
 mod report;
-mod round;
 
-pub use round::Catalog;
+pub use reconciler::CatalogReconciler;

@@ -1,4 +1,4 @@
-//! A group's backend on Kubernetes: its record in a ConfigMap, its address in an EndpointSlice, its notices as Events.
+//! A group's backend on Kubernetes: its election state in a ConfigMap, its address in an EndpointSlice, its notices as Events.
 
 use std::net::SocketAddr;
 
@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use super::objects::pod_ip;
 use crate::kubernetes::drift::{self, Ownership};
 use crate::kubernetes::{Events, Namespace, Object};
-use crate::manifests::group::{self, RECORD_KEY};
+use crate::manifests::group::{self, ELECTION_STATE_KEY};
 use crate::resource::RocketCluster;
 
 pub struct KubernetesBackend {
@@ -22,22 +22,22 @@ pub struct KubernetesBackend {
 }
 
 impl KubernetesBackend {
-    /// The record's ConfigMap, and the record in it.
+    /// The ConfigMap, and the election state in it.
     async fn read(&self) -> Result<(Option<ConfigMap>, Option<ElectionState>), BackendError> {
-        let name = group::record_name(&self.cluster, &self.group);
+        let name = group::election_state_name(&self.cluster, &self.group);
         let Some(live) = self.api.get::<ConfigMap>(&name).await? else { return Ok((None, None)) };
-        refuse_foreign(&live, &group::record(&self.cluster, &self.group, ""))?;
-        let text = live.data.as_ref().and_then(|data| data.get(RECORD_KEY));
-        let record = text.map(|text| serde_json::from_str(text)).transpose().map_err(|error| {
+        refuse_foreign(&live, &group::election_state(&self.cluster, &self.group, ""))?;
+        let text = live.data.as_ref().and_then(|data| data.get(ELECTION_STATE_KEY));
+        let state = text.map(|text| serde_json::from_str(text)).transpose().map_err(|error| {
             format!("ConfigMap {name} holds no valid record ({error}); delete it, and the members' logs give a new one")
         })?;
-        Ok((Some(live), record))
+        Ok((Some(live), state))
     }
 
     /// Points the group's address at `member`, unless its pod has moved by then, or `allowed` refuses the master
-    /// that the record names by then.
+    /// that the election state names by then.
     ///
-    /// A caller that was cut off may be behind. The slice is read before the record and written by
+    /// A caller that was cut off may be behind. The slice is read before that state and written by
     /// compare-and-swap, so it cannot undo a move made for a newer master.
     pub async fn point_if(
         &self,
@@ -56,9 +56,9 @@ impl KubernetesBackend {
                     return Ok(true);
                 }
             }
-            let (record, pod) = tokio::join!(self.load(), self.api.get::<Pod>(member));
+            let (state, pod) = tokio::join!(self.load(), self.api.get::<Pod>(member));
             let is_there = pod?.and_then(|pod| pod_ip(&pod)) == Some(address.ip());
-            if !is_there || !allowed(record?.and_then(|record| Some(record.master?.member))) {
+            if !is_there || !allowed(state?.and_then(|state| Some(state.master?.member))) {
                 return Ok(false);
             }
             match self.api.swap(&next_version(live, slice.clone())).await {
@@ -79,8 +79,8 @@ impl ElectionBackend for KubernetesBackend {
         if stored.as_ref() != expected {
             return Ok(Swap::Conflict);
         }
-        let record = group::record(&self.cluster, &self.group, &serde_json::to_string(new)?);
-        match self.api.swap(&next_version(live, record)).await {
+        let config_map = group::election_state(&self.cluster, &self.group, &serde_json::to_string(new)?);
+        match self.api.swap(&next_version(live, config_map)).await {
             Ok(_) => Ok(Swap::Done),
             Err(error) if error.lost_race() => Ok(Swap::Conflict),
             Err(error) => Err(error.into()),

@@ -175,15 +175,13 @@ impl Namespace {
     }
 }
 
-pub(super) fn parse<K: Object>(object: DynamicObject) -> Result<K, ApiError> {
-    let name = object.name_any();
-    object.try_parse().map_err(|error| ApiError {
-        verb: "read",
-        kind: K::KIND,
-        name,
-        cause: error.to_string(),
-        code: None,
-    })
+fn parse<K: Object>(DynamicObject { metadata, data, .. }: DynamicObject) -> Result<K, ApiError> {
+    let mut object: K = serde_json::from_value(data).map_err(|error| {
+        let name = metadata.name.clone().unwrap_or_default();
+        ApiError { verb: "read", kind: K::KIND, name, cause: error.to_string(), code: None }
+    })?;
+    *object.meta_mut() = metadata;
+    Ok(object)
 }
 
 /// A failure to connect says why only in its innermost source.

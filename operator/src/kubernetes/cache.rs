@@ -25,7 +25,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::Value;
 use tracing::warn;
 
-use super::api::{parse, with_root_cause};
+use super::api::with_root_cause;
 use super::kind::{Kind, Object};
 use super::requests;
 use crate::labels;
@@ -158,12 +158,13 @@ impl Scope {
         watch: &dyn Fn(Kind) -> Watch,
         trim: fn(&mut K),
     ) -> BoxStream<'static, Change> {
-        self.reflect(K::KIND, watch(K::KIND), Writer::default(), move |object| {
-            let metadata = object.metadata.clone();
+        self.reflect(K::KIND, watch(K::KIND), Writer::default(), move |DynamicObject { metadata, data, .. }| {
             // An object that is left out would count as deleted.
-            let mut object =
-                parse(object).inspect_err(|error| warn!(%error, "only its metadata is used")).unwrap_or_default();
-            *K::meta_mut(&mut object) = metadata;
+            let mut object = serde_json::from_value(data).unwrap_or_else(|error| {
+                warn!(kind = %K::KIND, name = metadata.name, %error, "an object is unreadable, so only its metadata is used");
+                K::default()
+            });
+            *object.meta_mut() = metadata;
             trim(&mut object);
             object
         })

@@ -14,7 +14,7 @@ use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Resource;
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::{ApiResource, DynamicObject, TypeMeta};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -88,5 +88,10 @@ pub(super) fn to_json<K: Object>(object: &K) -> Value {
 }
 
 pub fn to_dynamic<K: Object>(object: &K) -> DynamicObject {
-    serde_json::from_value(to_json(object)).expect("every kind has a type and metadata")
+    let mut data = to_json(object);
+    if let Some(fields) = data.as_object_mut() {
+        fields.retain(|field, _| !["apiVersion", "kind", "metadata"].contains(&field.as_str()));
+    }
+    let types = Some(TypeMeta::resource::<K>());
+    DynamicObject { types, metadata: object.meta().clone(), data }
 }

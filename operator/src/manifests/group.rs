@@ -27,7 +27,7 @@ pub(super) const VIP_PORT: u16 = CLIENT_PORT - 2;
 pub const PEER_PORT: u16 = 10912;
 /// Where a member takes the connections that came through the group's Service.
 pub const GROUP_PORT: u16 = 10913;
-pub const RECORD_KEY: &str = "record";
+pub const ELECTION_STATE_KEY: &str = "record";
 
 /// The name of the StatefulSet, the Service and its EndpointSlice.
 pub fn name(cluster: &RocketCluster, group: &str) -> String {
@@ -38,7 +38,7 @@ pub fn config_name(cluster: &RocketCluster, group: &str) -> String {
     format!("{}-config", name(cluster, group))
 }
 
-pub fn record_name(cluster: &RocketCluster, group: &str) -> String {
+pub fn election_state_name(cluster: &RocketCluster, group: &str) -> String {
     format!("{}-record", name(cluster, group))
 }
 
@@ -182,9 +182,9 @@ pub(super) fn bound_to_service(mut slice: EndpointSlice) -> EndpointSlice {
 }
 
 /// The ConfigMap that holds the group's election state.
-pub fn record(cluster: &RocketCluster, group: &str, json: &str) -> ConfigMap {
-    let (name, selector) = (record_name(cluster, group), labels::group_selector(cluster, group));
-    owned(cluster, &name, &selector, config_map(RECORD_KEY, json.to_owned()))
+pub fn election_state(cluster: &RocketCluster, group: &str, json: &str) -> ConfigMap {
+    let (name, selector) = (election_state_name(cluster, group), labels::group_selector(cluster, group));
+    owned(cluster, &name, &selector, config_map(ELECTION_STATE_KEY, json.to_owned()))
 }
 
 #[cfg(test)]

@@ -83,7 +83,7 @@ impl Reconciler for UserReconciler {
             requeue_after = requeue_after.min(keys::POLL);
         }
         for (user, status) in statuses {
-            attempt.check(self.record(user, status).await);
+            attempt.check(self.write_status(user, status).await);
         }
         requeue_after
     }
@@ -140,7 +140,7 @@ impl UserReconciler {
         Some((file.entries, if is_on { state } else { State::AuthOff }, requeue_after))
     }
 
-    async fn record(&self, user: &User, status: UserStatus) -> Result<(), ApiError> {
+    async fn write_status(&self, user: &User, status: UserStatus) -> Result<(), ApiError> {
         let (kind, object) = (Kind::RocketUser, &user.object);
         self.api.apply_status(kind, &object.metadata, &status).await?;
 

@@ -33,14 +33,14 @@ const COPIED: &str = "gantry.rs/catalog";
 /// Brokers do not announce changes, so this is how long drift can last.
 const POLL: Duration = Duration::from_secs(5);
 
-pub struct Catalog {
+pub struct CatalogReconciler {
     context: Arc<Context>,
     api: Namespace,
     key: ClusterKey,
     ages: Ages,
 }
 
-impl Reconciler for Catalog {
+impl Reconciler for CatalogReconciler {
     const NAME: &str = "catalog";
     const KINDS: &[Kind] = &declaration::KINDS;
 
@@ -69,7 +69,7 @@ impl Reconciler for Catalog {
     }
 }
 
-impl Catalog {
+impl CatalogReconciler {
     /// Edits the brokers. Returns each declaration's plan as it turned out, and whether any edit was made.
     async fn converge(
         &mut self,
