@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use gantry_model::record::masked_crc;
@@ -12,6 +13,7 @@ use gantry_model::settings::{DataVersion, TopicConfig};
 use gantry_model::{fastjson, now_millis};
 use serde::Serialize;
 
+use crate::client::DEFAULT_TIMEOUT;
 use crate::code::request;
 use crate::header::{RegisterBroker, Registered};
 use crate::{Client, ClientError, Frame};
@@ -116,10 +118,12 @@ impl Registrant {
         changes_since: Option<i64>,
     ) -> Result<Vec<Registered>, ClientError> {
         let (body_crc, mut replies) = (Some(masked_crc(&body)), Vec::new());
+        // A name server gets a second more for each MiB that it has to read.
+        let client = self.client.with_timeout(DEFAULT_TIMEOUT + Duration::from_secs(body.len() as u64 >> 20));
         for claim in claims {
             let header = RegisterBroker { body_crc, changes_since, ..claim.clone() };
             let request = Frame::request(request::REGISTER_BROKER).with_header(&header).with_body(body.clone());
-            replies.push(self.client.ask(request).await?.header()?);
+            replies.push(client.ask(request).await?.header()?);
         }
         Ok(replies)
     }
@@ -215,7 +219,6 @@ mod tests {
                 frames.send(request.reply_to().success()).await.unwrap();
             }
         });
-        let client = client.with_timeout(std::time::Duration::from_secs(120));
         (Registrant::new(client), move || std::iter::from_fn(|| received.try_recv().ok()).collect())
     }
 

@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{AccessKey, Frame, FrameCodec, Refusal, Stream};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUEUED_FRAMES: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
