@@ -189,7 +189,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: shop, cluster: mq, group: a}
             exp_annotations:
-              summary: A broker group cannot mend itself.
+              summary: A broker group cannot recover by itself.
               description: a of mq cannot hold an election, or move its address.
               runbook_url: docs/runbooks.md#gantrygroupstuck
 

@@ -56,7 +56,7 @@ async fn survive(replicas: usize, flush_disk_type: &str) {
     load.stop_producers().await;
 
     // Each member is read from the start, as a group of its own.
-    let limit = gantry_harness::PATIENCE + duration / 4;
+    let limit = gantry_harness::TIMEOUT + duration / 4;
     for member in &members {
         load.audit(member, cluster.address(member));
     }

@@ -1,7 +1,7 @@
 //! Each way of sending, with each client.
 
 use gantry_harness::stock::{Clients, Consume, Kind, Mode, Produce};
-use gantry_harness::{Cluster, PATIENCE, Tally};
+use gantry_harness::{Cluster, TIMEOUT, Tally};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -40,7 +40,7 @@ async fn java_works_with_binary_headers() {
     let observed = Clients::new(Kind::Java55, listener.local_addr().unwrap()).with_prefix(BINARY);
     let _producer = observed.produce(Produce { count: Some(1), ..Produce::new(TOPIC, "p") }).await;
     let mut start = [0; 5];
-    timeout(PATIENCE, listener.accept()).await.unwrap().unwrap().0.read_exact(&mut start).await.unwrap();
+    timeout(TIMEOUT, listener.accept()).await.unwrap().unwrap().0.read_exact(&mut start).await.unwrap();
     assert_eq!(start[4], 1);
 }
 

@@ -12,7 +12,7 @@ use gantry_protocol::{ClientError, Dialer, Frame};
 
 use crate::program::{Client, Program, State};
 
-/// Longer than a scenario's own patience, so that it can say what it waited for.
+/// Longer than a scenario's own timeout, so that it can say what it waited for.
 const LIMIT: Duration = Duration::from_secs(200);
 const MEET: &str = "meet";
 

@@ -12,7 +12,7 @@ use crate::workload::DELAY_LEVELS;
 
 /// The same for both brokers, and small, so that the log has several files.
 pub const FILE_SIZES: [&str; 3] = ["mappedFileSizeCommitLog=1048576", "maxHashSlotNum=1000", "maxIndexNum=4000"];
-const JVM_PATIENCE: Duration = Duration::from_secs(300);
+const JVM_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Apache {
     pub client: Client,
@@ -26,13 +26,13 @@ impl Apache {
         let root = format!("storePathRootDir={}", store.display());
         let common = [&root, DELAY_LEVELS, "brokerName=broker-a", "timerWheelEnable=true"];
         // On a busy machine it would refuse sends that have waited for 200 ms.
-        let patient = ["brokerFastFailureEnable=false", "osPageCacheBusyTimeOutMills=60000"];
+        let long_timeouts = ["brokerFastFailureEnable=false", "osPageCacheBusyTimeOutMills=60000"];
         let mut broker = ApacheBroker::start_version(
             version,
             name_server.address(),
-            &[&common[..], &FILE_SIZES, &patient, settings].concat(),
+            &[&common[..], &FILE_SIZES, &long_timeouts, settings].concat(),
         );
-        eventually_within(JVM_PATIENCE, "Apache's broker to start", async || {
+        eventually_within(JVM_TIMEOUT, "Apache's broker to start", async || {
             broker.process.assert_running();
             broker.process.log().contains("boot success").then_some(()).context("it has not said so")
         })
@@ -45,7 +45,7 @@ impl Apache {
         drop(self.client);
         let process = &mut self.broker.process;
         process.signal(Signal::TERM);
-        eventually_within(JVM_PATIENCE, "Apache's broker to stop", async || process.exit_status().context("it runs"))
+        eventually_within(JVM_TIMEOUT, "Apache's broker to stop", async || process.exit_status().context("it runs"))
             .await;
     }
 }

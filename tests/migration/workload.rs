@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use gantry_harness::{ApacheVersion, Calls, PATIENCE, numbered, settles};
+use gantry_harness::{ApacheVersion, Calls, TIMEOUT, numbered, settles};
 use gantry_model::names;
 use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_PREPARED, TRANSACTION_ROLLBACK};
 use gantry_model::record::{MessageId, Record, properties};
@@ -132,12 +132,12 @@ impl Workload {
     /// Commits the open transaction when the broker asks about it, and waits for the delays that are due soon.
     pub async fn finish_waiting(&self, broker: SocketAddr) {
         let (client, mut questions) = Client::connect_listening(broker).await.unwrap();
-        let client = client.with_timeout(PATIENCE);
+        let client = client.with_timeout(TIMEOUT);
         let producer_data_set = vec![ProducerData { group_name: PRODUCERS.into() }];
         let heartbeat = Heartbeat { client_id: "p".into(), producer_data_set, ..Heartbeat::default() };
         client.heartbeat(&heartbeat).await.unwrap();
 
-        let question = tokio::time::timeout(PATIENCE, questions.recv()).await.unwrap().unwrap();
+        let question = tokio::time::timeout(TIMEOUT, questions.recv()).await.unwrap().unwrap();
         let asked = Record::parse(&question.body).unwrap();
         assert_eq!((asked.topic, asked.body), (TOPIC, &b"open"[..]));
         let CheckTransaction { queue_offset, log_offset, .. } = question.header().unwrap();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use gantry_harness::{Calls, PATIENCE, Server, WrongClock, settles, until};
+use gantry_harness::{Calls, Server, TIMEOUT, WrongClock, settles, until};
 use gantry_model::now_millis;
 use gantry_model::record::sys_flag::TRANSACTION_COMMIT;
 use gantry_model::settings::TopicConfig;
@@ -56,7 +56,7 @@ async fn a_clock_set_back_holds_up_only_the_timers_that_name_a_time() {
         settles(true, async || producer.max_offset(TOPIC, 0).await.map(|count| count > 0)).await;
         assert!(began.elapsed() >= Duration::from_millis(1990));
         settles(["level", "delay", "after"], async || producer.read_queue(TOPIC, 0).await).await;
-        let question = tokio::time::timeout(PATIENCE, questions.recv()).await.expect("no check came").unwrap();
+        let question = tokio::time::timeout(TIMEOUT, questions.recv()).await.expect("no check came").unwrap();
         assert_eq!(question.code, request::CHECK_TRANSACTION);
     }
 }
@@ -74,14 +74,14 @@ async fn a_clock_set_ahead_cuts_no_delay_short_gives_up_no_transaction_and_expir
     let half = send_half(&producer, "open").await;
     // Long enough for the store's upkeep to have seen the files.
     for _ in 0..25 {
-        tokio::time::timeout(PATIENCE, questions.recv()).await.expect("no check came");
+        tokio::time::timeout(TIMEOUT, questions.recv()).await.expect("no check came");
     }
 
     clock.set_ahead(YEAR);
     settles(["at a time"], async || client.read_queue(TOPIC, 0).await).await;
     while questions.try_recv().is_ok() {}
     for _ in 0..25 {
-        tokio::time::timeout(PATIENCE, questions.recv()).await.expect("the checks stopped");
+        tokio::time::timeout(TIMEOUT, questions.recv()).await.expect("the checks stopped");
     }
     end(&client, &half, TRANSACTION_COMMIT).await.unwrap();
     assert_eq!(client.read_queue(TOPIC, 0).await.unwrap(), ["at a time", "open"]);

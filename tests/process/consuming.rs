@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use gantry_harness::{Calls, PATIENCE, bodies, numbered, settles};
+use gantry_harness::{Calls, TIMEOUT, bodies, numbered, settles};
 use gantry_model::consumer::Subscription;
 use gantry_model::record::properties;
 use gantry_model::{fastjson, now_millis};
@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{GROUP, QUIET, TOPIC, assert_refused, assert_waits, lone_broker};
 
-/// Longer than a test's patience, so that only an event can end the pull.
+/// Longer than a test's timeout, so that only an event can end the pull.
 pub const FOR_EVER: Duration = Duration::from_secs(120);
 
 pub async fn send_tagged(client: &Client, tag: &str) {
@@ -34,7 +34,7 @@ fn pull_tags(expression: &str, offset: u64) -> Pull {
 }
 
 pub async fn expect_rebalance_notice(requests: &mut Receiver<Frame>) {
-    let notice = timeout(PATIENCE, requests.recv()).await.expect("no notice came").expect("the connection ended");
+    let notice = timeout(TIMEOUT, requests.recv()).await.expect("no notice came").expect("the connection ended");
     assert_eq!((notice.code, notice.is_one_way()), (request::CONSUMERS_CHANGED, true));
     assert_eq!(notice.header::<ConsumerGroup>().unwrap().group, GROUP);
 }
@@ -79,7 +79,7 @@ async fn a_parked_pull_is_woken_by_a_message_that_it_wants() {
 
     send_tagged(&client, "Wanted").await;
 
-    assert_eq!(timeout(PATIENCE, parked).await.unwrap(), ["Wanted"]);
+    assert_eq!(timeout(TIMEOUT, parked).await.unwrap(), ["Wanted"]);
 }
 
 #[tokio::test]

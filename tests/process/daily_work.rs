@@ -9,7 +9,7 @@ use gantry_protocol::header::{Pull, SendBack};
 use gantry_protocol::{Client, Frame};
 use serde_json::{Value, json};
 
-use crate::{BROKER_A, FIRST, GANTRY, PATIENT, SECOND};
+use crate::{BROKER_A, FIRST, GANTRY, SECOND, SLOW_DETECTION};
 
 async fn run(cluster: &Cluster, command: &str) -> Outcome {
     cluster.run(&command.split(' ').collect::<Vec<_>>()).await
@@ -174,7 +174,7 @@ async fn a_group_is_deleted_only_without_members_and_with_its_dead_letters_only_
 
 #[tokio::test]
 async fn a_message_is_found_in_every_way_after_its_master_is_lost() {
-    let mut cluster = Cluster::start(GANTRY, PATIENT).await;
+    let mut cluster = Cluster::start(GANTRY, SLOW_DETECTION).await;
     text(&cluster, "topic create Orders --queues 1").await;
     let first = value(&cluster, "send Orders first --key order-1 --key Aa --tag Paid").await;
     text(&cluster, "send Orders second --key order-1 --key BB").await;

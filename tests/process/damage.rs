@@ -4,12 +4,12 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use gantry_harness::{Calls, PATIENCE, Server, Signal, numbered, settles, until};
+use gantry_harness::{Calls, Server, Signal, TIMEOUT, numbered, settles, until};
 use gantry_model::record::MessageId;
 use gantry_protocol::Client;
 use serde_json::Value;
 
-use crate::{BROKER_A, FIRST, GANTRY, GROUP, PATIENT, SECOND, TOPIC, assert_members_hold, cluster, lone_broker};
+use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, SLOW_DETECTION, TOPIC, assert_members_hold, cluster, lone_broker};
 
 /// Sends [`numbered`] messages, and returns their log offsets.
 async fn send(client: &Client, numbers: std::ops::Range<u64>) -> Vec<u64> {
@@ -146,7 +146,7 @@ async fn damage_that_a_slaves_copy_finds_and_no_peer_can_repair_stops_the_master
 
 #[tokio::test]
 async fn a_managed_master_hands_over_when_a_read_finds_damage_and_returns_repaired() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     let (offsets, store) = (send(&client, 0..20).await, cluster.data().join(FIRST));
     // Records that are only moments old are read from memory, and not checked again.
     until("the queue to be filed", || store.join("consumequeue").join(TOPIC).exists()).await;
@@ -164,7 +164,7 @@ async fn a_managed_master_hands_over_when_a_read_finds_damage_and_returns_repair
 
 #[tokio::test]
 async fn the_only_member_in_sync_repairs_itself_from_one_that_is_behind_and_leads_again() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     let (offsets, store) = (send(&client, 0..20).await, cluster.data().join(FIRST));
     cluster.take_away(SECOND).await;
     client.send_numbered(TOPIC, 20..30).await;
@@ -181,7 +181,7 @@ async fn the_only_member_in_sync_repairs_itself_from_one_that_is_behind_and_lead
 
 #[tokio::test]
 async fn a_member_that_is_damaged_where_the_new_master_has_other_records_sets_the_rest_aside_and_follows() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     client.send_numbered(TOPIC, 0..20).await;
     cluster.take_away(SECOND).await;
     let offsets = send(&client, 100..110).await;
@@ -225,7 +225,7 @@ async fn a_store_that_cannot_be_written_names_the_path_the_user_and_the_cause() 
         command.uid(NOBODY).gid(NOBODY);
     }
     let ended = command.args(broker.arguments()).env_remove("NAMESRV_ADDR").kill_on_drop(true).output();
-    let ended = tokio::time::timeout(PATIENCE, ended).await.unwrap().unwrap();
+    let ended = tokio::time::timeout(TIMEOUT, ended).await.unwrap().unwrap();
 
     let said = String::from_utf8_lossy(&ended.stderr);
     let expected = format!("{} as user {uid}: Permission denied", store.join("lock").display());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures::future::join_all;
-use gantry_harness::{Calls, PATIENCE, Process, Scratch, Server, connect, settles, until};
+use gantry_harness::{Calls, Process, Scratch, Server, TIMEOUT, connect, settles, until};
 use gantry_model::record::{Draft, MessageId, Placement, seal, sys_flag};
 use gantry_model::settings::{GroupConfig, TopicConfig};
 use gantry_protocol::code::{request, response};
@@ -71,7 +71,7 @@ fn stall(server: SocketAddr, clients: usize, bytes: Bytes) -> JoinSet<()> {
 }
 
 async fn assert_is_closed(socket: &mut TcpStream) {
-    let read = timeout(PATIENCE, socket.read(&mut [0])).await.expect("the connection stayed open");
+    let read = timeout(TIMEOUT, socket.read(&mut [0])).await.expect("the connection stayed open");
     assert!(matches!(read, Ok(0) | Err(_)), "{read:?}");
 }
 
@@ -267,7 +267,7 @@ async fn more_large_sends_at_once_than_memory_holds_are_slowed_and_all_stored() 
 async fn past_the_limit_on_parked_pulls_a_pull_still_gets_messages_but_does_not_wait() {
     let (mut broker, client) = lone_broker(&[]).await;
     client.send_numbered(TOPIC, 0..1).await;
-    let parked = |queue| Pull::new(GROUP, TOPIC, queue, 0).parked_for(PATIENCE);
+    let parked = |queue| Pull::new(GROUP, TOPIC, queue, 0).parked_for(TIMEOUT);
 
     assert_fits_a_container(broker.process().id(), async {
         // One-way, which saves this test from keeping track of them.
@@ -305,7 +305,7 @@ async fn ten_thousand_connections_are_held_under_the_usual_soft_limit_on_files()
                     sockets.push(socket);
                 }
                 for socket in &mut sockets[start..] {
-                    timeout(PATIENCE, socket.read_u32()).await.unwrap().unwrap();
+                    timeout(TIMEOUT, socket.read_u32()).await.unwrap().unwrap();
                 }
             }
             assert!(std::fs::read_dir(format!("/proc/{}/fd", process.id())).unwrap().count() > 10_000);

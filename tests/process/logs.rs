@@ -7,7 +7,7 @@ use gantry_protocol::code::{request, response};
 use gantry_protocol::{AccessKey, Client, Frame};
 use serde_json::Value;
 
-use crate::{BROKER_A, FIRST, GANTRY, GROUP, PATIENT, SECOND, TOPIC, cluster};
+use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, SLOW_DETECTION, TOPIC, cluster};
 
 const FORGERY: &str = "x\r\n2030-01-01T00:00:00.000000Z ERROR forged \u{1b}[2J\u{9b}\u{2028}\u{202e}y";
 
@@ -101,7 +101,7 @@ fn log_of(cluster: &Cluster, member: &str) -> String {
 
 #[tokio::test]
 async fn a_healthy_cluster_under_traffic_logs_nothing() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     let logs = |cluster: &mut Cluster| {
         let name_server = std::fs::read_to_string(cluster.data().join("namesrv/namesrv.log")).unwrap();
         [log_of(cluster, FIRST), log_of(cluster, SECOND), name_server, cluster.process().log()]
@@ -125,7 +125,7 @@ async fn a_healthy_cluster_under_traffic_logs_nothing() {
 
 #[tokio::test]
 async fn each_change_of_role_is_one_line_with_its_cause() {
-    let (mut cluster, _) = cluster(PATIENT).await;
+    let (mut cluster, _) = cluster(SLOW_DETECTION).await;
     cluster.run(&["switchover", BROKER_A]).await.output();
     cluster.wait_for_master(SECOND).await;
     cluster.wait_until_whole().await;

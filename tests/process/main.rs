@@ -64,7 +64,7 @@ const THIRD: &str = "demo-broker-a-2";
 const QUIET: Duration = Duration::from_millis(400);
 
 /// A spec under which silence never counts as loss, so that only what the test does changes the roles.
-const PATIENT: &str = "{failover: {detectAfterSeconds: 120}}";
+const SLOW_DETECTION: &str = "{failover: {detectAfterSeconds: 120}}";
 
 /// A master without slaves or name servers, on which [`TOPIC`] has four queues.
 async fn lone_broker(settings: &[&str]) -> (Server, Client) {

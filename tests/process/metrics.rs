@@ -23,7 +23,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::waiting::{end, send_half, send_with};
-use crate::{BROKER_A, FIRST, GANTRY, GROUP, PATIENT, SECOND, TOPIC, cluster, lone_broker};
+use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, SLOW_DETECTION, TOPIC, cluster, lone_broker};
 
 const IN: &str = "rocketmq_messages_in_total";
 const OUT: &str = "rocketmq_messages_out_total";
@@ -228,7 +228,7 @@ async fn expired_messages_are_missed_and_no_longer_lag() {
 
 #[tokio::test]
 async fn slaves_count_nothing_twice_and_a_failover_is_counted_and_keeps_the_lag() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     client.send_numbered(TOPIC, 0..20).await;
     client.commit_offset(GROUP, TOPIC, 0, 5).await.unwrap();
     let address = cluster.metrics_address();
@@ -297,7 +297,7 @@ async fn a_frozen_slave_shows_as_lag_on_its_master() {
 
 #[tokio::test]
 async fn the_series_of_a_deleted_topic_or_group_go_away_on_every_member() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     for (topic, group) in [("Doomed", GROUP), (TOPIC, "leavers"), (TOPIC, GROUP)] {
         client.send_numbered(topic, 0..2).await;
         client.pull(&Pull::new(group, topic, 0, 0)).await.unwrap();
@@ -448,7 +448,7 @@ async fn clients_that_say_nothing_or_too_much_keep_no_probe_out() {
     let _ = wordy.read_to_end(&mut answer).await;
     assert!(!answer.starts_with(b"HTTP/1.1 200"));
     for mut connection in silent {
-        let closed = tokio::time::timeout(gantry_harness::PATIENCE, connection.read_to_end(&mut answer)).await;
+        let closed = tokio::time::timeout(gantry_harness::TIMEOUT, connection.read_to_end(&mut answer)).await;
         assert!(closed.is_ok(), "a silent connection was left open");
     }
 }

@@ -21,7 +21,7 @@ pub fn on(groups: &[&str], queues: u32) -> BTreeMap<String, u32> {
     groups.iter().map(|group| (group.to_string(), queues)).collect()
 }
 
-/// Keeps the periodic registration out of a test's patience, so that only a change can explain a new route.
+/// Keeps the periodic registration out of a test's timeout, so that only a change can explain a new route.
 const RARELY: &str = "registerNameServerPeriod=60000";
 
 #[tokio::test]
@@ -91,7 +91,7 @@ async fn the_scan_drops_a_silent_broker_and_no_other() {
         body.topic_config_serialize_wrapper.topic_config_table.insert(topic.into(), TopicConfig::new(topic, 4));
     }
     // A broker may ask for another limit than 120 s, which no test wants to wait for.
-    for (index, name, timeout_millis) in [(0, "patient", None), (2, "hasty", Some(300))] {
+    for (index, name, timeout_millis) in [(0, "lasting", None), (2, "brief", Some(300))] {
         let header = RegisterBroker {
             cluster: "DefaultCluster".into(),
             broker_name: name.into(),
@@ -103,7 +103,7 @@ async fn the_scan_drops_a_silent_broker_and_no_other() {
         routes.ask(Frame::request(request::REGISTER_BROKER).with_header(&header).with_json(&body)).await.unwrap();
     }
 
-    settles(on(&["patient"], 4), async || queues(&routes, TOPIC).await).await;
+    settles(on(&["lasting"], 4), async || queues(&routes, TOPIC).await).await;
 }
 
 #[tokio::test]

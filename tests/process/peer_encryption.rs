@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio_util::codec::Framed;
 
 use crate::tls::with_tls;
-use crate::{BROKER_A, FIRST, GANTRY, PATIENT, TOPIC, cluster};
+use crate::{BROKER_A, FIRST, GANTRY, SLOW_DETECTION, TOPIC, cluster};
 
 const BODY: &str = "confidential";
 
@@ -44,7 +44,7 @@ async fn replication_and_registration_are_encrypted_whatever_the_settings() {
 
 #[tokio::test]
 async fn the_calls_of_controllers_operators_and_relaying_slaves_are_encrypted() {
-    let (cluster, _client) = cluster(PATIENT).await;
+    let (cluster, _client) = cluster(SLOW_DETECTION).await;
     let secret = Secret::read(&cluster.data().join("secret")).unwrap();
     let credentials = Credentials { cluster: "demo".into(), secret };
     let member = cluster.address(FIRST);

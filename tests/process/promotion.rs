@@ -13,7 +13,8 @@ use tokio::time::sleep;
 
 use crate::consuming::{FOR_EVER, expect_rebalance_notice, push_pull, send_tagged};
 use crate::{
-    BROKER_A, FIRST, GANTRY, GROUP, PATIENT, QUIET, SECOND, THIRD, TOPIC, assert_members_hold, assert_waits, cluster,
+    BROKER_A, FIRST, GANTRY, GROUP, QUIET, SECOND, SLOW_DETECTION, THIRD, TOPIC, assert_members_hold, assert_waits,
+    cluster,
 };
 
 /// Runs `gantry store diverged` on a member's store.
@@ -31,7 +32,7 @@ async fn lose_the_master_and_what_was_in_flight(cluster: &mut Cluster) {
 
 #[tokio::test]
 async fn a_killed_master_is_replaced_at_the_same_address_and_returns_as_a_slave() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     let before = cluster.status().await.unwrap().groups.remove(0);
     client.send_numbered(TOPIC, 0..50).await;
 
@@ -52,7 +53,7 @@ async fn a_killed_master_is_replaced_at_the_same_address_and_returns_as_a_slave(
 
 #[tokio::test]
 async fn a_java_consumer_that_leaves_a_queue_unpulled_after_a_failover_is_made_to_take_its_queues_anew() {
-    let (mut cluster, old) = cluster(PATIENT).await;
+    let (mut cluster, old) = cluster(SLOW_DETECTION).await;
     old.send_numbered(TOPIC, 0..2).await;
     for group in ["stalled", "flowing", "orderly"] {
         old.join("c", group, TOPIC, "*").await.unwrap();
@@ -132,7 +133,7 @@ async fn traffic_goes_on_without_the_controller() {
 
 #[tokio::test]
 async fn a_returning_master_cuts_the_tail_that_was_never_acknowledged() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     client.send_numbered(TOPIC, 0..10).await;
     cluster.signal(SECOND, Signal::STOP).await;
     assert_waits(client.send_text(TOPIC, 0, "never acknowledged")).await;
@@ -210,7 +211,7 @@ async fn topics_and_groups_made_just_before_the_crash_exist_on_the_new_master() 
 
 #[tokio::test]
 async fn a_new_master_knows_offsets_members_subscriptions_and_locks_before_any_heartbeat() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     for tag in ["A", "B", "A"] {
         send_tagged(&client, tag).await;
     }
@@ -239,7 +240,7 @@ async fn a_new_master_knows_offsets_members_subscriptions_and_locks_before_any_h
 
 #[tokio::test]
 async fn consumers_hear_of_a_killed_master_by_a_reset_and_from_its_successor() {
-    let (cluster, client) = cluster(PATIENT).await;
+    let (cluster, client) = cluster(SLOW_DETECTION).await;
     let (to_slave, mut notices) = Client::connect_listening(cluster.address(SECOND)).await.unwrap();
     for connection in [&client, &to_slave] {
         connection.join("one", GROUP, TOPIC, "*").await.unwrap();

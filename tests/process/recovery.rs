@@ -1,6 +1,6 @@
 //! What servers do so that clients need not wait for their own timers.
 
-use gantry_harness::{Calls, PATIENCE, connect, eventually, settles};
+use gantry_harness::{Calls, TIMEOUT, connect, eventually, settles};
 use gantry_protocol::body::{ConsumerList, TopicRoute};
 use gantry_protocol::code::request;
 use gantry_protocol::header::{ConsumerGroup, Pull, RouteQuery};
@@ -8,7 +8,7 @@ use gantry_protocol::{Client, Frame, Language};
 use tokio::sync::{mpsc, watch};
 
 use crate::consuming::expect_rebalance_notice;
-use crate::{BROKER_A, FIRST, GROUP, PATIENT, SECOND, TOPIC, cluster, lone_broker};
+use crate::{BROKER_A, FIRST, GROUP, SECOND, SLOW_DETECTION, TOPIC, cluster, lone_broker};
 
 async fn members(client: &Client, language: Language) -> anyhow::Result<Vec<String>> {
     let request = Frame::request(request::CONSUMER_LIST).with_header(&ConsumerGroup { group: GROUP.into() });
@@ -31,7 +31,7 @@ async fn a_consumer_that_was_refused_a_lock_is_told_when_it_is_free() {
 
 #[tokio::test]
 async fn go_alone_gets_a_new_spelling_of_the_address_after_a_failover_and_is_freed_until_it_pulls() {
-    let (mut cluster, old) = cluster(PATIENT).await;
+    let (mut cluster, old) = cluster(SLOW_DETECTION).await;
     old.join("c", GROUP, TOPIC, "*").await.unwrap();
     old.send_numbered(TOPIC, 0..1).await;
     let (name_server, plain) = (connect(cluster.name_server()).await, cluster.address(BROKER_A).to_string());
@@ -64,14 +64,14 @@ async fn go_alone_gets_a_new_spelling_of_the_address_after_a_failover_and_is_fre
 
 #[tokio::test]
 async fn an_orderly_java_consumer_is_freed_only_while_it_is_idle_and_keeps_its_locks() {
-    let (mut cluster, old) = cluster(PATIENT).await;
+    let (mut cluster, old) = cluster(SLOW_DETECTION).await;
     old.join("c", GROUP, TOPIC, "*").await.unwrap();
     assert!(old.lock("c", GROUP, TOPIC, 0).await.unwrap());
     cluster.take_away(FIRST).await;
     cluster.wait_for_master(SECOND).await;
 
     let (new, mut requests) = Client::connect_listening(cluster.address(BROKER_A)).await.unwrap();
-    let new = new.with_timeout(PATIENCE);
+    let new = new.with_timeout(TIMEOUT);
     let (in_listener, (reported, mut reports)) = (watch::Sender::new(1), mpsc::unbounded_channel());
     let (reporter, count) = (new.clone(), in_listener.subscribe());
     tokio::spawn(async move {

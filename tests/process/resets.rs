@@ -9,7 +9,9 @@ use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Pull, ResetOffsets};
 use gantry_protocol::{Client, ClientError};
 
-use crate::{BROKER_A, FIRST, GROUP, PATIENT, SECOND, TOPIC, assert_refused, assert_waits, cluster, lone_broker};
+use crate::{
+    BROKER_A, FIRST, GROUP, SECOND, SLOW_DETECTION, TOPIC, assert_refused, assert_waits, cluster, lone_broker,
+};
 
 async fn reset_to(admin: &Client, offset: i64) -> Result<(), ClientError> {
     let (group, topic) = (GROUP.into(), TOPIC.into());
@@ -39,7 +41,7 @@ async fn assert_is_sent_to(consumer: &Client, offset: u64) {
 
 #[tokio::test]
 async fn a_reset_holds_through_a_failover_and_a_restart_until_the_consumer_follows_it() {
-    let (mut cluster, consumer) = cluster(PATIENT).await;
+    let (mut cluster, consumer) = cluster(SLOW_DETECTION).await;
     consume_ten(&consumer).await;
     reset_to(&consumer, 4).await.unwrap();
     assert_is_sent_to(&consumer, 4).await;
@@ -106,7 +108,7 @@ async fn broadcasting_consumers_are_each_told_of_a_reset() {
 
     reset_to(&admin, 4).await.unwrap();
     for (_member, notices) in &mut members {
-        let notice = tokio::time::timeout(gantry_harness::PATIENCE, notices.recv()).await.unwrap().unwrap();
+        let notice = tokio::time::timeout(gantry_harness::TIMEOUT, notices.recv()).await.unwrap().unwrap();
         assert_eq!(notice.code, request::RESET_CLIENT_OFFSETS);
         assert_eq!(notice.json::<NewOffsets>().unwrap().offset_table.0.into_values().collect::<Vec<_>>(), [4]);
     }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use gantry_harness::{Calls, PATIENCE, connect, numbered, settles};
+use gantry_harness::{Calls, TIMEOUT, connect, numbered, settles};
 use gantry_model::record::{BatchEntry, properties};
 use gantry_model::settings::{TopicConfig, perm};
 use gantry_protocol::code::{request, response};
@@ -161,7 +161,7 @@ async fn bytes_that_are_no_frame_end_only_their_own_connection() {
         for bytes in [&b"GET / HTTP/1.1\r\n\r\n"[..], &too_long, &header_beyond_frame, &broken_json] {
             let mut stream = TcpStream::connect(address).await.unwrap();
             stream.write_all(bytes).await.unwrap();
-            let end = tokio::time::timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.map(drop);
+            let end = tokio::time::timeout(TIMEOUT, stream.read_to_end(&mut Vec::new())).await.map(drop);
             assert!(end.is_ok(), "{address} kept the connection after {bytes:?}");
         }
     }

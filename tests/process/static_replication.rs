@@ -13,7 +13,7 @@ use crate::{GANTRY, GROUP, TOPIC, assert_refused, assert_waits};
 
 const SLAVE: [&str; 2] = ["brokerRole=SLAVE", "brokerId=1"];
 /// A frozen slave is waited for as long as any test takes.
-const PATIENT: [&str; 2] = ["gantryDetectAfterSeconds=120", "syncFlushTimeout=120000"];
+const SLOW_DETECTION: [&str; 2] = ["gantryDetectAfterSeconds=120", "syncFlushTimeout=120000"];
 
 struct Pair {
     master: Server,
@@ -25,10 +25,10 @@ impl Pair {
     /// Also returns a connection to the master.
     async fn start(role: &str) -> (Self, Client) {
         let name_server = Server::name_server(GANTRY, &[]).started().await;
-        let master = Server::broker(GANTRY, &[&name_server], &PATIENT);
+        let master = Server::broker(GANTRY, &[&name_server], &SLOW_DETECTION);
         master.configure(&[&format!("brokerRole={role}")]);
         let master = master.started().await;
-        let slave = Server::broker(GANTRY, &[&name_server], &[SLAVE, PATIENT].concat()).started().await;
+        let slave = Server::broker(GANTRY, &[&name_server], &[SLAVE, SLOW_DETECTION].concat()).started().await;
         let client = master.client().await;
         client.put_topic(&TopicConfig::new(TOPIC, 4)).await.unwrap();
         (Self { master, slave, name_server }, client)

@@ -6,7 +6,7 @@ use gantry_protocol::code::response;
 use gantry_protocol::header::Pull;
 
 use crate::promotion::diverged;
-use crate::{BROKER_A, FIRST, GANTRY, GROUP, PATIENT, SECOND, TOPIC, assert_members_hold, cluster};
+use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, SLOW_DETECTION, TOPIC, assert_members_hold, cluster};
 
 const RESYNC: &str = "{failover: {policy: Resync}}";
 
@@ -68,7 +68,7 @@ async fn a_group_long_without_a_master_leaves_the_write_routes_except_for_ordere
 
 #[tokio::test]
 async fn a_member_with_an_empty_volume_is_not_elected() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     client.send_numbered(TOPIC, 0..20).await;
     cluster.signal(FIRST, Signal::STOP).await;
     cluster.take_away(SECOND).await;

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use gantry_harness::{Calls, Cluster, PATIENCE, Signal, numbered, until};
+use gantry_harness::{Calls, Cluster, Signal, TIMEOUT, numbered, until};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{Pull, SendMessage, Sent};
 use gantry_protocol::{Client, Frame, Language};
@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::consuming::FOR_EVER;
-use crate::{BROKER_A, FIRST, GROUP, PATIENT, SECOND, THIRD, TOPIC, assert_members_hold, assert_waits, cluster};
+use crate::{BROKER_A, FIRST, GROUP, SECOND, SLOW_DETECTION, THIRD, TOPIC, assert_members_hold, assert_waits, cluster};
 
 const JAVA_4_9: i32 = 401;
 const JAVA_5_3: i32 = 479;
@@ -45,13 +45,13 @@ async fn sent_during(cluster: &Cluster, hand_over: impl Future<Output = ()>) -> 
         progress.wait_for(|sent| *sent >= 20).await.unwrap();
         hand_over.await
     };
-    timeout(PATIENCE, async { tokio::join!(producer, operator) }).await.expect("the producer was never sent away");
+    timeout(TIMEOUT, async { tokio::join!(producer, operator) }).await.expect("the producer was never sent away");
     numbered(0..*sent.borrow())
 }
 
 #[tokio::test]
 async fn the_command_moves_the_master_there_and_back_without_a_failed_send() {
-    let (mut cluster, _) = cluster(PATIENT).await;
+    let (mut cluster, _) = cluster(SLOW_DETECTION).await;
 
     let sent = sent_during(&cluster, async {
         assert!(cluster.run(&["switchover", BROKER_A]).await.output().contains(SECOND));
@@ -92,7 +92,7 @@ async fn an_async_master_hands_over_its_whole_log() {
 
 #[tokio::test]
 async fn a_master_hands_over_before_it_obeys_sigterm() {
-    let (mut cluster, _) = cluster(PATIENT).await;
+    let (mut cluster, _) = cluster(SLOW_DETECTION).await;
     let pid = cluster.pid(FIRST);
 
     let sent = sent_during(&cluster, async {
@@ -107,7 +107,7 @@ async fn a_master_hands_over_before_it_obeys_sigterm() {
 
 #[tokio::test]
 async fn a_slave_leaves_the_in_sync_set_before_it_obeys_sigterm() {
-    let (cluster, _) = cluster(PATIENT).await;
+    let (cluster, _) = cluster(SLOW_DETECTION).await;
     let pid = cluster.signal(SECOND, Signal::TERM).await;
     until("the slave to stop", || cluster.pid(SECOND) != Some(pid)).await;
     let log = std::fs::read_to_string(cluster.data().join(SECOND).join("broker.log")).unwrap();
@@ -116,7 +116,7 @@ async fn a_slave_leaves_the_in_sync_set_before_it_obeys_sigterm() {
 
 #[tokio::test]
 async fn parked_pulls_are_answered_in_a_way_that_their_client_understands() {
-    let (cluster, recent) = cluster(PATIENT).await;
+    let (cluster, recent) = cluster(SLOW_DETECTION).await;
     let old = cluster.client(BROKER_A).await;
     let pull = Frame::request(request::PULL).with_header(&Pull::new(GROUP, TOPIC, 0, 0).parked_for(FOR_EVER));
     // An empty answer makes a client pull again at once.
@@ -133,7 +133,7 @@ async fn parked_pulls_are_answered_in_a_way_that_their_client_understands() {
 
     outcome.output();
     assert_eq!(codes, (response::GO_AWAY, response::FLOW_CONTROL));
-    timeout(PATIENCE, old.closed()).await.expect("the old client was left at the old master");
+    timeout(TIMEOUT, old.closed()).await.expect("the old client was left at the old master");
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use gantry_harness::{Calls, Cluster, Outcome, Process, Scratch, Secured, Server, Signal, eventually, until};
 use serde_json::{Value, json};
 
-use crate::{BROKER_A, FIRST, GANTRY, PATIENT, SECOND, TOPIC, cluster};
+use crate::{BROKER_A, FIRST, GANTRY, SECOND, SLOW_DETECTION, TOPIC, cluster};
 
 /// These fields of each entry in one of a snapshot's lists.
 fn columns(snapshot: &Value, list: &str, fields: &[&str]) -> Value {
@@ -31,7 +31,7 @@ async fn look_until(look: impl AsyncFn() -> Outcome, holds: impl Fn(&Value) -> b
 
 #[tokio::test]
 async fn one_look_shows_roles_rates_and_the_groups_in_the_order_of_their_lag() {
-    let (cluster, client) = cluster(PATIENT).await;
+    let (cluster, client) = cluster(SLOW_DETECTION).await;
     client.send_numbered(TOPIC, 0..10).await;
     for (group, offset) in [("audit", 10), ("billing", 3), ("shipping", 8)] {
         client.commit_offset(group, TOPIC, 0, offset).await.unwrap();
@@ -62,7 +62,7 @@ async fn one_look_shows_roles_rates_and_the_groups_in_the_order_of_their_lag() {
 
 #[tokio::test]
 async fn a_stream_goes_on_through_a_frozen_member_a_failover_and_the_end_of_the_cluster() {
-    let (mut cluster, scratch) = (Cluster::start(GANTRY, PATIENT).await, Scratch::new("top"));
+    let (mut cluster, scratch) = (Cluster::start(GANTRY, SLOW_DETECTION).await, Scratch::new("top"));
     let mut command = GANTRY.command();
     command.args(["top", "--interval", "0.2", "-o", "json", "-n", &cluster.name_server().to_string()]);
     let mut top = Process::spawn(&mut command, &scratch.join("log"));

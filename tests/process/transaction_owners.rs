@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use gantry_harness::{Calls, Cluster, PATIENCE, Scratch, connect_with, eventually, settles};
+use gantry_harness::{Calls, Cluster, Scratch, TIMEOUT, connect_with, eventually, settles};
 use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
 use gantry_model::record::{MessageId, Record};
 use gantry_protocol::code::{request, response};
@@ -56,7 +56,7 @@ async fn producer(cluster: &Cluster, user: &str) -> (Client, mpsc::Receiver<Fram
 }
 
 async fn next_check(questions: &mut mpsc::Receiver<Frame>) -> Frame {
-    tokio::time::timeout(PATIENCE, questions.recv()).await.expect("no check came").unwrap()
+    tokio::time::timeout(TIMEOUT, questions.recv()).await.expect("no check came").unwrap()
 }
 
 async fn assert_belongs_to_its_owner(cluster: &Cluster, half: &Sent) {

@@ -10,7 +10,7 @@ use gantry_protocol::header::{CheckTransaction, EndTransaction, Pull, SendBack, 
 use gantry_protocol::{Client, ClientError, Frame};
 
 use crate::consuming::FOR_EVER;
-use crate::{BROKER_A, FIRST, GROUP, PATIENT, QUIET, SECOND, TOPIC, assert_refused, cluster, lone_broker};
+use crate::{BROKER_A, FIRST, GROUP, QUIET, SECOND, SLOW_DETECTION, TOPIC, assert_refused, cluster, lone_broker};
 
 const PRODUCERS: &str = "gantry";
 
@@ -158,7 +158,7 @@ async fn a_consumers_own_retry_past_its_limit_is_a_dead_letter_at_once() {
 
 #[tokio::test]
 async fn a_new_master_finishes_what_was_waiting_and_repeats_nothing() {
-    let (mut cluster, client) = cluster(PATIENT).await;
+    let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     let (done, open) = (send_half(&client, "done").await, send_half(&client, "open").await);
     end(&client, &done, TRANSACTION_COMMIT).await.unwrap();
     send_with(&client, "before", &[("TIMER_DELAY_MS", "50")]).await.unwrap();
@@ -178,7 +178,7 @@ async fn a_new_master_finishes_what_was_waiting_and_repeats_nothing() {
 
 #[tokio::test]
 async fn a_lock_is_not_granted_until_the_slave_knows_of_it() {
-    let (cluster, client) = cluster(PATIENT).await;
+    let (cluster, client) = cluster(SLOW_DETECTION).await;
     cluster.signal(SECOND, Signal::STOP).await;
     let mut locked = std::pin::pin!(client.lock("a", GROUP, TOPIC, 0));
     crate::assert_waits(&mut locked).await;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::process::{ChildStdin, Command};
 
 use gantry_harness::stock::{Access, LIGHT_JVM, built};
-use gantry_harness::{PATIENCE, Process, Scratch, eventually};
+use gantry_harness::{Process, Scratch, TIMEOUT, eventually};
 use tokio::sync::mpsc;
 
 pub struct Console {
@@ -86,7 +86,7 @@ impl Console {
         writeln!(self.input, "{}", command.replace(' ', "\t")).unwrap();
         let mut printed = Printed { command: command.into(), lines: Vec::new() };
         loop {
-            match tokio::time::timeout(PATIENCE, self.lines.recv()).await {
+            match tokio::time::timeout(TIMEOUT, self.lines.recv()).await {
                 Ok(Some(line)) if line == "\u{c}" => break,
                 Ok(Some(line)) => printed.lines.push(line.split_whitespace().collect::<Vec<_>>().join(" ")),
                 _ => panic!("the command did not end: {printed}"),

@@ -15,7 +15,7 @@ use crate::support::{Cluster, Load, Namespace, OPERATOR_PODS, helm, kubectl, lab
 
 const OLD_IMAGE: &str = "localhost/gantry:last-release";
 const NEW_IMAGE: &str = "localhost/gantry:dev";
-const ROLLOUT_PATIENCE: Duration = Duration::from_secs(400);
+const ROLLOUT_TIMEOUT: Duration = Duration::from_secs(400);
 
 /// Each cluster's name, its spec as a user of the last release wrote it, and the members that this gave it.
 fn specs() -> [(&'static str, Value, usize); 2] {
@@ -116,7 +116,7 @@ impl<'a> Subject<'a> {
 
     async fn takes_the_new_image(&mut self) {
         self.cluster.patch(json!({"image": NEW_IMAGE}));
-        eventually_within(ROLLOUT_PATIENCE, "every pod to have the new image", async || {
+        eventually_within(ROLLOUT_TIMEOUT, "every pod to have the new image", async || {
             let images = self.images();
             ensure!(images.iter().all(|image| image == NEW_IMAGE), "{images:?}");
             Ok(())

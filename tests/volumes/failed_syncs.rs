@@ -39,7 +39,7 @@ fn what_a_start_finds_in_the_page_cache_after_a_failed_sync_reaches_the_disk() {
     drop(store);
     assert!(gantry_store::open(options.clone()).is_err(), "it opened on a disk that still fails");
 
-    volume.mend();
+    volume.repair();
     let store = gantry_store::open(options.clone()).unwrap();
     assert_eq!((store.identity.store_id(), store.reader.flushed()), (id, end));
     drop(store);
@@ -55,7 +55,7 @@ fn under_async_flush_a_store_whose_failed_pages_were_dropped_takes_a_new_id_once
     assert!(store.flusher.flush().is_err());
     let old_id = store.identity.store_id();
     drop(store);
-    volume.mend();
+    volume.repair();
     volume.remount();
 
     let store = gantry_store::open(options.clone()).unwrap();
@@ -72,7 +72,7 @@ fn a_failure_that_a_killed_broker_never_heard_of_counts_too() {
     let options = options(&volume, FlushMode::Async);
     let old_id = fail_writes(&volume, &options).identity.store_id();
     volume.write_back();
-    volume.mend();
+    volume.repair();
 
     assert_ne!(gantry_store::open(options.clone()).unwrap().identity.store_id(), old_id);
     volume.remount();

@@ -68,7 +68,7 @@ impl Volume {
         while filler.write_all(&[1; 1 << 16]).is_ok() {}
     }
 
-    pub fn mend(&self) {
+    pub fn repair(&self) {
         File::create(self.pool().join("filler")).unwrap();
     }
 

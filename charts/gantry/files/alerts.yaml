@@ -62,7 +62,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: A broker group cannot mend itself.
+          summary: A broker group cannot recover by itself.
           description: "{{ $labels.group }} of {{ $labels.cluster }} cannot hold an election, or move its address."
           runbook_url: docs/runbooks.md#gantrygroupstuck
 

@@ -15,7 +15,7 @@ const REPLICAS: Metric = Metric::gauge("gantry_group_replicas", "Members that th
 const IN_SYNC: Metric = Metric::gauge("gantry_group_in_sync_replicas", "Members in sync, the master included.");
 const MIN_IN_SYNC: Metric =
     Metric::gauge("gantry_group_min_in_sync_replicas", "With fewer members in sync, sends are refused.");
-const STUCK: Metric = Metric::gauge("gantry_group_stuck", "Whether the group cannot mend itself.");
+const STUCK: Metric = Metric::gauge("gantry_group_stuck", "Whether the group cannot recover by itself.");
 const FAILOVERS: Metric = Metric::counter("gantry_group_failovers_total", "Elections that ended, by cause.");
 const DURATION: Metric = Metric::histogram(
     "gantry_group_failover_duration_seconds",

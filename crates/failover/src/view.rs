@@ -105,7 +105,7 @@ impl fmt::Display for Stuck {
             ),
             Self::MasterDiskHangs { master } => write!(
                 f,
-                "the disk of the master {master} hangs, and no slave can replace it unasked; mend the disk, or force \
+                "the disk of the master {master} hangs, and no slave can replace it unasked; repair the disk, or force \
                  the promotion of an in-sync slave"
             ),
             Self::WaitingForMaster { master } => {

@@ -39,10 +39,10 @@ public final class Rehearsal {
     }
 
     private static void ask(String address, boolean tls) throws InterruptedException, RemotingException {
-        NettyClientConfig patient = new NettyClientConfig();
-        patient.setConnectTimeoutMillis(60_000);
-        patient.setUseTLS(tls);
-        NettyRemotingClient client = new NettyRemotingClient(patient);
+        NettyClientConfig config = new NettyClientConfig();
+        config.setConnectTimeoutMillis(60_000);
+        config.setUseTLS(tls);
+        NettyRemotingClient client = new NettyRemotingClient(config);
         client.registerRPCHook(Credentials.hook());
         client.start();
         RemotingCommand request = RemotingCommand.createRequestCommand(105, null);

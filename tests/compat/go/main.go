@@ -15,7 +15,7 @@ import (
 )
 
 // Covers two of the client's 30 s periods, on a busy machine.
-const patience = 100 * time.Second
+const timeout = 100 * time.Second
 
 // A scenario fails by panicking.
 type scenarios map[string]func(*run)
@@ -64,7 +64,7 @@ func attempt(step func()) (err error) {
 
 // eventually repeats a step until it does not panic.
 func eventually(step func()) {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(timeout)
 	for err := attempt(step); err != nil; err = attempt(step) {
 		that(time.Now().Before(deadline), "%v", err)
 		time.Sleep(200 * time.Millisecond)

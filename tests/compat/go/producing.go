@@ -147,7 +147,7 @@ func requestReply(r *run) {
 	}
 	responder.start()
 	for _, text := range numbered(0, 3) {
-		equal("the reply", "re: "+text, string(must(requester.Request(ctx, patience, r.message(text))).Body))
+		equal("the reply", "re: "+text, string(must(requester.Request(ctx, timeout, r.message(text))).Body))
 	}
 }
 

@@ -5,7 +5,7 @@ import org.apache.rocketmq.client.exception.MQBrokerException;
 /** Assertions, and waiting. */
 final class Check {
     /** Covers two of the clients' 30 s periods, on a busy machine. */
-    static final long PATIENCE_MS = 100_000;
+    static final long TIMEOUT_MS = 100_000;
 
     interface Step {
         void run() throws Exception;
@@ -36,7 +36,7 @@ final class Check {
 
     /** Repeats the attempt until it neither throws nor fails a check. */
     static <T> T eventually(Callable<T> attempt) throws Exception {
-        long deadline = System.currentTimeMillis() + PATIENCE_MS;
+        long deadline = System.currentTimeMillis() + TIMEOUT_MS;
         while (true) {
             try {
                 return attempt.call();

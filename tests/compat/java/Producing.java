@@ -45,7 +45,7 @@ final class Producing {
                 outcome.completeExceptionally(error);
             }
         });
-        Run.stored(outcome.get(Check.PATIENCE_MS, TimeUnit.MILLISECONDS));
+        Run.stored(outcome.get(Check.TIMEOUT_MS, TimeUnit.MILLISECONDS));
         run.producer.sendOneway(run.message("one-way"));
 
         Inbox inbox = Inbox.open(run);
@@ -130,7 +130,7 @@ final class Producing {
         DefaultMQProducer requester =
                 run.clients.start(new DefaultMQProducer(run.topic + "-requesters", Credentials.hook()));
         for (String text : Run.numbered(0, 3)) {
-            Check.equal("the reply", "re: " + text, Run.text(requester.request(run.message(text), Check.PATIENCE_MS)));
+            Check.equal("the reply", "re: " + text, Run.text(requester.request(run.message(text), Check.TIMEOUT_MS)));
         }
     }
 

@@ -14,7 +14,7 @@ from rocketmq.exceptions import RocketMQException
 from rocketmq.ffi import MessageModel, dll
 
 T = TypeVar("T")
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 INSTANCES = itertools.count(9999, -1)
 # A collected client shuts down, and frees callbacks that its threads may still call.
 KEPT: list[object] = []
@@ -37,7 +37,7 @@ def equal(what: str, expected: object, actual: object) -> None:
 
 
 def eventually(attempt: Callable[[], T]) -> T:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while True:
         try:
             return attempt()

@@ -8,9 +8,9 @@ use gantry_protocol::code::request;
 use gantry_protocol::header::{Pull, SendMessage, Sent};
 use gantry_protocol::{Client, ClientError, Dialer, Frame, Pulled};
 
-use crate::{PATIENCE, eventually};
+use crate::{TIMEOUT, eventually};
 
-/// Connects as soon as something listens. Calls on the connection are patient.
+/// Connects as soon as something listens. Calls on the connection have a long timeout.
 pub async fn connect(address: impl Display) -> Client {
     connect_with(&Dialer::default(), address).await
 }
@@ -18,7 +18,7 @@ pub async fn connect(address: impl Display) -> Client {
 /// [`connect`], with a key or TLS.
 pub async fn connect_with(dialer: &Dialer, address: impl Display) -> Client {
     let client = eventually(format!("{address} to listen"), async || Ok(dialer.connect(address.to_string()).await?));
-    client.await.with_timeout(PATIENCE)
+    client.await.with_timeout(TIMEOUT)
 }
 
 /// The bodies in a pull's answer, whose checksums must hold.

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 
 /// The path of the binary under test: `Gantry(env!("CARGO_BIN_EXE_gantry"))`.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl Gantry {
         let mut command = tokio::process::Command::from(self.command());
         command.envs(environment.iter().map(|(name, value)| (name, value)));
         command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
-        let output = tokio::time::timeout(PATIENCE, command.output()).await;
+        let output = tokio::time::timeout(TIMEOUT, command.output()).await;
         let output =
             output.unwrap_or_else(|_| panic!("{:?} did not end", command.as_std())).expect("cannot run gantry");
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();

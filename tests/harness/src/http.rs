@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 
 /// The status and the body.
 pub async fn http_get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
@@ -15,7 +15,7 @@ pub async fn http_get(address: SocketAddr, path: &str) -> Result<(u16, String)> 
     // 1.0 rules out chunks, and has the server close the connection.
     stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).await?;
     let mut answer = String::new();
-    timeout(PATIENCE, stream.read_to_string(&mut answer)).await.context("no answer")??;
+    timeout(TIMEOUT, stream.read_to_string(&mut answer)).await.context("no answer")??;
     let (head, body) = answer.split_once("\r\n\r\n").with_context(|| format!("{answer:?} is not HTTP"))?;
     Ok((head.split(' ').nth(1).unwrap_or_default().parse()?, body.to_owned()))
 }

@@ -36,5 +36,5 @@ pub use secured::Secured;
 pub use server::Server;
 pub use tap::Tap;
 pub use usage::Usage;
-pub use wait::{PATIENCE, eventually, eventually_within, settles, until};
+pub use wait::{TIMEOUT, eventually, eventually_within, settles, until};
 pub use wrong_clock::WrongClock;

@@ -28,7 +28,7 @@ use anyhow::ensure;
 
 pub use crate::access::{Access, Tls};
 use crate::process::show_on_failure;
-use crate::{Ledger, PATIENCE, Place, Process, Scratch, eventually_within};
+use crate::{Ledger, Place, Process, Scratch, TIMEOUT, eventually_within};
 
 /// Keep a JVM small and quick to start. None of them changes what the client does.
 pub const LIGHT_JVM: [&str; 3] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"];
@@ -309,7 +309,7 @@ impl Driver {
     }
 
     pub async fn wait_for(&mut self, what: &str, condition: impl FnMut(&Events) -> bool) {
-        self.wait_within(PATIENCE, what, condition).await
+        self.wait_within(TIMEOUT, what, condition).await
     }
 
     pub async fn wait_within(&mut self, limit: Duration, what: &str, mut condition: impl FnMut(&Events) -> bool) {

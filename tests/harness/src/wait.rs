@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 
 /// How long a test waits for what should take a moment. Generous, because tests share a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Repeats `attempt` until it succeeds, and panics with its last error after [`PATIENCE`].
+/// Repeats `attempt` until it succeeds, and panics with its last error after [`TIMEOUT`].
 pub async fn eventually<T>(what: impl Display, attempt: impl AsyncFnMut() -> anyhow::Result<T>) -> T {
-    eventually_within(PATIENCE, what, attempt).await
+    eventually_within(TIMEOUT, what, attempt).await
 }
 
 /// [`eventually`], for what takes longer.
@@ -31,7 +31,7 @@ pub async fn eventually_within<T>(
     }
 }
 
-/// Waits until `condition` holds, and panics after [`PATIENCE`].
+/// Waits until `condition` holds, and panics after [`TIMEOUT`].
 pub async fn until(what: impl Display, mut condition: impl FnMut() -> bool) {
     eventually(what, async || {
         ensure!(condition(), "it did not happen");

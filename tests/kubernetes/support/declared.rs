@@ -11,7 +11,7 @@ use gantry_protocol::code::request;
 use gantry_protocol::{Client, Frame};
 use serde_json::{Value, json};
 
-use super::tools::PATIENCE;
+use super::tools::TIMEOUT;
 use super::{Cluster, api, poll, text};
 
 pub const TOPIC: &str = "RocketTopic";
@@ -56,7 +56,7 @@ impl Cluster<'_> {
     pub async fn routed(&self, topic: &str, expected: &[(&str, [u32; 3])]) {
         let address =
             text(&self.namespace.get(&format!("rocketcluster/{}", self.name))["status"]["nameServerIPAddress"]);
-        eventually_within(PATIENCE, format!("{topic} to have the route {expected:?}"), async || {
+        eventually_within(TIMEOUT, format!("{topic} to have the route {expected:?}"), async || {
             let shares = Client::connect(&address).await?.route(topic).await?.unwrap_or_default().queue_datas;
             let seen = shares.iter().map(|it| (&*it.broker_name, [it.read_queue_nums, it.write_queue_nums, it.perm]));
             ensure!(seen.clone().eq(expected.iter().copied()), "{:?}", seen.collect::<Vec<_>>());
@@ -79,7 +79,7 @@ pub async fn account(producers: &mut [&mut Driver], consumer: &mut Driver, group
         producer.enter(&mut ledger);
     }
     consumer
-        .wait_within(PATIENCE, "every acknowledged message", |got| {
+        .wait_within(TIMEOUT, "every acknowledged message", |got| {
             let delivered: HashSet<_> = got.deliveries.iter().map(|got| &got.place).collect();
             places.iter().all(|place| delivered.contains(place))
         })

@@ -7,7 +7,7 @@ use gantry_harness::Ledger;
 use gantry_harness::stock::{Clients, Consume, Driver, Failure, Produce, Receipt, Start};
 
 use super::Cluster;
-use super::tools::PATIENCE;
+use super::tools::TIMEOUT;
 
 pub struct Load {
     clients: Clients,
@@ -41,7 +41,7 @@ impl Load {
     /// Waits for further sends to be acknowledged.
     pub async fn sends_go_on(&mut self) {
         let wanted = self.producer.events().acks.len() + 24;
-        self.producer.wait_within(PATIENCE, "sends to go on", |events| events.acks.len() >= wanted).await;
+        self.producer.wait_within(TIMEOUT, "sends to go on", |events| events.acks.len() >= wanted).await;
     }
 
     /// Waits until messages flow from end to end again, and prints what the clients saw since the last such call.
@@ -50,7 +50,7 @@ impl Load {
         self.sends_go_on().await;
         let sent = self.producer.events();
         let (acks, failures) = (&sent.acks[self.reported.0..], sent.failures[self.reported.1..].to_vec());
-        self.consumer.wait_within(PATIENCE, "every acknowledged message", |got| covers(&got.deliveries, acks)).await;
+        self.consumer.wait_within(TIMEOUT, "every acknowledged message", |got| covers(&got.deliveries, acks)).await;
 
         let since = |earlier: SystemTime, later: SystemTime| later.duration_since(earlier).unwrap_or_default();
         let gap = acks.windows(2).map(|pair| since(pair[0].time, pair[1].time)).max().unwrap_or_default();
@@ -90,7 +90,7 @@ impl Load {
         let mut ledger = Ledger::default();
         self.producer.enter(&mut ledger);
         for consumer in [&mut self.consumer].into_iter().chain(&mut late) {
-            consumer.wait_within(PATIENCE, "every acknowledged message", |got| covers(&got.deliveries, &acks)).await;
+            consumer.wait_within(TIMEOUT, "every acknowledged message", |got| covers(&got.deliveries, &acks)).await;
             consumer.enter(&mut ledger);
         }
         println!("{:?}", ledger.check(groups).unwrap());

@@ -10,7 +10,7 @@ use gantry_harness::eventually_within;
 use serde_json::Value;
 
 /// Starting pods on a busy machine takes longer than the harness is used to.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The program's output, or its complaint.
 pub fn run(program: &str, arguments: &[&str], input: &str) -> Result<String> {
@@ -48,7 +48,7 @@ pub fn helm(line: &str) -> String {
 
 /// Repeats `attempt` until it succeeds, slowly enough that kubectl leaves the pods some CPU.
 pub async fn poll<T>(what: impl Display, mut attempt: impl FnMut() -> Result<T>) -> T {
-    eventually_within(PATIENCE, what, async || {
+    eventually_within(TIMEOUT, what, async || {
         let result = attempt();
         if result.is_err() {
             tokio::time::sleep(Duration::from_millis(400)).await;

@@ -4,13 +4,13 @@ import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /** Makes those calls of rocketmq-dashboard's pages that no mqadmin command makes, and prints what the pages show. */
 public final class Dashboard {
-    private static final long PATIENCE = 30_000;
+    private static final long TIMEOUT = 30_000;
 
     private Dashboard() {}
 
     /** Takes the name server, a broker's address, a topic and a consumer group. */
     public static void main(String[] arguments) throws Exception {
-        DefaultMQAdminExt admin = new DefaultMQAdminExt(PATIENCE);
+        DefaultMQAdminExt admin = new DefaultMQAdminExt(TIMEOUT);
         admin.setNamesrvAddr(arguments[0]);
         admin.setInstanceName("dashboard");
         admin.start();
@@ -23,10 +23,10 @@ public final class Dashboard {
 
     private static void show(DefaultMQAdminExt admin, String broker, String topic, String group) throws Exception {
         var calls = MQClientManager.getInstance().getOrCreateMQClientInstance(admin).getMQClientAPIImpl();
-        print("systemTopics", new TreeSet<>(calls.getSystemTopicList(PATIENCE).getTopicList()));
-        print("listedQueues", admin.getAllTopicConfig(broker, PATIENCE).getTopicConfigTable().get(topic).getReadQueueNums());
+        print("systemTopics", new TreeSet<>(calls.getSystemTopicList(TIMEOUT).getTopicList()));
+        print("listedQueues", admin.getAllTopicConfig(broker, TIMEOUT).getTopicConfigTable().get(topic).getReadQueueNums());
         print("queues", admin.examineTopicConfig(broker, topic).getReadQueueNums());
-        var groups = admin.getAllSubscriptionGroup(broker, PATIENCE).getSubscriptionGroupTable();
+        var groups = admin.getAllSubscriptionGroup(broker, TIMEOUT).getSubscriptionGroupTable();
         print("retryMaxTimes", groups.get(group).getRetryMaxTimes());
         print("readers", new TreeSet<>(admin.queryTopicConsumeByWho(topic).getGroupList()));
         var members = admin.getConsumeStatus(topic, group, "").values();
