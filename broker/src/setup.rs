@@ -1,12 +1,14 @@
-//! Translates the broker's settings for the store and for the failover rules.
+//! Translates the broker's settings for the store and for its peers, and checks that they are safe.
 
+use anyhow::bail;
+use gantry_model::tls::{Mode, Settings};
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use gantry_config::{BrokerConfig, BrokerRole, FlushDiskType};
-use gantry_failover::{LogPosition, MemberId, Mode, NameHash, Replication, RunId, Setup};
+use gantry_config::{BrokerConfig, FlushDiskType};
+use gantry_model::tls::ClientAuth;
 use gantry_protocol::peer::{Credentials, Secret};
-use gantry_store::{FlushMode, IndexShape, Options, Retention, Store};
+use gantry_store::{FlushMode, IndexShape, Options};
 
 pub fn credentials(config: &BrokerConfig) -> Result<Credentials> {
     let secret = config.gantry_secret_file.as_deref().map(Secret::read).transpose()?;
@@ -38,37 +40,22 @@ pub fn store_options(config: &BrokerConfig, store_host: SocketAddr) -> Options {
     }
 }
 
-/// As it stands now, since these keys can change while the broker runs.
-pub fn retention(config: &BrokerConfig) -> Retention {
-    let keys = config.retention.get();
-    Retention {
-        max_age: keys.file_reserved_time,
-        hours: keys.delete_when,
-        hurry_above_percent: keys.disk_max_used_space_ratio,
-        max_bytes: Some(keys.gantry_max_log_bytes).filter(|&bytes| bytes > 0),
-        drop_above_percent: keys.clean_file_forcibly_enable.then_some(keys.disk_space_clean_forcibly_ratio),
-        refuse_above_percent: keys.disk_space_warning_level_ratio,
-    }
-}
-
-pub fn member(config: &BrokerConfig, store: &Store) -> Result<Setup> {
-    let (id, mode) = match (&config.managed, config.broker_role) {
-        (Some(managed), _) => (managed.ordinal.into(), Mode::Managed),
-        (None, BrokerRole::Slave) => (config.broker_id, Mode::StaticSlave),
-        (None, _) => (config.broker_id, Mode::StaticMaster),
+/// Refuses a broker that would check who its clients are, and yet give its whole log to anybody who asks as a slave.
+pub fn check_peer_port(config: &BrokerConfig) -> Result<()> {
+    const EXPOSURE: &str = "anyone who can reach haListenPort can copy the log";
+    let setting = match (&config.gantry_secret_file, &config.acl_file, &config.tls) {
+        (Some(_), ..) => return Ok(()),
+        (None, Some(_), _) => "aclEnable=true",
+        (None, _, Some(Settings { mode: Mode::Enforcing, client_auth: ClientAuth::Require(_), .. })) => {
+            "tls.server.need.client.auth=require"
+        }
+        _ => {
+            tracing::warn!("gantrySecretFile is not set, so {EXPOSURE}");
+            return Ok(());
+        }
     };
-    let last_epoch = store.reader.catalog().epochs().last_epoch();
-    Ok(Setup {
-        member: MemberId(id.try_into().with_context(|| format!("a broker id is at most {}, not {id}", u16::MAX))?),
-        name: NameHash::of(config.managed.as_ref().map_or(&config.broker_name, |managed| &managed.name)),
-        run: RunId(getrandom::u64().map_err(|error| anyhow::anyhow!("cannot choose a run id: {error}"))?),
-        store: store.identity.store_id(),
-        mode,
-        replication: if config.broker_role == BrokerRole::SyncMaster { Replication::Sync } else { Replication::Async },
-        min_in_sync: config.min_in_sync_replicas,
-        detect_after: config.gantry_detect_after,
-        stamp: store.identity.stamp(),
-        log: LogPosition { last_epoch, end: store.reader.end() },
-        confirmed: store.reader.catalog().epochs().position(store.reader.saved_confirm_offset()),
-    })
+    bail!(
+        "{setting} needs the cluster's secret, without which {EXPOSURE}. Make one with `(umask 077; openssl rand \
+         -hex 32 > secret)`, and set gantrySecretFile to a copy of it on every broker and name server"
+    )
 }

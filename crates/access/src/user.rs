@@ -1,16 +1,18 @@
-//! Users, how a request shows whose it is, and what each may do.
+//! Users, and what each may do.
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use gantry_model::names;
-use gantry_protocol::code::response;
-use gantry_protocol::{AccessKey, Frame, Refusal};
 
-use crate::needs::is_administrative;
 use crate::rules::{Grant, Rule, Rules};
-use crate::{Account, AclFile, FileError, needs};
+use crate::{Account, AclFile, FileError};
+
+/// Names the user, and the right that it lacks.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Denied(String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right<'a> {
@@ -35,9 +37,9 @@ impl fmt::Display for Right<'_> {
     }
 }
 
-#[derive(Debug)]
 pub struct User {
-    key: AccessKey,
+    name: Arc<str>,
+    secret_key: String,
     is_admin: bool,
     /// As in Apache's broker 4.9, an administrator is held to its rules and defaults as soon as it has one rule.
     is_unrestricted: bool,
@@ -56,7 +58,8 @@ impl User {
             return Err("a secret key has 7 to 1024 bytes".into());
         }
         Ok(Self {
-            key: AccessKey::new(access_key, secret_key),
+            name: access_key.as_str().into(),
+            secret_key: secret_key.clone(),
             is_admin: account.admin,
             is_unrestricted: account.admin && account.topic_perms.is_empty() && account.group_perms.is_empty(),
             topics: Rules::parse(&account.topic_perms, account.default_topic_perm.as_deref())?,
@@ -65,7 +68,12 @@ impl User {
     }
 
     pub fn name(&self) -> &Arc<str> {
-        self.key.id()
+        &self.name
+    }
+
+    /// For a protocol to check signatures with.
+    pub fn secret_key(&self) -> &str {
+        &self.secret_key
     }
 
     pub fn is_admin(&self) -> bool {
@@ -82,15 +90,7 @@ impl User {
         [admin, self.topics.list("Topic", true), self.groups.list("Group", false)].concat()
     }
 
-    /// Checks all that the request itself shows. Its handler must check what it finds in the log.
-    pub fn authorize(&self, request: &Frame) -> Result<(), Refusal> {
-        if self.is_admin && is_administrative(request.code) {
-            return Ok(());
-        }
-        needs(request, &mut |right| self.demand(right))
-    }
-
-    pub fn demand(&self, right: Right) -> Result<(), Refusal> {
+    pub fn demand(&self, right: Right) -> Result<(), Denied> {
         let lacking = match right {
             _ if self.is_unrestricted => None,
             Right::Admin | Right::Inspect(_) if self.is_admin => None,
@@ -100,7 +100,7 @@ impl User {
             Right::Subscribe(topic) => self.lack_on(topic, right, |grant| grant.subscribe),
             Right::Inspect(topic) => self.lack_on(topic, right, |grant| grant.publish || grant.subscribe),
         };
-        lacking.map_or(Ok(()), |right| Err(denied(format!("user {:?} lacks {right}", self.name()))))
+        lacking.map_or(Ok(()), |right| Err(Denied(format!("user {:?} lacks {right}", self.name()))))
     }
 
     /// The right that is missing for `right` on a topic, which for RocketMQ's own topics is another.
@@ -121,7 +121,7 @@ impl User {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Users {
     pub revision: Option<String>,
     by_name: HashMap<Arc<str>, Arc<User>>,
@@ -150,29 +150,14 @@ impl Users {
         self.by_name.values()
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.by_name.contains_key(name)
-    }
-
-    /// The user who signed the request. Neither the refusal nor its delay tells whether a name exists.
-    pub fn authenticate(&self, request: &Frame) -> Result<&Arc<User>, Refusal> {
-        static NOBODY: LazyLock<AccessKey> = LazyLock::new(|| AccessKey::new("", ""));
-        let name = AccessKey::claimed_by(request)
-            .ok_or_else(|| denied("this broker needs an AccessKey and a signature".into()))?;
-        let user = self.by_name.get(name);
-        let is_signed = user.map_or(&*NOBODY, |user| &user.key).has_signed(request);
-        user.filter(|_| is_signed)
-            .ok_or_else(|| denied(format!("user {name:.255?} is unknown, or has another secret key")))
+    pub fn get(&self, name: &str) -> Option<&Arc<User>> {
+        self.by_name.get(name)
     }
 
     /// A user from an earlier file with today's rights, unless its key has been removed or changed since.
     pub fn successor(&self, earlier: &User) -> Option<&Arc<User>> {
-        self.by_name.get(earlier.name()).filter(|user| user.key == earlier.key)
+        self.by_name.get(earlier.name()).filter(|user| user.secret_key == earlier.secret_key)
     }
-}
-
-fn denied(remark: String) -> Refusal {
-    Refusal::new(response::NO_PERMISSION, remark)
 }
 
 #[cfg(test)]
@@ -234,18 +219,5 @@ mod tests {
         }
         let named = "topicPerms: [rmq_sys_wheel_timer=SUB]";
         assert!(may(&format!("admin: true, {named}"), timers) && !may(named, timers));
-    }
-
-    #[test]
-    fn only_a_known_name_with_its_own_key_is_authenticated() {
-        let outcome = |name, secret| {
-            let mut request = Frame::request(10);
-            AccessKey::new(name, secret).sign(&mut request);
-            users("admin: false").authenticate(&request).map(|user| user.name().to_string()).map_err(|no| no.code)
-        };
-        assert_eq!(outcome("shop", "hunter22"), Ok("shop".into()));
-        for (name, secret) in [("shop", "hunter23"), ("other", "hunter22"), ("other", ""), ("", "")] {
-            assert_eq!(outcome(name, secret), Err(response::NO_PERMISSION));
-        }
     }
 }

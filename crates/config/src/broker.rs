@@ -134,6 +134,11 @@ impl BrokerConfig {
         Self::parse_on(&Host::detect(), text, overrides)
     }
 
+    /// Under which routes list this member's own address.
+    pub fn own_broker_id(&self) -> u64 {
+        self.managed.as_ref().map_or(self.broker_id, |managed| u64::from(managed.ordinal) + 1)
+    }
+
     /// The `host:port` at which clients reach this broker.
     pub fn client_address(&self) -> String {
         address::join(&self.broker_ip1, self.listen_port)

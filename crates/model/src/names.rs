@@ -65,6 +65,11 @@ pub fn is_reserved_topic(topic: &str) -> bool {
     topic.starts_with(SYSTEM_PREFIX) || RESERVED_TOPICS.contains(&topic)
 }
 
+/// Whether RocketMQ has this topic for its own purposes, so that tools list it apart from users' topics.
+pub fn is_system_topic(topic: &str) -> bool {
+    is_reserved_topic(topic) || topic.starts_with("RMQ_SYS_") || topic.ends_with("_REPLY_TOPIC")
+}
+
 /// Says which rule a name breaks.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -141,9 +141,7 @@ pub mod tests {
         let spec =
             json!({"admin": true, "topics": [{"name": "Payroll"}], "groups": [{"name": "hr", "subscribe": false}]});
         let file = gantry_access::AclFile { revision: None, accounts: vec![account(spec).unwrap()] };
-        let mut request = gantry_protocol::Frame::request(10);
-        gantry_protocol::AccessKey::new("app", "long enough").sign(&mut request);
-        let user = gantry_access::Users::of(&file).unwrap().authenticate(&request).unwrap().clone();
+        let user = gantry_access::Users::of(&file).unwrap().get("app").unwrap().clone();
         let rights = [Publish("Orders"), Join("shop"), Publish("Payroll"), Join("hr")];
         assert_eq!(rights.map(|right| user.demand(right).is_ok()), [true, true, false, false]);
     }

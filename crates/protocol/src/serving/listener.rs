@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const MAX_CLIENTS: u64 = 50_000;
 /// Clients must not take the descriptors that the store and the peers need.
 const RESERVED_FILES: u64 = 512;
+/// Accepting fails when the process is out of descriptors, and would fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const BACKLOG: u32 = 4096;
 /// What the kernel queues for a client that does not read. Its default is 4 MiB, which counts against a container.
 #[cfg(target_os = "linux")]
@@ -28,6 +30,19 @@ pub fn listen(address: SocketAddr, linger: Option<Duration>) -> io::Result<TcpLi
     let _ = SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
     socket.bind(address)?;
     socket.listen(BACKLOG)
+}
+
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) if socket.set_nodelay(true).is_ok() => return socket,
+            Ok(_) => {}
+            Err(error) => {
+                tracing::debug!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
 }
 
 /// Each client connection holds one of its permits.

@@ -9,12 +9,10 @@ mod listener;
 mod pace;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 
 pub use frame_reader::{FrameReader, Incoming, MAX_REQUEST_HEADER_BYTES};
 use gantry_memory::{FREE_BYTES, Pool};
-use gantry_model::now_millis;
-pub use listener::{ConnectionLimit, listen};
+pub use listener::{ConnectionLimit, accept, listen};
 pub use pace::{LOOK_EVERY, write_paced};
 
 use crate::code::response;
@@ -22,7 +20,6 @@ use crate::{Frame, Refusal};
 
 /// Holds the largest frame, and the quarter of its size that it must leave to others.
 const POOL_BYTES: usize = 24 << 20;
-const COMPLAINT_GAP_MILLIS: i64 = 10_000;
 
 /// A server's memory for its clients. With two pools, requests cannot starve the replies that would free them.
 #[derive(Clone)]
@@ -56,25 +53,4 @@ pub fn check_objects(json: &[u8], limit: usize) -> Result<(), Refusal> {
         return Err(Refusal::invalid(format!("a request's body has at most {limit} JSON objects")));
     }
     Ok(())
-}
-
-/// Keeps a complaint that any stranger can provoke from filling the log.
-pub struct Seldom(AtomicI64);
-
-impl Seldom {
-    pub const fn new() -> Self {
-        Self(AtomicI64::new(0))
-    }
-
-    pub fn is_due(&self) -> bool {
-        let now = now_millis();
-        let renew = |last: i64| ((now - last).abs() >= COMPLAINT_GAP_MILLIS).then_some(now);
-        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, renew).is_ok()
-    }
-}
-
-impl Default for Seldom {
-    fn default() -> Self {
-        Self::new()
-    }
 }

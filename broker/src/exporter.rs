@@ -1,0 +1,36 @@
+//! Answers scrapes from the broker's start on, so also while its store is recovered or repaired.
+
+use gantry_remoting::Server;
+use std::sync::Arc;
+
+use gantry_config::BrokerConfig;
+use gantry_engine::metrics::{MemberLabels, Metrics};
+use gantry_engine::task::blocking;
+use gantry_metrics::{Offer, Page};
+use parking_lot::Mutex;
+
+pub struct Exporter {
+    running: Arc<Mutex<Option<(Metrics, Server)>>>,
+    _offer: Offer,
+}
+
+impl Exporter {
+    pub fn new(config: &BrokerConfig) -> Self {
+        let (running, labels) = (Arc::new(Mutex::new(None::<(Metrics, Server)>)), MemberLabels::new(config));
+        let source = running.clone();
+        let write = move |page: &mut Page| match &mut *source.lock() {
+            Some((engine, remoting)) => {
+                engine.write(&labels, page);
+                remoting.write_metrics(&labels, page);
+            }
+            None => Metrics::write_without_store(&labels, page),
+        };
+        Self { running, _offer: gantry_metrics::offer(write) }
+    }
+
+    /// Waits for a scrape that is under way, which would keep the store open.
+    pub async fn set(&self, new: Option<(Metrics, Server)>) {
+        let running = self.running.clone();
+        blocking(move || *running.lock() = new).await;
+    }
+}

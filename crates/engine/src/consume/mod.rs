@@ -1,0 +1,14 @@
+//! What consumers ask of the engine: to be in a group, to pull, to commit and to send back.
+
+mod consumer;
+mod membership;
+mod offsets;
+mod pull;
+mod recreation;
+pub mod saver;
+mod send_back;
+
+pub use self::consumer::Consumer;
+pub use self::membership::{GroupMember, InheritedGroup, Membership};
+pub use self::pull::{MAX_PARK, Parking, PullFilter, PullRequest, PullStatus, Pulled};
+pub use self::send_back::FailedMessage;

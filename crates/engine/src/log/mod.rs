@@ -1,0 +1,16 @@
+//! The store's threads, and the one way to write to the log.
+
+mod addressing;
+mod appender;
+mod derived;
+mod handle;
+mod published;
+mod queue;
+mod threads;
+mod written;
+
+pub use self::appender::Appender;
+pub use self::derived::Resolution;
+pub use self::handle::Log;
+pub use self::threads::{Threads, retention, start};
+pub use self::written::{Stored, Written};

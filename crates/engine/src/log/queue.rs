@@ -1,0 +1,133 @@
+//! Where jobs wait for the [`Appender`], and who runs them.
+//!
+//! Its own thread runs all that may be slow. But waking that thread, and being woken by it, costs more than a small
+//! write to the page cache. So while the disk keeps up, a task among the connections makes such writes inline.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use gantry_store::Writer;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
+
+use super::appender::Appender;
+use super::written::Append;
+
+/// The most that one write gathers, so that the first batch's flush and replication can start.
+const GATHERED_BYTES: usize = 1 << 20;
+/// More than this is worth a second core.
+const MAX_INLINE_BYTES: usize = 16 << 10;
+/// A inline write that takes this long has waited for the disk, and the next ones are left to the thread.
+const SLOW: Duration = Duration::from_millis(5);
+/// For this many times as long as it took, so that a slow disk holds clients up for a small share of their time.
+const BACKOFF_FACTOR: u32 = 50;
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+
+pub(super) enum Job {
+    Append(Append),
+    Call(Box<dyn FnOnce(&mut Appender) + Send>),
+    Stop,
+}
+
+/// Jobs leave the queue only under the appender's lock, so they run in the order in which they came.
+pub(super) struct AppendQueue {
+    /// `None` once the appender has stopped. Sends hold room in it, and every other job has a caller that waits.
+    jobs: Mutex<Option<VecDeque<Job>>>,
+    appender: Mutex<Option<Appender>>,
+    thread: Condvar,
+    task: Notify,
+}
+
+impl AppendQueue {
+    pub fn new(appender: Appender) -> Self {
+        let (jobs, appender) = (Mutex::new(Some(VecDeque::new())), Mutex::new(Some(appender)));
+        Self { jobs, appender, thread: Condvar::new(), task: Notify::new() }
+    }
+
+    pub fn push(&self, job: Job) {
+        let is_append = matches!(job, Job::Append(_));
+        if let Some(jobs) = &mut *self.jobs.lock() {
+            jobs.push_back(job);
+        }
+        if is_append {
+            self.task.notify_one();
+        } else {
+            self.thread.notify_one();
+        }
+    }
+
+    /// The thread's work, until [`Job::Stop`].
+    pub fn run(&self) -> Writer {
+        let mut batches = Vec::new();
+        loop {
+            self.thread.wait_while(&mut self.jobs.lock(), |jobs| jobs.as_ref().is_some_and(VecDeque::is_empty));
+            let mut guard = self.appender.lock();
+            let appender = guard.as_mut().expect("only this thread takes the appender");
+            let other = self.gather(&mut batches);
+            appender.append(&mut batches);
+            match other {
+                Some(Job::Call(call)) => call(appender),
+                Some(Job::Stop) => {
+                    let unserved = self.jobs.lock().take();
+                    drop(unserved);
+                    return guard.take().expect("it was just used").writer;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The task's work. It must run on the connections' threads.
+    pub async fn write_inline(&self) {
+        let (mut batches, mut inline_again_at) = (Vec::new(), Instant::now());
+        loop {
+            self.task.notified().await;
+            // Lets every other connection that is ready add its sends.
+            tokio::task::yield_now().await;
+            let began = Instant::now();
+            if began < inline_again_at || !self.try_write(&mut batches) {
+                self.thread.notify_one();
+            } else if began.elapsed() > SLOW {
+                inline_again_at = Instant::now() + MAX_BACKOFF.min(BACKOFF_FACTOR * began.elapsed());
+            }
+        }
+    }
+
+    /// False if the jobs are for the thread.
+    fn try_write(&self, batches: &mut Vec<Append>) -> bool {
+        let mut guard = self.appender.try_lock();
+        let Some(Some(appender)) = guard.as_deref_mut() else { return false };
+        {
+            let mut jobs = self.jobs.lock();
+            let sizes = jobs
+                .iter()
+                .flatten()
+                .map(|job| if let Job::Append(batch) = job { Some(batch.bytes.len()) } else { None });
+            if sizes
+                .sum::<Option<usize>>()
+                .is_none_or(|bytes| bytes > MAX_INLINE_BYTES || !appender.writer.is_quick(bytes))
+            {
+                return false;
+            }
+            let all = jobs.iter_mut().flat_map(|jobs| jobs.drain(..));
+            batches.extend(all.filter_map(|job| if let Job::Append(batch) = job { Some(batch) } else { None }));
+        }
+        appender.append(batches);
+        true
+    }
+
+    /// Takes the batches at the front, and returns the job that follows them if it is of another kind.
+    fn gather(&self, batches: &mut Vec<Append>) -> Option<Job> {
+        let (mut jobs, mut gathered) = (self.jobs.lock(), 0);
+        while gathered < GATHERED_BYTES {
+            match jobs.as_mut()?.pop_front()? {
+                Job::Append(batch) => {
+                    gathered += batch.bytes.len();
+                    batches.push(batch);
+                }
+                other => return Some(other),
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,70 @@
+//! How far a consumer group has come in one queue. Tools and metrics both take their lag from here.
+
+use gantry_model::consumer::QueueProgress;
+use gantry_store::{Bounds, Reader};
+
+use crate::offsets::QueueKey;
+
+/// What memory holds of a group's place in a queue. Taking it waits for nothing.
+pub struct Bookmark {
+    pub(super) key: QueueKey,
+    pub(super) committed: Option<u64>,
+    pub(super) pulled: Option<u64>,
+    pub(super) limit: u64,
+}
+
+impl Bookmark {
+    /// The offsets alone, which takes no read of a record.
+    pub fn count(&self, reader: &Reader) -> gantry_store::Result<QueueProgress> {
+        let QueueKey { group, topic, queue } = &self.key;
+        let mut progress = self.within(reader.queue_bounds(topic, *queue, self.limit)?);
+        if self.committed.is_none() {
+            progress.gantry_missed = reader.missed_in(group, topic, *queue);
+        }
+        Ok(progress)
+    }
+
+    /// Reads the queue's ends and at most two records, which may wait for the disk.
+    pub fn measure(&self, reader: &Reader) -> gantry_store::Result<QueueProgress> {
+        let QueueKey { topic, queue, .. } = &self.key;
+        let stored_at =
+            |offset| reader.locate(topic, *queue, offset, self.limit).map(|at| at.map(|at| at.store_timestamp));
+        let progress = self.count(reader)?;
+        let last_consumed = progress.consumer_offset.checked_sub(1).map(stored_at).transpose()?;
+        Ok(QueueProgress {
+            last_timestamp: last_consumed.flatten().unwrap_or(0),
+            gantry_waiting_since: stored_at(progress.consumer_offset)?,
+            ..progress
+        })
+    }
+
+    /// Messages that have expired are not lag: nobody can consume them.
+    fn within(&self, Bounds { min, max }: Bounds) -> QueueProgress {
+        let next = self.committed.unwrap_or(0).max(min).min(max);
+        QueueProgress {
+            broker_offset: max,
+            consumer_offset: next,
+            pull_offset: self.pulled.unwrap_or(0).clamp(next, max),
+            gantry_missed: self.committed.filter(|&committed| committed < min).map(|committed| min - committed),
+            ..QueueProgress::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lag_counts_only_the_messages_that_can_still_be_consumed() {
+        let figures = |committed, pulled| {
+            let bookmark = Bookmark { key: QueueKey::new("g", "t", 0), committed, pulled, limit: 0 };
+            let progress = bookmark.within(Bounds { min: 10, max: 50 });
+            (progress.lag(), progress.in_flight(), progress.gantry_missed)
+        };
+        assert_eq!(figures(Some(20), Some(25)), (30, 5, None));
+        assert_eq!(figures(None, None), (40, 0, None));
+        assert_eq!(figures(Some(4), Some(6)), (40, 0, Some(6)));
+        assert_eq!(figures(Some(51), Some(51)), (0, 0, None));
+    }
+}

@@ -1,0 +1,21 @@
+//! What tools and the operator ask of the engine: to change topics and groups, to move offsets, and to look.
+
+mod bookmark;
+mod drain;
+mod editor;
+mod inventory;
+mod lookup;
+mod positions;
+mod progress;
+mod reset;
+pub mod review;
+mod status;
+mod survey;
+
+pub use self::editor::{CatalogEdit, CatalogEditor};
+pub use self::lookup::{KeySearch, Lookup};
+pub use self::positions::{Positions, TopicProgress, check_queue_count};
+pub use self::progress::{Progress, QueueFigures};
+pub use self::reset::{OffsetCloner, OffsetResets, ResetTarget};
+pub use self::status::{Clients, MemberStatus};
+pub use self::survey::Surveys;

@@ -1,0 +1,62 @@
+//! The broker's metrics, under Apache RocketMQ's names where it has them.
+//!
+//! What happens is counted in [`Stats`]. Everything else is read when a scrape asks, on a thread that may wait for the
+//! disk, and from snapshots that hold up no client.
+
+mod connections;
+mod labels;
+mod lag;
+mod member;
+mod traffic;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use gantry_metrics::Page;
+
+pub use self::labels::{MemberLabels, flag};
+use crate::groups::Directory;
+use crate::manage::Positions;
+use crate::role::Controllers;
+
+pub struct Metrics {
+    pub(crate) positions: Positions,
+    pub(crate) controllers: Arc<Controllers>,
+    pub(crate) clients: Arc<Directory>,
+    /// The consumer groups that the last scrape found.
+    pub(crate) last_groups: HashSet<String>,
+}
+
+impl Metrics {
+    /// For a member whose store is being recovered or repaired.
+    pub fn write_without_store(labels: &MemberLabels, page: &mut Page) {
+        labels.own(page, |page| member::write_role(None, page));
+    }
+
+    pub fn write(&mut self, labels: &MemberLabels, page: &mut Page) {
+        let Self { positions, controllers, clients, last_groups } = self;
+        // What describes the whole broker group comes from its master alone, so that a sum counts it once.
+        let role = positions.role_state.role();
+        let lags = role.is_master().then(|| lag::Lags::measure(positions));
+        let readers = lags.as_ref().map(lag::Lags::readers).unwrap_or_default();
+        let counters = traffic::current(&positions.stats, &positions.log.reader, last_groups);
+        labels.own(page, |page| {
+            member::write_role(Some(role), page);
+            member::write(positions, controllers, page);
+            traffic::write_own(&counters, page);
+            if let Some(lags) = &lags {
+                lags.write_unmeasured(page);
+                lag::write_missed(positions, &readers, page);
+            }
+        });
+        labels.apaches(page, |page| {
+            member::write_storage(positions, page);
+            traffic::write_apaches(&counters, &readers, page);
+            if let Some(lags) = &lags {
+                lags.write(positions, page);
+                member::write_contents(positions, page);
+                connections::write(clients, &positions.groups, positions.config.metrics_series_limit, page);
+            }
+        });
+    }
+}

@@ -1,0 +1,188 @@
+//! Takes messages from producers.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use gantry_access::Right;
+use gantry_config::BrokerConfig;
+use gantry_model::names;
+use gantry_model::record::{batch_entries, properties};
+use gantry_model::settings::{TopicConfig, perm};
+
+use super::batch::{Appending, Batch, Receipts, Staged};
+use super::encode;
+use super::encode::Envelope;
+use crate::groups::{Directory, Groups};
+use crate::log::Log;
+use crate::message::Message;
+use crate::role::{AppliedDirectives, Controllers};
+use crate::routes::Routes;
+use crate::session::{Caller, Reply};
+use crate::stats::{Sent, Stats, dead_letter_origin};
+use crate::{Error, ErrorKind, Result, catalog};
+
+pub struct Producer {
+    pub(crate) config: Arc<BrokerConfig>,
+    pub(crate) log: Log,
+    pub(crate) controllers: Arc<Controllers>,
+    pub(crate) applied: Arc<AppliedDirectives>,
+    pub(crate) clients: Arc<Directory>,
+    pub(crate) groups: Arc<Groups>,
+    pub(crate) routes: Arc<Routes>,
+    pub(crate) stats: Arc<Stats>,
+}
+
+impl Producer {
+    /// Adds the message to the batch, which stays as it was after an error. It waits only to create a topic, so that no
+    /// later send overtakes this one.
+    pub async fn stage(&self, caller: Caller<'_>, message: Message<'_>, batch: &mut Batch) -> Result<()> {
+        self.stage_as(caller, message, batch, false).await
+    }
+
+    /// Queues the batch for the appender, in the order of the calls. It waits while that queue is full.
+    pub async fn submit(&self, batch: Batch) -> Appending {
+        batch.submit(&self.log, &self.config, &self.stats).await
+    }
+
+    /// Request and reply: a responder's answer goes straight to the producer that asked, and is then stored.
+    pub async fn reply(&self, caller: Caller<'_>, message: Message<'_>) -> Result<Receipts> {
+        let received = Instant::now();
+        // Whatever topic it is stored in.
+        caller.demand(Right::Publish(&names::reply_topic(&self.config.broker_cluster_name)))?;
+        let name = properties::get(message.properties, properties::REPLY_TO).unwrap_or_default();
+        let requester = self.clients.find(name).ok_or_else(|| {
+            Error::other(format!("the requester {name:.255?} is not connected here, or two users claim its id"))
+        })?;
+        // Staged first, so that nothing is delivered which the broker would not take.
+        let mut batch = Batch::default();
+        self.stage_as(caller, message, &mut batch, true).await?;
+        let (born_host, store_host) = (caller.address(), self.controllers.store_host());
+        requester.session.deliver_reply(Reply { message: &message, born_host, store_host }).await?;
+        // Admitting it again would deliver it again.
+        let appended = self.submit(batch).await.appended().await;
+        Ok(appended
+            .map_err(|_| Error::unavailable("the reply was delivered, but not stored"))?
+            .acknowledged(received)
+            .await)
+    }
+
+    async fn stage_as(
+        &self,
+        caller: Caller<'_>,
+        message: Message<'_>,
+        batch: &mut Batch,
+        is_reply: bool,
+    ) -> Result<()> {
+        let start = batch.buffers.records.len();
+        match self.encode(caller, message, batch, is_reply).await {
+            Ok(staged) => {
+                batch.staged.push(staged);
+                Ok(())
+            }
+            Err(error) => {
+                batch.buffers.records.truncate(start);
+                Err(error)
+            }
+        }
+    }
+
+    async fn encode(&self, caller: Caller<'_>, send: Message<'_>, batch: &mut Batch, is_reply: bool) -> Result<Staged> {
+        demand_rights(caller, &send)?;
+        let dead_letters = self.dead_letter_topic(&send)?;
+        let send = match &dead_letters {
+            Some(topic) => Message { topic, queue_id: Some(0), ..send },
+            None => send,
+        };
+        // The sends of a batch mostly go where the one before went.
+        let last = batch.staged.last().filter(|last| last.sent.topic.topic_name == send.topic);
+        if last.is_none() {
+            catalog::check_own_topic(send.topic)?;
+        }
+        if !is_reply {
+            self.applied.admit(send.topic)?;
+        }
+        let known = last.map(|last| last.sent.topic.clone()).or_else(|| {
+            let catalog = self.log.reader.catalog();
+            batch.checked_at.get_or_insert(catalog.topics_version());
+            catalog.topic(send.topic).cloned()
+        });
+        let (config, is_new, is_dead_letter) = (&*self.config, known.is_none(), dead_letters.is_some());
+        let topic = known.map_or_else(|| topic_for(config, &send, is_dead_letter).map(Arc::new), Ok)?;
+        let queue_id = choose_queue(config, &topic, send.queue_id)?;
+        let store_host = last.map_or_else(|| self.controllers.store_host(), |last| last.store_host);
+        let user = caller.principal.user().map(|user| &**user.name());
+        let (born_host, file_size) = (caller.address(), self.log.reader.file_size());
+        let envelope = Envelope { config, born_host, store_host, queue_id, is_dead_letter, user, file_size };
+        let start = batch.buffers.records.len();
+        let encoded = encode::encode(&send, &envelope, &mut batch.buffers)?;
+        if encoded.expects_a_call {
+            let sent = |key| properties::get(send.properties, key);
+            let group = sent(properties::PRODUCER_GROUP).filter(|group| *group == send.producer_group);
+            // A responder's reply names the requester too, but comes from another client.
+            self.clients.announce(caller, sent(properties::REPLY_TO).filter(|_| !is_reply), group.as_slice());
+        }
+        if is_new {
+            // The message follows its topic in the log, so its acknowledgement covers both.
+            let created = TopicConfig::clone(&topic);
+            self.log.change(|catalog| catalog::create_topic(catalog, created)).await?;
+            if !topic.is_placeholder() {
+                self.routes.spread(send.topic);
+            }
+        }
+        let sent = Sent {
+            topic,
+            kind: encoded.kind,
+            messages: encoded.later_records.len() + 1,
+            bytes: batch.buffers.records.len() - start,
+            dead_letter_of: is_dead_letter.then(|| dead_letter_origin(&self.log.reader, send.topic, send.properties)),
+        };
+        Ok(Staged { queue_id, store_host, encoded, sent })
+    }
+
+    /// Where a consumer's own retry must go instead, if it has had its last. Consumers send these when a send-back
+    /// fails, and orderly ones when they give up.
+    fn dead_letter_topic(&self, send: &Message) -> Result<Option<String>> {
+        let Some(name) = send.topic.strip_prefix(names::RETRY_PREFIX) else { return Ok(None) };
+        let group = catalog::group(&self.config, &self.log.reader.catalog(), name)?;
+        let limit = catalog::max_retries(&group, send.max_reconsume_times);
+        let is_orderly = || self.groups.read(|roster| roster.holds_locks(name));
+        let is_exhausted = send.reconsume_times > limit || (send.reconsume_times == limit && is_orderly());
+        Ok(is_exhausted.then(|| names::dead_letter_topic(name)))
+    }
+}
+
+fn demand_rights(caller: Caller, send: &Message) -> Result<()> {
+    caller.demand(Right::Publish(send.topic))?;
+    if names::group_of_topic(send.topic).is_none() {
+        return Ok(());
+    }
+    // A consumer takes a retry to be from the topic that this property names, so the sender must have had it from there.
+    let batch = batch_entries(if send.is_batch { send.body } else { &[] }).flatten().map(|entry| entry.properties);
+    let all = batch.chain([send.properties]).flat_map(properties::iter);
+    all.filter(|(key, _)| *key == properties::RETRY_TOPIC)
+        .try_for_each(|(_, origin)| caller.demand(Right::Subscribe(origin)))
+}
+
+/// The topic that a send creates, if it may.
+fn topic_for(config: &BrokerConfig, send: &Message, is_dead_letter: bool) -> Result<TopicConfig> {
+    if is_dead_letter || send.topic.starts_with(names::RETRY_PREFIX) {
+        return Ok(TopicConfig::new(send.topic, 1));
+    }
+    if let Some(topic) = catalog::for_first_send(config, send.topic) {
+        return Ok(topic);
+    }
+    let queues = send.create_with_queues.filter(|_| config.auto_create_topic_enable.get());
+    let queues = queues.ok_or_else(|| catalog::no_such_topic(send.topic))?;
+    Ok(TopicConfig::new(send.topic, queues.min(config.default_topic_queue_nums.get()).max(1)))
+}
+
+fn choose_queue(config: &BrokerConfig, topic: &TopicConfig, asked: Option<u32>) -> Result<u32> {
+    if config.broker_permission & topic.perm & perm::WRITE == 0 || topic.write_queue_nums == 0 {
+        let message = format!("topic {} is not writable on {}", topic.topic_name, config.broker_name);
+        return Err(Error::new(ErrorKind::Forbidden, message));
+    }
+    let Some(queue_id) = asked else { return Ok(fastrand::u32(..topic.write_queue_nums)) };
+    // A client's route can be 30 s old, so a queue that is only read any more still takes its sends.
+    catalog::check_queue(topic, queue_id, topic.write_queue_nums.max(topic.read_queue_nums))?;
+    Ok(queue_id)
+}

@@ -1,0 +1,93 @@
+//! The users in force, kept up to date with the ACL file.
+
+use std::io::Read;
+use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use gantry_access::{AclFile, Users};
+use parking_lot::RwLock;
+
+use crate::role::RoleState;
+use crate::task::{LastFailure, blocking};
+
+const RELOAD_EVERY: Duration = Duration::from_secs(1);
+const MAX_FILE_BYTES: u64 = 8 << 20;
+
+/// Empty on a broker without `aclEnable`.
+#[derive(Clone)]
+pub struct UserFile(Option<Arc<Watched>>);
+
+struct Watched {
+    path: PathBuf,
+    /// With the text that they were read from.
+    users: RwLock<(String, Arc<Users>)>,
+}
+
+impl UserFile {
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self(None)) };
+        let watched = Watched { path: path.to_owned(), users: RwLock::default() };
+        watched.adopt(watched.read()?)?;
+        Ok(Self(Some(Arc::new(watched))))
+    }
+
+    /// `None` if the broker is open to all.
+    pub fn current(&self) -> Option<Arc<Users>> {
+        Some(self.0.as_ref()?.users.read().1.clone())
+    }
+
+    pub fn revision(&self) -> Option<String> {
+        self.current()?.revision.clone()
+    }
+
+    /// While the file is unusable, the last good one stays in force.
+    pub(crate) async fn reload_forever(self, role_state: Arc<RoleState>) {
+        let Some(watched) = self.0 else { return };
+        let mut failure = LastFailure::default();
+        loop {
+            tokio::time::sleep(RELOAD_EVERY).await;
+            let watched = watched.clone();
+            let outcome = blocking(move || watched.reload()).await;
+            if let Some(error) = failure.if_new(&outcome) {
+                tracing::warn!(error, "the users stay as they were");
+            }
+            if outcome.unwrap_or(false) {
+                role_state.have_requests_routed_again();
+            }
+        }
+    }
+}
+
+impl Watched {
+    /// Returns whether the file has changed.
+    fn reload(&self) -> Result<bool> {
+        let text = self.read()?;
+        if text == self.users.read().0 {
+            return Ok(false);
+        }
+        self.adopt(text).map(|()| true)
+    }
+
+    fn read(&self) -> Result<String> {
+        let mut text = String::new();
+        std::fs::File::open(&self.path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+            .with_context(|| format!("cannot read the ACL file {}", self.path.display()))?;
+        ensure!(text.len() as u64 <= MAX_FILE_BYTES, "the ACL file {} is over 8 MiB", self.path.display());
+        Ok(text)
+    }
+
+    fn adopt(&self, text: String) -> Result<()> {
+        let path = self.path.display();
+        let unusable = || format!("cannot use the ACL file {path}");
+        let (file, warning) = AclFile::parse(&text).with_context(unusable)?;
+        let users = Users::of(&file).with_context(unusable)?;
+        warning.inspect(|warning| tracing::warn!("{path}: {warning}"));
+        tracing::info!(users = users.count(), file = %path, "loaded the users");
+        *self.users.write() = (text, Arc::new(users));
+        Ok(())
+    }
+}

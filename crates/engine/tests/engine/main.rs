@@ -1,0 +1,7 @@
+//! The engine's rules through its own calls, on a real store. No test opens a socket or sleeps.
+
+mod consuming;
+mod disk;
+mod fixture;
+mod rights;
+mod sending;

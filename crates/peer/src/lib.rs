@@ -1,0 +1,12 @@
+//! What a broker says to the cluster's other servers: its controllers, its master or slaves, and the name servers.
+
+mod control;
+mod management;
+mod repair;
+mod replication;
+mod routes;
+mod server;
+
+pub use repair::{open_store, stand_down_at_damage};
+pub use routes::listed_slaves;
+pub use server::Peers;

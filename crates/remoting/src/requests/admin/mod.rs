@@ -1,0 +1,73 @@
+//! The requests of `mqadmin`, the dashboard and Gantry's own tools.
+
+mod cleaning;
+mod connections;
+mod lookup;
+mod progress;
+mod queues;
+mod rates;
+mod replication;
+mod runtime;
+mod tables;
+mod users;
+
+use gantry_engine::Api;
+use gantry_protocol::Refusal;
+use gantry_protocol::code::request;
+
+use crate::call::Call;
+use crate::failure::Answer;
+
+pub async fn dispatch(api: &Api, call: &Call<'_>) -> Answer {
+    let principal = call.caller.principal;
+    let (member, positions) = (|| api.member.open(principal), || api.positions.open(principal));
+    let (clients, user_file) = (|| api.clients.open(principal), || api.users.open(principal));
+    match call.frame.code {
+        request::FIND_BY_KEY => lookup::by_key(&api.lookup, call).await,
+        request::VIEW_MESSAGE => lookup::by_log_offset(&api.lookup, call).await,
+
+        request::TOPIC_STATS => progress::of_topic(&api.progress, call).await,
+        request::CONSUME_STATS => progress::of_group(&api.progress, call).await,
+        request::TOPIC_CONSUMERS => progress::groups_of_topic(&api.progress, call),
+        request::ALL_CONSUME_STATS => progress::of_all_groups(positions()?, member()?, call).await,
+        request::GROUP_TOPICS => progress::topics_of_group(positions()?, member()?, call),
+        request::LIST_QUEUE => queues::list(positions()?, call).await,
+        request::TIME_SPANS => queues::time_spans(positions()?, call).await,
+        request::GROUP_SUBSCRIPTION => queues::show_subscription(positions()?, call),
+
+        request::CONSUMER_CONNECTIONS => connections::of_consumers(&api.membership, call),
+        request::PRODUCER_CONNECTIONS => connections::of_producers(clients()?, call),
+        request::ALL_PRODUCERS => connections::all_producers(clients()?, call),
+        request::CONSUMER_RUNNING_INFO | request::CONSUME_DIRECTLY => {
+            connections::pass_on(clients()?, &api.lookup, call).await
+        }
+        request::CONSUMER_STATUS => connections::own_offsets(clients()?, call).await,
+
+        request::ALL_TOPICS => tables::topics(member()?, call).await,
+        request::BROKER_SYSTEM_TOPICS => tables::system_topics(member()?, call).await,
+        request::ALL_GROUPS => tables::groups(member()?, call).await,
+
+        request::VIEW_STATS => rates::view(&member()?.stats, call),
+        request::RUNTIME_INFO => runtime::info(member()?, call).await,
+        request::BROKER_CONFIG => runtime::show_config(&member()?.config, call),
+        request::UPDATE_BROKER_CONFIG => runtime::refuse_config(&member()?.config),
+
+        request::REPLICATION_STATUS => replication::status(member()?, call),
+        request::EPOCHS => replication::epochs(member()?, call),
+        request::GROUP_STATUS => replication::group_status(&api.gate, call),
+        request::SWITCHOVER => replication::switchover(member()?, call).await,
+
+        request::DELETE_EXPIRED_LOG => cleaning::delete_expired_log(member()?, call),
+        request::CLEAN_EXPIRED_QUEUES | request::CLEAN_UNUSED_TOPICS => {
+            member().map(|_| cleaning::clean_queues(call))?
+        }
+
+        request::SHOW_USER => users::show_user(user_file()?, call),
+        request::LIST_USERS => users::list_users(user_file()?, call),
+        request::SHOW_RIGHTS => users::show_rights(user_file()?, call),
+        request::LIST_RIGHTS => users::list_rights(user_file()?, call),
+        request::CHECK_ADMIN => users::confirm_admin(user_file()?, call),
+
+        code => Err(Refusal::not_supported(code).into()),
+    }
+}

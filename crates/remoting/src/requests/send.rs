@@ -1,0 +1,173 @@
+//! What producers send: messages, replies to requests, and the ends of transactions.
+
+use gantry_protocol::ReplyTo;
+use gantry_protocol::header::{Acknowledgement, EndTransaction};
+use std::sync::Arc;
+use std::time::Instant;
+use tokio_util::codec::Decoder;
+
+use bytes::BytesMut;
+use gantry_engine::message::Message;
+use gantry_engine::produce::{Batch, Durability, Producer, Receipt, Transactions, Verdict};
+use gantry_engine::session::Caller;
+use gantry_engine::stats::RefusalCause;
+use gantry_model::names;
+use gantry_model::record::sys_flag;
+use gantry_protocol::code::response;
+use gantry_protocol::header::SendMessage;
+use gantry_protocol::{Frame, FrameCodec, Refusal};
+
+use crate::call::Call;
+use crate::failure::{Answer, Failure, cause_of, refusal_of};
+use crate::front::Front;
+use crate::metrics::Rpc;
+use crate::request::{Outcome, Request};
+
+/// A send's header and receipt.
+const BOOKKEEPING_BYTES: usize = 512;
+/// Room for the reply to a single message.
+const REPLY_BYTES: usize = 272;
+/// Of a stock client's send.
+const HEADER_BYTES: usize = 288;
+
+/// The sends that one connection has read in one round.
+#[derive(Default)]
+pub struct Sends {
+    batch: Batch,
+    /// Kept until they are appended, since a member that is handing over passes them on instead.
+    requests: Vec<Request>,
+}
+
+impl Sends {
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
+    /// Makes room for the sends in `wire_bytes`, if they are like `first`. A record is about as long as its request.
+    pub fn expect(&mut self, first: &Frame, wire_bytes: usize) {
+        let count = 1 + wire_bytes / (HEADER_BYTES + first.body.len());
+        self.batch.reserve(count, HEADER_BYTES + first.body.len() + wire_bytes);
+        self.requests.reserve_exact(count);
+    }
+
+    /// About the memory that they hold.
+    pub fn bytes(&self) -> usize {
+        self.batch.record_bytes() + self.requests.len() * BOOKKEEPING_BYTES
+    }
+
+    /// Takes the send in, or says what to do with it instead.
+    pub async fn add(&mut self, front: &Front, caller: Caller<'_>, request: Request) -> Option<Outcome> {
+        let staged = match message_of(&request.frame) {
+            Ok(message) => front.api.producer.stage(caller, message, &mut self.batch).await.map_err(Failure::from),
+            Err(refusal) => Err(refusal.into()),
+        };
+        if let Err(failure) = staged {
+            return Some(front.conclude(request, caller.session.info().address, Err(failure)));
+        }
+        self.requests.push(request);
+        None
+    }
+
+    /// Queues the sends for the appender, and returns the future of their replies.
+    pub async fn submit(self, front: Arc<Front>) -> impl Future<Output = Outcome> + use<> {
+        let (appending, requests) = (front.api.producer.submit(self.batch).await, self.requests);
+        async move {
+            let Ok(appended) = appending.appended().await else { return Outcome::Again(requests) };
+            let received = requests.first().map_or_else(Instant::now, |request| request.received);
+            let askers: Vec<_> =
+                requests.into_iter().map(|request| (request.frame.code, request.frame.reply_to())).collect();
+            let receipts = appended.acknowledged(received).await;
+            let (mut replies, mut id) = (BytesMut::with_capacity(REPLY_BYTES * askers.len()), String::new());
+            let answers = askers.into_iter().zip(receipts.iter()).map(|((request, to), receipt)| {
+                let (response, cause) = write_reply(receipt, to, &mut id, &mut replies);
+                (Rpc { request, response, was_parked: false, is_one_way: !to.wanted }, cause)
+            });
+            // A run of like answers is counted at once.
+            let mut answers = answers.peekable();
+            while let Some(answer) = answers.next() {
+                let times = 1 + std::iter::from_fn(|| answers.next_if_eq(&answer)).count();
+                front.metrics.count_alike(answer.0, received, times as u64, answer.1);
+            }
+            Outcome::Replies(replies)
+        }
+    }
+}
+
+#[inline]
+fn message_of(frame: &Frame) -> Result<Message<'_>, Refusal> {
+    let send = SendMessage::read(frame)?;
+    Ok(Message {
+        producer_group: send.producer_group,
+        topic: send.topic,
+        queue_id: send.queue_id.try_into().ok(),
+        create_with_queues: (send.default_topic == names::AUTO_CREATE_TEMPLATE).then_some(send.default_queue_count),
+        sys_flag: send.sys_flag,
+        born_timestamp: send.born_timestamp,
+        flag: send.flag,
+        properties: send.properties,
+        reconsume_times: send.reconsume_times,
+        max_reconsume_times: send.max_reconsume_times,
+        body: &frame.body,
+        is_batch: send.batch,
+    })
+}
+
+/// Appends the reply to `out`, if one is wanted. Returns its code, and a refusal's cause. `id` is a buffer to reuse.
+#[inline]
+fn write_reply(
+    receipt: gantry_engine::Result<Receipt>,
+    to: ReplyTo,
+    id: &mut String,
+    out: &mut BytesMut,
+) -> (i32, Option<RefusalCause>) {
+    let receipt = match receipt {
+        Ok(receipt) => receipt,
+        Err(error) => {
+            let (cause, reply) = (cause_of(&error), to.refuse(refusal_of(error)));
+            to.wanted.then(|| reply.encode(out));
+            return (reply.code, cause);
+        }
+    };
+    let code = match receipt.durability {
+        Durability::Safe => response::SUCCESS,
+        Durability::NoSlave => response::SLAVE_NOT_AVAILABLE,
+        Durability::FlushTimedOut => response::FLUSH_DISK_TIMEOUT,
+        Durability::SlaveTimedOut => response::FLUSH_SLAVE_TIMEOUT,
+    };
+    if to.wanted {
+        id.clear();
+        receipt.id.push_to(id);
+        for later in receipt.later_ids() {
+            id.push(',');
+            later.push_to(id);
+        }
+        let Receipt { queue_id, queue_offset, unique_key, .. } = receipt;
+        Acknowledgement { message_id: id, queue_id, queue_offset, unique_key, region: names::DEFAULT_REGION }
+            .encode(to, code, out);
+    }
+    (code, None)
+}
+
+pub async fn reply(producer: &Producer, call: &Call<'_>) -> Answer {
+    let (receipts, mut encoded) = (producer.reply(call.caller, message_of(call.frame)?).await?, BytesMut::new());
+    for receipt in receipts.iter() {
+        write_reply(Ok(receipt?), call.frame.reply_to(), &mut String::new(), &mut encoded);
+    }
+    // A one-way request has none, and this one is not sent either.
+    Ok(FrameCodec::default().decode(&mut encoded).ok().flatten().unwrap_or_else(|| call.success()))
+}
+
+pub async fn end_transaction(transactions: &Transactions, call: &Call<'_>) -> Answer {
+    let EndTransaction { producer_group, log_offset, queue_offset, verdict, .. } = call.frame.header()?;
+    let commits = match verdict {
+        sys_flag::TRANSACTION_COMMIT => true,
+        sys_flag::TRANSACTION_ROLLBACK => false,
+        0 => return Ok(call.success()),
+        other => return Err(Refusal::invalid(format!("commitOrRollback is 0, 8 or 12, not {other}")).into()),
+    };
+    let written = transactions.end(call.caller, &Verdict { producer_group, log_offset, queue_offset, commits }).await?;
+    if !call.frame.is_one_way() {
+        written.confirmed().await?;
+    }
+    Ok(call.success())
+}
