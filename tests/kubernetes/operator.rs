@@ -103,7 +103,8 @@ async fn start_beside_a_stranger(namespace: &Namespace) -> Cluster<'_> {
 
 #[tokio::test]
 async fn every_example_runs_and_clusters_live_side_by_side_even_with_the_longest_names() {
-    let one = Namespace::new("examples").await;
+    // Starting some thirty pods at once would leave other tests no CPU.
+    let one = Namespace::alone("examples").await;
     let two = one.sibling(&"n".repeat(63 - format!("gantry-test--{}", std::process::id()).len()));
     one.create_tls_secret("secure-tls", &Certificates::new());
     let applied = one.kubectl("apply -f examples -o name");

@@ -92,3 +92,24 @@ impl RequestMemory {
             && (!self.replying.is_counted() || self.replying.bytes() + 4 * frame_bytes < self.reply_pool.free())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use gantry_protocol::Frame;
+    use gantry_protocol::code::request;
+
+    use super::*;
+
+    #[test]
+    fn replies_that_wait_for_a_requester_take_no_room_from_sends_and_are_bounded() {
+        let pools = Pools { reply_messages: Pool::new(32 << 20), ..Pools::default() };
+        let (free, frame) =
+            (pools.memory.requests.free(), Frame::request(request::REPLY_V2).with_body(vec![0; 3 << 20]));
+        let mut reply = Request::new(frame, std::time::Instant::now());
+        let mut responders: Vec<_> = (0..4).map(|_| RequestMemory::new(&pools)).collect();
+        let admitted: Vec<_> = responders.iter_mut().map(|memory| memory.admit(&mut reply).is_some()).collect();
+        assert_eq!(admitted, [true, true, true, false]);
+        assert_eq!(pools.memory.requests.free(), free);
+        assert!(!responders[0].has_room_for(3 << 20, 0) && responders[3].has_room_for(8 << 10, 0));
+    }
+}
