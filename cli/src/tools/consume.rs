@@ -85,7 +85,7 @@ pub async fn run(args: ConsumeArgs) -> Result<()> {
     let mut known = BTreeSet::new();
     let cursors = new_cursors(&route, &mut known, args.from);
     ensure!(args.follow || !cursors.is_empty(), "the topic {} has no queue that may be read", args.topic);
-    args.output.heading(&row("GROUP", "QUEUE", "OFFSET", "TAG", "BODY"))?;
+    args.output.heading(&row("BROKER", "QUEUE", "OFFSET", "TAG", "BODY"))?;
 
     let mut pulls: FuturesUnordered<_> = cursors.into_iter().map(|cursor| reader.pull(cursor)).collect();
     let mut route_polls = interval_at(Instant::now() + ROUTE_PERIOD, ROUTE_PERIOD);

@@ -47,7 +47,7 @@ fn text(groups: &[BrokerGroupStatus]) -> String {
             if view.known { view.in_sync.join(", ") } else { unknown_members(routed) },
         ]
     });
-    let table = table(["GROUP", "READY", "ADDRESS", "MASTER", "EPOCH", "IN SYNC"], rows);
+    let table = table(["BROKER", "READY", "ADDRESS", "MASTER", "EPOCH", "IN SYNC"], rows);
     let notes: Vec<_> = notes(groups).iter().map(|note| printable(note)).collect();
     if notes.is_empty() { table } else { format!("{table}\n\n{}", notes.join("\n")) }
 }

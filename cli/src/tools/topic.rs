@@ -119,7 +119,7 @@ fn text(topics: &[Topic]) -> String {
             [topic.name.clone(), share.broker_name.clone(), read, write]
         })
     });
-    table(["TOPIC", "GROUP", "READ QUEUES", "WRITE QUEUES"], rows)
+    table(["TOPIC", "BROKER", "READ QUEUES", "WRITE QUEUES"], rows)
 }
 
 fn contents_text(contents: &Contents) -> String {

@@ -69,7 +69,7 @@ fn members(snapshot: &Snapshot) -> String {
             disk_ratio.map(|ratio| format!("{:.0}%", ratio * 100.0)).unwrap_or_default(),
         ]
     });
-    table(["GROUP", "MEMBER", "ROLE", "STATE", "EPOCH", "IN/S", "OUT/S", "DISK"], rows)
+    table(["BROKER", "MEMBER", "ROLE", "STATE", "EPOCH", "IN/S", "OUT/S", "DISK"], rows)
 }
 
 fn consumers(snapshot: &Snapshot) -> String {
@@ -125,8 +125,8 @@ mod tests {
         let expected = [
             "1970-01-01T00:01:01Z   in 1234/s   out 0.5/s   lag",
             "",
-            "GROUP  MEMBER  ROLE    STATE    EPOCH  IN/S  OUT/S",
-            "a      a-0     master  serving  2      1234  0.5  ",
+            "BROKER  MEMBER  ROLE    STATE    EPOCH  IN/S  OUT/",
+            "a       a-0     master  serving  2      1234  0.5 ",
             "",
             "Degraded: a member of a has been away for a good",
             "while",
