@@ -17,7 +17,7 @@ use gantry_protocol::{AccessKey, Client, Dialer, Frame};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::{GANTRY, GROUP, QUIET, TOPIC, assert_refused, assert_waits};
+use crate::{GANTRY, GROUP, QUIET, TOPIC, assert_not_asked, assert_refused, assert_waits};
 
 const DENIED: i32 = response::NO_PERMISSION;
 const ADMIN: &str = "root";
@@ -325,13 +325,13 @@ async fn no_property_or_second_spelling_carries_a_message_into_a_topic() {
 async fn only_a_producer_of_its_topic_is_asked_about_a_transaction() {
     let broker =
         Guarded::start(&["transactionTimeOut=1", "transactionCheckInterval=20", "transactionCheckMax=1000"]).await;
-    let (_impostor, mut overheard) = broker.listener("neighbour", "impostor").await;
+    let (impostor, mut overheard) = broker.listener("neighbour", "impostor").await;
     let (_producer, mut questions) = broker.listener("producer", "genuine").await;
     broker.send_half().await;
     for _ in 0..6 {
         assert_eq!(questions.recv().await.unwrap().code, request::CHECK_TRANSACTION);
     }
-    assert!(overheard.try_recv().is_err());
+    assert_not_asked(&impostor, &mut overheard).await;
 }
 
 #[tokio::test]
@@ -348,7 +348,7 @@ async fn a_reply_needs_its_right_and_reaches_no_other_user_with_the_requesters_i
     assert_refused(broker.client("consumer").await.ask(elsewhere).await, DENIED, &topic);
     let responder = broker.client(ADMIN).await;
     assert_refused(responder.ask(reply.clone()).await, response::SYSTEM_ERROR, "two users claim its id");
-    assert!(overheard.try_recv().is_err());
+    assert_not_asked(&impostor, &mut overheard).await;
     drop(impostor);
 
     let receive = async {
@@ -383,7 +383,7 @@ async fn a_changed_file_applies_to_open_connections_and_a_bad_one_to_none() {
     consumer.heartbeat(&Heartbeat { client_id: "c".into(), consumer_data_set, ..Heartbeat::default() }).await.unwrap();
     let wait = Pull::new(names::TOOLS_GROUP, TOPIC, 0, 0).parked_for(Duration::from_secs(60));
     let mut parked = Box::pin(reader.pull(&wait));
-    assert_waits(&mut parked).await;
+    assert_waits(&reader, &mut parked).await;
 
     std::fs::write(&broker.file, "accounts: [{accessKey: root, secretKey: root-secret").unwrap();
     until("the broker to complain", || broker.server.process().log().contains("the users stay as they were")).await;

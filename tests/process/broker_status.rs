@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use gantry_harness::{Calls, Server};
 use gantry_protocol::body::RuntimeInfo;
-use gantry_protocol::code::request;
+use gantry_protocol::code::{request, response};
 use gantry_protocol::header::Pull;
 use gantry_protocol::{Client, Frame};
 
-use crate::{GANTRY, GROUP, TOPIC};
+use crate::{GANTRY, GROUP, TOPIC, assert_refused};
 
 const WHOLE_NUMBERS: &str = "bootTimestamp brokerVersion commitLogMaxOffset commitLogMinOffset dispatchBehindBytes \
     dispatchMaxBuffer earliestMessageTimeStamp getMessageEntireTimeMax msgGetTotalTodayMorning msgGetTotalTodayNow \
@@ -51,7 +51,7 @@ async fn every_figure_parses_from_the_start_and_follows_the_traffic() {
     assert_eq!([idle["sends"], idle["putLatency99"], idle["putMessageAverageSize"]], [0.0; 3]);
 
     client.send_numbered(TOPIC, 0..10).await;
-    client.send_text(TOPIC, 99, "refused").await.unwrap_err();
+    assert_refused(client.send_text(TOPIC, 99, "refused").await, response::INVALID_PARAMETER, "queue");
     let stored = client.pull(&Pull::new(GROUP, TOPIC, 0, 0)).await.unwrap().body.len() as f64;
 
     let busy = figures(&client).await;

@@ -73,9 +73,9 @@ async fn a_parked_pull_is_woken_by_a_message_that_it_wants() {
             pull.queue_offset = pulled.position.next_offset as i64;
         }
     });
-    assert_waits(&mut parked).await;
+    assert_waits(&client, &mut parked).await;
     send_tagged(&client, "Unwanted").await;
-    assert_waits(&mut parked).await;
+    assert_waits(&client, &mut parked).await;
 
     send_tagged(&client, "Wanted").await;
 
@@ -141,8 +141,11 @@ async fn a_member_on_a_second_connection_is_listed_once() {
     new.join("a", GROUP, TOPIC, "*").await.unwrap();
     assert_eq!(new.consumer_list(GROUP).await.unwrap(), ["a"]);
 
+    // Its leaving a group that only the old connection has joined shows that the broker has seen the close.
+    old.join("a", "witness", TOPIC, "*").await.unwrap();
+    assert!(new.consumers("witness").await.unwrap().is_some());
     drop(old);
-    sleep(QUIET).await;
+    settles(true, async || new.consumers("witness").await.map(|online| online.is_none())).await;
     assert_eq!(new.consumer_list(GROUP).await.unwrap(), ["a"]);
 }
 

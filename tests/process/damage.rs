@@ -4,9 +4,10 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use gantry_harness::{Calls, Server, Signal, TIMEOUT, numbered, settles, until};
+use anyhow::Context;
+use gantry_harness::{Calls, Server, Signal, TIMEOUT, eventually, numbered, settles, until};
 use gantry_model::record::MessageId;
-use gantry_protocol::Client;
+use gantry_protocol::{Client, ClientError};
 use serde_json::Value;
 
 use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, SLOW_DETECTION, TOPIC, assert_members_hold, cluster, lone_broker};
@@ -67,6 +68,12 @@ async fn stopped_pair() -> (Server, Server, Vec<u64>) {
     (master, slave, offsets)
 }
 
+/// The broker may stop before its answer is out.
+#[track_caller]
+fn assert_met_damage(error: &ClientError) {
+    assert!(matches!(error, ClientError::Closed(_)) || error.to_string().contains("damaged"), "{error}");
+}
+
 #[tokio::test]
 async fn a_lone_broker_stops_and_stays_stopped_until_a_person_gives_the_damage_up() {
     let (mut broker, client) = lone_broker(&[]).await;
@@ -79,7 +86,7 @@ async fn a_lone_broker_stops_and_stays_stopped_until_a_person_gives_the_damage_u
     let place = format!("{} is damaged at byte {}", log_file(&store).display(), offsets[7]);
 
     broker.start().await;
-    broker.client().await.read_queue(TOPIC, 0).await.unwrap_err();
+    assert_met_damage(&broker.client().await.read_queue(TOPIC, 0).await.unwrap_err());
     assert_eq!(broker.process().exited().await.code(), Some(1));
     let log = broker.process().log();
     assert!(log.lines().last().is_some_and(|last| last.contains(&place) && last.contains("store repair")), "{log}");
@@ -153,7 +160,8 @@ async fn a_managed_master_hands_over_when_a_read_finds_damage_and_returns_repair
     let pid = cluster.pid(FIRST);
     damage(&store, offsets[0]);
 
-    settles(true, async || anyhow::Ok(client.read_queue(TOPIC, 0).await.is_err())).await;
+    let read = eventually("a read to fail", async || client.read_queue(TOPIC, 0).await.err().context("it succeeds"));
+    assert_met_damage(&read.await);
     cluster.wait_for_master(SECOND).await;
     cluster.client(BROKER_A).await.send_numbered(TOPIC, 20..25).await;
 

@@ -46,9 +46,12 @@ mod waiting;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use gantry_harness::{Calls, Cluster, Gantry, Server, settles};
+use gantry_harness::{Calls, Cluster, Gantry, Server, TIMEOUT, settles};
 use gantry_model::settings::TopicConfig;
-use gantry_protocol::{Client, ClientError};
+use gantry_protocol::code::request;
+use gantry_protocol::{Client, ClientError, Frame};
+use tokio::sync::mpsc::Receiver;
+use tokio::sync::mpsc::error::TryRecvError;
 
 const GANTRY: Gantry = Gantry(env!("CARGO_BIN_EXE_gantry"));
 const TOPIC: &str = "DemoTopic";
@@ -97,9 +100,27 @@ fn assert_refused(result: Result<impl Debug, ClientError>, code: i32, cause: &st
     }
 }
 
-/// Asserts that `work` is still waiting after [`QUIET`].
-async fn assert_waits(work: impl Future<Output: Debug>) {
-    if let Ok(outcome) = tokio::time::timeout(QUIET, work).await {
-        panic!("expected a wait, not {outcome:?}");
+/// Returns once the broker has read what the client sent before, and the client what the broker sent before.
+async fn round_trip(client: &Client) {
+    client.with_timeout(TIMEOUT).call(Frame::request(request::BROKER_CONFIG)).await.unwrap();
+}
+
+/// Asserts that the broker holds the request that `work` makes on `client`, while it answers later ones.
+async fn assert_waits(client: &Client, work: impl Future<Output: Debug>) {
+    let overtake = async {
+        round_trip(client).await;
+        tokio::time::sleep(QUIET).await;
+        round_trip(client).await;
+    };
+    tokio::select! {
+        biased;
+        outcome = work => panic!("expected a wait, not {outcome:?}"),
+        () = overtake => {}
     }
+}
+
+/// Asserts that the broker has sent no request on a connection that is still open.
+async fn assert_not_asked(client: &Client, requests: &mut Receiver<Frame>) {
+    round_trip(client).await;
+    assert_eq!(requests.try_recv().map(|request| request.code), Err(TryRecvError::Empty));
 }

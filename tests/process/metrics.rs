@@ -72,7 +72,7 @@ impl Page {
 }
 
 /// The first page on which the series add up to `sum`.
-async fn page_with(address: SocketAddr, name: &str, labels: Labels<'_>, sum: u64) -> Page {
+pub async fn page_with(address: SocketAddr, name: &str, labels: Labels<'_>, sum: u64) -> Page {
     eventually(format!("{name} {labels:?} to be {sum}"), async || {
         let page = Page::at(address).await;
         ensure!(page.sum(name, labels) == Some(sum), "it has {:?}", page.values(name, labels));
@@ -427,7 +427,8 @@ async fn a_taken_port_is_a_warning_and_metrics_can_be_switched_off() {
     assert!(up.terminate().await.success());
 
     let silent = Server::name_server(GANTRY, &["metricsExporterType=DISABLE"]).started().await;
-    assert!(http_get(silent.metrics_address(), "/metrics").await.is_err());
+    let refused = TcpStream::connect(silent.metrics_address()).await.unwrap_err();
+    assert_eq!(refused.kind(), std::io::ErrorKind::ConnectionRefused);
     assert_eq!(silent.probe("/metrics").await.unwrap(), 404);
 }
 

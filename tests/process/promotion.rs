@@ -3,18 +3,19 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use anyhow::Context;
 use gantry_harness::{Calls, Cluster, Signal, bodies, connect, eventually, numbered, settles};
 use gantry_model::settings::{GroupConfig, GroupTable, TopicConfig};
 use gantry_protocol::body::ConsumerList;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{ConsumerGroup, Pull};
 use gantry_protocol::{Client, ClientError, Frame, Language};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::consuming::{FOR_EVER, expect_rebalance_notice, push_pull, send_tagged};
 use crate::{
-    BROKER_A, FIRST, GANTRY, GROUP, QUIET, SECOND, SLOW_DETECTION, THIRD, TOPIC, assert_members_hold, assert_waits,
-    cluster,
+    BROKER_A, FIRST, GANTRY, GROUP, QUIET, SECOND, SLOW_DETECTION, THIRD, TOPIC, assert_members_hold, assert_refused,
+    assert_waits, cluster,
 };
 
 /// Runs `gantry store diverged` on a member's store.
@@ -82,7 +83,7 @@ async fn a_frozen_master_is_replaced_and_stores_nothing_of_its_own_when_it_wakes
     stale.send_numbered(TOPIC, 0..10).await;
     cluster.signal(FIRST, Signal::STOP).await;
     let mut late = pin!(stale.send_text(TOPIC, 1, "sent to the frozen master"));
-    assert_waits(&mut late).await;
+    timeout(QUIET, &mut late).await.expect_err("a frozen master answered");
 
     let status = cluster.wait_for_master(SECOND).await;
     assert_eq!(status.groups[0].last_change["cause"], "MasterSilent");
@@ -113,9 +114,12 @@ async fn a_cut_off_sync_master_acknowledges_nothing_to_a_producer_that_still_rea
     cluster.process().signal(Signal::STOP);
     cluster.signal(SECOND, Signal::STOP).await;
 
-    // Long enough for the master to give up on the slave, which it must not do by itself.
-    let outcome = direct.with_timeout(Duration::from_secs(4)).send_text(TOPIC, 0, "never confirmed").await;
-    assert!(outcome.is_err(), "{outcome:?}");
+    // The send's time runs out after the slave counts as lost, and the master must not drop the slave by itself.
+    assert_refused(
+        direct.send_text(TOPIC, 0, "never confirmed").await,
+        response::SERVICE_NOT_AVAILABLE,
+        "did not confirm",
+    );
     assert_eq!(direct.read_queue(TOPIC, 0).await.unwrap(), numbered(0..3));
 }
 
@@ -136,7 +140,7 @@ async fn a_returning_master_cuts_the_tail_that_was_never_acknowledged() {
     let (mut cluster, client) = cluster(SLOW_DETECTION).await;
     client.send_numbered(TOPIC, 0..10).await;
     cluster.signal(SECOND, Signal::STOP).await;
-    assert_waits(client.send_text(TOPIC, 0, "never acknowledged")).await;
+    assert_waits(&client, client.send_text(TOPIC, 0, "never acknowledged")).await;
     lose_the_master_and_what_was_in_flight(&mut cluster).await;
     cluster.client(BROKER_A).await.send_numbered(TOPIC, 10..20).await;
 
@@ -178,11 +182,14 @@ async fn what_only_an_async_master_had_is_never_shown_and_can_be_sent_again() {
 #[tokio::test]
 async fn a_cut_off_async_master_stops_acknowledging() {
     let (mut cluster, _) = cluster("{broker: {brokerRole: ASYNC_MASTER}, failover: {detectAfterSeconds: 2}}").await;
-    let direct = cluster.client(FIRST).await.with_timeout(QUIET * 5);
+    let direct = cluster.client(FIRST).await;
     cluster.process().signal(Signal::STOP);
     cluster.signal(SECOND, Signal::STOP).await;
 
-    settles(false, async || anyhow::Ok(direct.send_text(TOPIC, 0, "text").await.is_ok())).await;
+    let refusal = eventually("a refusal", async || {
+        direct.send_text(TOPIC, 0, "text").await.err().context("it still acknowledges")
+    });
+    assert_refused(Err::<(), _>(refusal.await), response::SERVICE_NOT_AVAILABLE, "may be deposed");
 
     cluster.signal(SECOND, Signal::CONT).await;
     cluster.process().signal(Signal::CONT);
@@ -222,7 +229,7 @@ async fn a_new_master_knows_offsets_members_subscriptions_and_locks_before_any_h
     client.commit_offset(GROUP, TOPIC, 0, 1).await.unwrap();
     let slave = cluster.client(SECOND).await;
     settles(Some(1), async || slave.committed_offset(GROUP, TOPIC, 0).await).await;
-    sleep(QUIET).await;
+    settles(2, async || slave.consumer_list(GROUP).await.map(|members| members.len())).await;
     client.commit_offset(GROUP, TOPIC, 0, 2).await.unwrap();
 
     cluster.take_away(FIRST).await;
@@ -247,7 +254,7 @@ async fn consumers_hear_of_a_killed_master_by_a_reset_and_from_its_successor() {
     }
     let mut idle = tokio::net::TcpStream::connect(cluster.address(BROKER_A)).await.unwrap();
     let pull = Pull::new(GROUP, TOPIC, 0, 0).parked_for(FOR_EVER);
-    assert_waits(client.pull(&pull)).await;
+    assert_waits(&client, client.pull(&pull)).await;
     while notices.try_recv().is_ok() {}
 
     cluster.take_away(FIRST).await;
@@ -295,7 +302,7 @@ async fn three_members_go_on_with_two_and_refuse_sends_with_one() {
     let status = cluster.wait_for("the group to be stuck", |status| status.holds("Stuck").is_some()).await;
     assert!(status.holds("Stuck").unwrap().message.contains("minInSyncReplicas") && status.holds("Ready").is_none());
     let refused = client.send_text(TOPIC, 0, "refused").await;
-    crate::assert_refused(refused, response::SERVICE_NOT_AVAILABLE, "minInSyncReplicas");
+    assert_refused(refused, response::SERVICE_NOT_AVAILABLE, "minInSyncReplicas");
     assert_eq!(client.read_queue(TOPIC, 0).await.unwrap(), numbered(0..20));
 
     cluster.signal(slave, Signal::CONT).await;

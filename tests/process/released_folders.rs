@@ -8,13 +8,13 @@ use gantry_model::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
 use gantry_model::record::{MessageId, properties, records};
 use gantry_model::settings::{GroupConfig, GroupTable, TopicConfig};
 use gantry_model::{names, now_millis};
-use gantry_protocol::code::request;
+use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{EndTransaction, FindByKey, Pull, SendBack, SendMessage};
 use gantry_protocol::peer::{Credentials, Manager, Secret};
 use gantry_protocol::{Client, Frame};
 use serde::{Deserialize, Serialize};
 
-use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND};
+use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, assert_refused};
 
 const FOLDERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/upgrade/folders");
 /// It is silent on members and access. Its keys let the folder's contents last, however long ago it was written.
@@ -138,7 +138,7 @@ async fn every_released_folder_opens_with_its_members_and_all_that_it_held() {
 
 async fn holds_its_messages_and_settings(client: &Client, notes: &Notes) {
     assert_eq!(client.topic_config("Orders").await.unwrap(), orders());
-    assert!(client.topic_config("Gone").await.is_err());
+    assert_refused(client.topic_config("Gone").await, response::TOPIC_NOT_EXIST, "Gone");
     let groups: GroupTable = client.ask(Frame::request(request::ALL_GROUPS)).await.unwrap().json().unwrap();
     assert_eq!(groups.subscription_group_table[GROUP], group());
 

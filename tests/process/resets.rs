@@ -70,12 +70,12 @@ async fn a_parked_pull_hears_of_its_own_groups_reset_at_once() {
     let [own, other] =
         [GROUP, "others"].map(|group| Pull::new(group, TOPIC, 0, 10).parked_for(Duration::from_secs(60)));
     let (mut own, mut other) = (Box::pin(client.pull(&own)), Box::pin(client.pull(&other)));
-    tokio::join!(assert_waits(&mut own), assert_waits(&mut other));
+    tokio::join!(assert_waits(&client, &mut own), assert_waits(&client, &mut other));
 
     reset_to(&client, 0).await.unwrap();
     let pulled = tokio::time::timeout(Duration::from_secs(30), own).await.unwrap().unwrap();
     assert_eq!((pulled.code, pulled.position.next_offset), (response::PULL_OFFSET_MOVED, 0));
-    assert_waits(other).await;
+    assert_waits(&client, other).await;
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use gantry_protocol::code::response;
 use gantry_protocol::header::Pull;
 
 use crate::waiting::{end, next_record, send_half, send_with};
-use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, TOPIC, cluster, lone_broker};
+use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, TOPIC, assert_refused, cluster, lone_broker};
 
 const SHORT_LOG: [&str; 2] = ["mappedFileSizeCommitLog=1048576", "gantryMaxLogBytes=2000000"];
 const FILLER_QUEUE: u32 = 1;
@@ -70,7 +70,7 @@ async fn waiting_messages_outlive_their_files_and_their_master_and_happen_once()
     end(&client, &committed, TRANSACTION_COMMIT).await.unwrap();
     end(&client, &rolled_back, TRANSACTION_ROLLBACK).await.unwrap();
     for half in [&committed, &rolled_back] {
-        end(&client, half, TRANSACTION_COMMIT).await.unwrap_err();
+        assert_refused(end(&client, half, TRANSACTION_COMMIT).await, response::SYSTEM_ERROR, "no such message");
     }
     assert_eq!(bodies(&client.pull(&Pull::new(GROUP, TOPIC, 0, 1)).await.unwrap()), ["committed"]);
 }

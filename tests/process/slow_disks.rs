@@ -66,7 +66,8 @@ async fn a_master_whose_disk_hangs_turns_unready_and_is_replaced() {
 async fn a_hung_master_that_stays_is_not_ready_and_a_switchover_blames_its_disk() {
     let mut cluster = cluster("{broker: {replicas: 2}, failover: {policy: Resync}}").await;
     cluster.delay_syncs(FIRST, FOR_EVER);
-    assert!(cluster.client(BROKER_A).await.with_timeout(crate::QUIET).send_text(TOPIC, 1, "x").await.is_err());
+    let client = cluster.client(BROKER_A).await;
+    crate::assert_waits(&client, client.send_text(TOPIC, 1, "x")).await;
 
     cluster.run(&["switchover", BROKER_A]).await.failed_with("the master's own disk");
 

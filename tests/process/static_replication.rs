@@ -9,6 +9,7 @@ use gantry_protocol::code::response;
 use gantry_protocol::header::Pull;
 use gantry_protocol::peer::{Credentials, Link, LinkError, Purpose, Secret};
 
+use crate::metrics::page_with;
 use crate::{GANTRY, GROUP, TOPIC, assert_refused, assert_waits};
 
 const SLAVE: [&str; 2] = ["brokerRole=SLAVE", "brokerId=1"];
@@ -64,7 +65,7 @@ async fn a_sync_master_acknowledges_and_shows_a_message_only_once_its_slave_has_
     pair.slave.process().signal(Signal::STOP);
 
     let mut send = pin!(master.send_text(TOPIC, 0, "held"));
-    assert_waits(&mut send).await;
+    assert_waits(&master, &mut send).await;
     assert!(master.read_queue(TOPIC, 0).await.unwrap().is_empty());
 
     pair.slave.process().signal(Signal::CONT);
@@ -176,9 +177,8 @@ async fn a_returning_master_does_not_wait_for_ever_for_a_listed_slave() {
     pair.master.process().kill().await;
 
     pair.master.spawn();
-    pair.master.wait_for_probe("/livez", 200).await;
-    tokio::time::sleep(crate::QUIET).await;
-    assert_eq!(pair.master.probe("/readyz").await.unwrap(), 503);
+    let page = page_with(pair.master.metrics_address(), "gantry_broker_role", &[("role", "master")], 1).await;
+    assert_eq!(page.sum("gantry_broker_ready", &[]), Some(0));
 
     pair.master.wait_for_probe("/readyz", 200).await;
     pair.master.client().await.send_numbered(TOPIC, 1..2).await;

@@ -6,7 +6,9 @@ use gantry_protocol::code::response;
 use gantry_protocol::header::Pull;
 
 use crate::promotion::diverged;
-use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, SLOW_DETECTION, TOPIC, assert_members_hold, cluster};
+use crate::{
+    BROKER_A, FIRST, GANTRY, GROUP, SECOND, SLOW_DETECTION, TOPIC, assert_members_hold, assert_refused, cluster,
+};
 
 const RESYNC: &str = "{failover: {policy: Resync}}";
 
@@ -35,10 +37,9 @@ async fn under_resync_consumers_go_on_at_the_slave_and_the_returning_master_take
     let client = cluster.client(BROKER_A).await;
     assert_eq!(bodies(&client.pull(&Pull::new(GROUP, TOPIC, 0, 100)).await.unwrap()), numbered(100..132));
     client.commit_offset(GROUP, TOPIC, 0, 200).await.unwrap();
-    assert!(client.with_timeout(crate::QUIET).send_text(TOPIC, 1, "no master").await.is_err());
+    assert_refused(client.send_text(TOPIC, 1, "refused").await, response::SERVICE_NOT_AVAILABLE, "no master");
 
     // What the slave keeps must outlast the slave's process too.
-    tokio::time::sleep(crate::QUIET).await;
     cluster.kill(SECOND).await;
     cluster.client(SECOND).await;
     cluster.bring_back(FIRST);

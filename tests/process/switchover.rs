@@ -127,7 +127,8 @@ async fn parked_pulls_are_answered_in_a_way_that_their_client_understands() {
         }
     };
     let mut parked = pin!(async { tokio::join!(poll(&recent, JAVA_5_3), poll(&old, JAVA_4_9)) });
-    assert_waits(&mut parked).await;
+    // Not on the recent client's connection, where a request of ours would hide its version from the broker.
+    assert_waits(&old, &mut parked).await;
 
     let (codes, outcome) = tokio::join!(parked, cluster.run(&["switchover", BROKER_A]));
 

@@ -92,7 +92,8 @@ async fn new_files_are_taken_up_without_a_restart_and_unusable_ones_are_not() {
 
     std::fs::copy(new.path("tls.key"), old.path("tls.key")).unwrap();
     eventually("the new certificate", async || Ok(ask(&dialer(&new, None), &broker).await?)).await;
-    assert!(ask(&before, &broker).await.is_err());
+    let refusal = ask(&before, &broker).await.unwrap_err().to_string();
+    assert!(refusal.contains("certificate"), "{refusal}");
     open.max_offset(TOPIC, 0).await.unwrap();
 }
 

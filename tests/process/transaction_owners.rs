@@ -60,13 +60,13 @@ async fn next_check(questions: &mut mpsc::Receiver<Frame>) -> Frame {
 }
 
 async fn assert_belongs_to_its_owner(cluster: &Cluster, half: &Sent) {
-    let (_other, mut overheard) = producer(cluster, OTHER).await;
+    let (other, mut overheard) = producer(cluster, OTHER).await;
     let (_owner, mut questions) = producer(cluster, OWNER).await;
     // Checks take turns among the producers that may have them.
     for _ in 0..4 {
         next_check(&mut questions).await;
     }
-    assert!(overheard.try_recv().is_err());
+    crate::assert_not_asked(&other, &mut overheard).await;
     for verdict in [TRANSACTION_COMMIT, TRANSACTION_ROLLBACK] {
         assert_refused(
             end(&client(cluster, OTHER).await, half, verdict).await,

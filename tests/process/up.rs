@@ -1,6 +1,7 @@
 //! `gantry up`, and the everyday commands against it.
 
 use gantry_harness::{Calls, Cluster, Ports, Scratch, Signal, connect, is_running, numbered, settles, until};
+use gantry_protocol::code::response;
 
 use crate::name_server::{on, queues};
 use crate::{BROKER_A, FIRST, GANTRY, GROUP, SECOND, TOPIC, assert_members_hold, cluster};
@@ -37,7 +38,8 @@ async fn by_default_a_paused_slave_and_a_lost_master_lose_no_message() {
     cluster.wait_for("the paused slave to be dropped", |status| status.groups[0].in_sync.len() == 2).await;
     client.send_numbered(TOPIC, 0..20).await;
     cluster.signal(other, Signal::STOP).await;
-    assert!(client.send_text(TOPIC, 1, "one copy").await.is_err());
+    // The remark depends on whether the master already knows that too few members are in sync.
+    crate::assert_refused(client.send_text(TOPIC, 1, "one copy").await, response::SERVICE_NOT_AVAILABLE, "");
 
     let volume = cluster.data().join(master);
     cluster.signal(master, Signal::STOP).await;

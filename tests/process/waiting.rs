@@ -10,7 +10,7 @@ use gantry_protocol::header::{CheckTransaction, EndTransaction, Pull, SendBack, 
 use gantry_protocol::{Client, ClientError, Frame};
 
 use crate::consuming::FOR_EVER;
-use crate::{BROKER_A, FIRST, GROUP, QUIET, SECOND, SLOW_DETECTION, TOPIC, assert_refused, cluster, lone_broker};
+use crate::{BROKER_A, FIRST, GROUP, SECOND, SLOW_DETECTION, TOPIC, assert_refused, cluster, lone_broker};
 
 const PRODUCERS: &str = "gantry";
 
@@ -105,7 +105,11 @@ async fn an_open_transaction_is_checked_once_a_producer_connects_and_then_given_
     let (mut broker, client) = lone_broker(&settings).await;
     let half =
         client.send(&SendMessage::new(TOPIC, 0, "TRAN_MSG\u{1}true\u{2}PGROUP\u{1}absent"), "open").await.unwrap();
-    tokio::time::sleep(QUIET).await;
+    // A later one, whose producer is connected, uses up its checks meanwhile.
+    let producer_data_set = vec![ProducerData { group_name: PRODUCERS.into() }];
+    client.heartbeat(&Heartbeat { client_id: "w".into(), producer_data_set, ..Heartbeat::default() }).await.unwrap();
+    send_half(&client, "witness").await;
+    settles(["witness"], async || client.read_queue(names::ABANDONED_TRANSACTIONS, 0).await).await;
 
     let (producer, mut questions) = Client::connect_listening(broker.address()).await.unwrap();
     let producer_data_set = vec![ProducerData { group_name: "absent".into() }];
@@ -117,8 +121,9 @@ async fn an_open_transaction_is_checked_once_a_producer_connects_and_then_given_
         let message = Record::parse(&question.body).unwrap();
         assert_eq!((message.topic, message.property("TRANSACTION_CHECK_TIMES")), (TOPIC, Some(times)));
     }
-    settles(["open"], async || client.read_queue(names::ABANDONED_TRANSACTIONS, 0).await).await;
-    assert!(questions.is_empty() && broker.process().terminate().await.success());
+    settles(["witness", "open"], async || client.read_queue(names::ABANDONED_TRANSACTIONS, 0).await).await;
+    crate::assert_not_asked(&producer, &mut questions).await;
+    assert!(broker.process().terminate().await.success());
 }
 
 #[tokio::test]
@@ -181,7 +186,7 @@ async fn a_lock_is_not_granted_until_the_slave_knows_of_it() {
     let (cluster, client) = cluster(SLOW_DETECTION).await;
     cluster.signal(SECOND, Signal::STOP).await;
     let mut locked = std::pin::pin!(client.lock("a", GROUP, TOPIC, 0));
-    crate::assert_waits(&mut locked).await;
+    crate::assert_waits(&client, &mut locked).await;
     cluster.signal(SECOND, Signal::CONT).await;
     assert!(locked.await.unwrap());
 }
