@@ -4,7 +4,7 @@ EXTERNAL := --workspace --features gantry/external-tests
 # A benchmark's own code only starts programs and waits, so it is not worth a second optimised build.
 BENCH := GANTRY_BINARY=$(CURDIR)/target/release/gantry cargo bench --profile dev $(EXTERNAL) --bench
 
-.PHONY: test test-all lint release image test-clients test-compat-apache test-storage test-kubernetes test-upgrade bench bench-failover bench-timers
+.PHONY: test test-all lint release image test-clients test-compat-apache test-storage test-kubernetes test-upgrade bench bench-failover bench-timers bench-scaling
 
 test:
 	cargo test --workspace
@@ -61,3 +61,6 @@ bench-failover: release
 
 bench-timers: release
 	$(BENCH) timers -- $(ARGS)
+
+bench-scaling: release
+	$(BENCH) scaling -- $(ARGS)
