@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use gantry_failover::Service;
 use gantry_model::management::Edit;
 use gantry_model::names;
 use gantry_model::settings::{GroupConfig, TopicConfig};
@@ -12,12 +13,14 @@ use crate::catalog::{Subscribers, TopicUpdate};
 use crate::groups::{Groups, Roster, StaleBroadcasts};
 use crate::log::{Log, Written};
 use crate::offsets::Arrivals;
+use crate::role::RoleState;
 use crate::routes::Routes;
 use crate::stats::Stats;
-use crate::{ErrorKind, Result, catalog};
+use crate::{Error, ErrorKind, Result, catalog};
 
 pub struct CatalogEditor {
     pub(crate) log: Log,
+    pub(crate) role_state: Arc<RoleState>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) arrivals: Arc<Arrivals>,
     pub(crate) stale_broadcasts: Arc<StaleBroadcasts>,
@@ -81,6 +84,10 @@ impl CatalogEditor {
     }
 
     async fn write(&self, edit: CatalogEdit) -> Result<Written> {
+        // A deletion that cannot be written must not send its readers back to the start.
+        if self.role_state.role().service != Service::Serve {
+            return Err(Error::role_changed());
+        }
         let (topics, group) = match &edit {
             CatalogEdit::DeleteTopic(name) => (vec![name.clone()], None),
             CatalogEdit::DeleteGroup { name, with_topics, .. } => {

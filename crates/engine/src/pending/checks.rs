@@ -84,13 +84,15 @@ impl Checker {
         Ok(())
     }
 
-    /// Returns whether there is a producer to ask.
+    /// Returns whether a producer is taking checks, so that it may soon take more.
     async fn ask(&self, schedule: &mut Schedule, addressee: Addressee) -> Result<bool> {
         let producers = self.producers_for(&addressee);
         if producers.is_empty() {
             return Ok(false);
         }
-        while let Some(open) = schedule.take_from_line(&addressee) {
+        let mut is_taking = true;
+        for asked in 0.. {
+            let Some(open) = schedule.take_from_line(&addressee) else { break };
             let stored = self.half_message(open).await?;
             let Ok(half) = Record::parse(&stored) else { continue };
             // Each check goes to another producer of the group, in case one cannot answer.
@@ -99,12 +101,13 @@ impl Checker {
             let check = check_of(&half, open.checks + 1)?;
             if !in_turn.any(|producer| producer.session.check_transaction(&check)) {
                 schedule.put_in_line(addressee, open);
-                return Ok(true);
+                is_taking = asked > 0;
+                break;
             }
             let interval = self.config.delivery.transaction_check_interval;
             schedule.note_checked(&addressee, open, interval, Moment::now().steady);
         }
-        Ok(true)
+        Ok(is_taking)
     }
 
     fn producers_for(&self, Addressee { producer_group, topic, owner }: &Addressee) -> Vec<Client> {

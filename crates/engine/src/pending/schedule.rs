@@ -17,7 +17,7 @@ const LAST_CHANCE: Duration = Duration::from_secs(60 * 60);
 /// Java drops the checks that exceed its queue of 2,000, and each would count as a check that it did not answer.
 const MAX_UNANSWERED: usize = 1000;
 /// A check that has had no verdict for this long is taken to have had the answer "unknown".
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One open transaction. A new master counts afresh, which only gives the producer more chances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,18 +55,12 @@ type Heap = BinaryHeap<Reverse<Open>>;
 pub struct Schedule {
     /// Until their next check is due.
     waiting: Heap,
-    lines: HashMap<Addressee, Line>,
+    /// Those that are due, each with the time at which it is given up as its `next_at`.
+    lines: HashMap<Addressee, Heap>,
     /// Of both.
     len: usize,
-}
-
-/// The transactions that are due, and wait for one addressee.
-#[derive(Default)]
-struct Line {
-    /// Each with the time at which it is given up as its `next_at`.
-    due: Heap,
-    /// The queue offsets of the latest checks, with their deadlines.
-    unanswered: Vec<(u64, i64)>,
+    /// By producer group: the queue offsets of the latest checks, with their deadlines.
+    unanswered: HashMap<String, Vec<(u64, i64)>>,
 }
 
 impl Schedule {
@@ -81,20 +75,20 @@ impl Schedule {
     }
 
     pub fn put_in_line(&mut self, addressee: Addressee, open: Open) {
-        self.lines.entry(addressee).or_default().due.push(Reverse(Open { next_at: open.given_up_at, ..open }));
+        self.lines.entry(addressee).or_default().push(Reverse(Open { next_at: open.given_up_at, ..open }));
         self.len += 1;
     }
 
     /// The next in this line, unless too many checks are unanswered.
     pub fn take_from_line(&mut self, addressee: &Addressee) -> Option<Open> {
-        let line = self.lines.get_mut(addressee).filter(|line| line.unanswered.len() < MAX_UNANSWERED)?;
-        line.due.pop().inspect(|_| self.len -= 1).map(|Reverse(open)| open)
+        let has_room =
+            self.unanswered.get(&addressee.producer_group).is_none_or(|checks| checks.len() < MAX_UNANSWERED);
+        self.lines.get_mut(addressee).filter(|_| has_room)?.pop().inspect(|_| self.len -= 1).map(|Reverse(open)| open)
     }
 
     pub fn note_checked(&mut self, addressee: &Addressee, open: Open, interval: Duration, now: i64) {
-        if let Some(line) = self.lines.get_mut(addressee) {
-            line.unanswered.push((open.queue_offset, timing::after(now, ANSWER_TIMEOUT)));
-        }
+        let unanswered = self.unanswered.entry(addressee.producer_group.clone()).or_default();
+        unanswered.push((open.queue_offset, timing::after(now, ANSWER_TIMEOUT)));
         self.add(Open { next_at: timing::after(now, interval), checks: open.checks + 1, ..open });
     }
 
@@ -104,18 +98,21 @@ impl Schedule {
         // Only when half are gone, so that each costs a constant share of a pass.
         if self.len as u64 > 2 * pending_count {
             self.len = 0;
-            for heap in self.lines.values_mut().map(|line| &mut line.due).chain([&mut self.waiting]) {
+            for heap in self.lines.values_mut().chain([&mut self.waiting]) {
                 heap.retain(|Reverse(open)| is_pending(open.queue_offset));
                 heap.shrink_to_fit();
                 self.len += heap.len();
             }
         }
-        self.lines.retain(|_, line| {
-            self.waiting.extend(std::iter::from_fn(|| pop_due(&mut line.due, now)).map(Reverse));
-            line.unanswered.retain(|&(queue_offset, deadline)| now < deadline && is_pending(queue_offset));
-            !(line.due.is_empty() && line.unanswered.is_empty())
+        self.unanswered.retain(|_, checks| {
+            checks.retain(|&(queue_offset, deadline)| now < deadline && is_pending(queue_offset));
+            !checks.is_empty()
         });
-        self.lines.iter().filter(|(_, line)| !line.due.is_empty()).map(|(addressee, _)| addressee.clone()).collect()
+        self.lines.retain(|_, line| {
+            self.waiting.extend(std::iter::from_fn(|| pop_due(line, now)).map(Reverse));
+            !line.is_empty()
+        });
+        self.lines.keys().cloned().collect()
     }
 }
 
@@ -175,7 +172,7 @@ mod tests {
             }
             asked
         };
-        assert_eq!([ask(0, 10), ask(0, 20), ask(300, 30), ask(300, 1030)], [1000, 0, 300, 1000]);
+        assert_eq!([ask(0, 10), ask(0, 20), ask(300, 30), ask(300, 3030)], [1000, 0, 300, 1000]);
         assert_eq!(schedule.take_due(30_009), None);
         assert_eq!(schedule.take_due(30_010).map(|open| (open.queue_offset, open.checks)), Some((0, 1)));
     }

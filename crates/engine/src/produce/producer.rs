@@ -49,6 +49,7 @@ impl Producer {
         let received = Instant::now();
         // Whatever topic it is stored in.
         caller.demand(Right::Publish(&names::reply_topic(&self.config.broker_cluster_name)))?;
+        demand_rights(caller, &message)?;
         let name = properties::get(message.properties, properties::REPLY_TO).unwrap_or_default();
         let requester = self.clients.find(name).ok_or_else(|| {
             Error::other(format!("the requester {name:.255?} is not connected here, or two users claim its id"))
