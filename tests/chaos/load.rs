@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use gantry_harness::{Calls, Ledger, Place, Tally, until};
+use gantry_model::QueueOffset;
 use gantry_protocol::Client;
 use gantry_protocol::code::response;
 use gantry_protocol::header::Pull;
@@ -202,7 +203,7 @@ impl Reader {
             }
             for record in pulled.records() {
                 let record = record.expect("a pulled record is unreadable");
-                assert_eq!(record.queue_offset, self.next, "a pull left a gap");
+                assert_eq!(record.queue_offset, QueueOffset(self.next), "a pull left a gap");
                 let name = String::from_utf8_lossy(record.body);
                 self.books.lock().ledger.delivered(&self.group, &name, &place(self.queue, self.next));
                 self.next += 1;

@@ -10,6 +10,7 @@ use std::process::Command;
 
 use gantry_harness::ApacheVersion::{self, V4_9, V5_5};
 use gantry_harness::{Calls, Cluster, Gantry, Scratch, Server, numbered};
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Options, PendingQueue};
 
 use crate::apache::Apache;
@@ -106,8 +107,8 @@ fn interrupt_imports(store: &Path, workload: &Workload) {
     fs::write(store.join("import.json"), plan).unwrap();
 
     let imported = open().unwrap();
-    assert_eq!(imported.reader.queue_bounds(TOPIC, 0, u64::MAX).unwrap().max, 10);
-    assert_eq!(imported.reader.catalog().offset(GROUP, TOPIC, 0).unwrap().offset, 7);
+    assert_eq!(imported.reader.queue_bounds(TOPIC, 0, LogOffset::MAX).unwrap().max, QueueOffset(10));
+    assert_eq!(imported.reader.catalog().offset(GROUP, TOPIC, 0).unwrap().offset, QueueOffset(7));
     drop(imported);
     let mut timers = waiting(store, PendingQueue::Timers);
     timers.retain(|body| !body.ends_with("soon"));
@@ -150,12 +151,12 @@ fn copy(from: &Path, to: &Path) {
 fn waiting(store: &Path, agenda: PendingQueue) -> Vec<String> {
     let reader = gantry_store::open(Options::new(store)).unwrap().reader;
     let body = |entry: gantry_store::PendingEntry| {
-        let bytes = reader.read_message(entry.log_offset, u64::MAX).unwrap().unwrap();
+        let bytes = reader.read_message(entry.log_offset, LogOffset::MAX).unwrap().unwrap();
         let record = gantry_model::record::Record::parse(&bytes).unwrap();
         if record.body.ends_with(b"in an hour") {
             assert!((3_590_000..3_660_000).contains(&(entry.due - record.born_timestamp)), "{entry:?} {record:?}");
         }
         String::from_utf8_lossy(record.body).into_owned()
     };
-    reader.pending(agenda, 0, 100, u64::MAX).unwrap().entries.into_iter().map(body).collect()
+    reader.pending(agenda, QueueOffset::ZERO, 100, LogOffset::MAX).unwrap().entries.into_iter().map(body).collect()
 }

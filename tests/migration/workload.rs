@@ -172,7 +172,7 @@ async fn end_transaction(client: &Client, queue_offset: u64, log_offset: u64, ve
 }
 
 fn log_offset(sent: &Sent) -> u64 {
-    MessageId::parse(&sent.message_id).unwrap().log_offset
+    MessageId::parse(&sent.message_id).unwrap().log_offset.0
 }
 
 async fn sorted(client: &Client, queue: u32) -> anyhow::Result<Vec<String>> {

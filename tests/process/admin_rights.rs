@@ -56,7 +56,7 @@ async fn an_administrator_manages_what_its_rules_deny_but_reaches_none_of_its_me
     assert_refused(ops.send_text("Payroll", 0, "forged").await, DENIED, "publish right on topic \"Payroll\"");
     assert_refused(ops.read_queue("Payroll", 0).await, DENIED, "subscribe right on topic \"Payroll\"");
     assert_refused(ops.read_queue("rmq_sys_gantry_timer", 0).await, DENIED, "rmq_sys_gantry_timer");
-    assert_refused(ops.record_at(MessageId::parse(&sent.message_id).unwrap().log_offset).await, DENIED, "Payroll");
+    assert_refused(ops.record_at(MessageId::parse(&sent.message_id).unwrap().log_offset.0).await, DENIED, "Payroll");
     assert_refused(ops.commit_offset("hr", TOPIC, 0, 0).await, DENIED, "group \"hr\"");
     let mut hand_over = Frame::request(request::CONSUME_DIRECTLY);
     for (field, value) in [("consumerGroup", GROUP), ("clientId", "own"), ("msgId", &sent.message_id)] {

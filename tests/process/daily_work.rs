@@ -104,7 +104,8 @@ async fn give_up(cluster: &Cluster, count: usize) -> Client {
     member.join("worker-1", "billing", "Orders", "A || B").await.unwrap();
     for record in member.pull(&Pull::new("billing", "Orders", 0, 0)).await.unwrap().records().take(count) {
         let log_offset = record.unwrap().log_offset;
-        let header = SendBack { group: "billing".into(), log_offset, delay_level: -1, ..SendBack::default() };
+        let header =
+            SendBack { group: "billing".into(), log_offset: log_offset.0, delay_level: -1, ..SendBack::default() };
         member.ask(Frame::request(request::SEND_BACK).with_header(&header)).await.unwrap();
     }
     let dead = async || anyhow::Ok(value(cluster, "group list").await[0]["deadLetters"].clone());

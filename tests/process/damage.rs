@@ -17,7 +17,7 @@ async fn send(client: &Client, numbers: std::ops::Range<u64>) -> Vec<u64> {
     let mut offsets = Vec::new();
     for text in numbered(numbers) {
         let sent = client.send_text(TOPIC, 0, &text).await.unwrap();
-        offsets.push(MessageId::parse(&sent.message_id).unwrap().log_offset);
+        offsets.push(MessageId::parse(&sent.message_id).unwrap().log_offset.0);
     }
     offsets
 }

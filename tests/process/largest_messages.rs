@@ -47,7 +47,7 @@ async fn fail_for_good(client: &Client, nth: u64) -> Vec<u8> {
     let body = Record::parse(&bytes).unwrap().body.to_vec();
     for next in [names::retry_topic(&group()), names::dead_letter_topic(&group())] {
         let log_offset = Record::parse(&bytes).unwrap().log_offset;
-        let back = SendBack { log_offset, group: group(), delay_level: 0, max_reconsume_times: Some(1) };
+        let back = SendBack { log_offset: log_offset.0, group: group(), delay_level: 0, max_reconsume_times: Some(1) };
         client.ask(Frame::request(request::SEND_BACK).with_header(&back)).await.unwrap();
         bytes = pulled(client, &next, nth).await;
         assert!(Record::parse(&bytes).unwrap().body == body);

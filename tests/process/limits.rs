@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::future::join_all;
 use gantry_harness::{Calls, Process, Scratch, Server, TIMEOUT, connect, settles, until};
+use gantry_model::QueueOffset;
 use gantry_model::record::{Draft, MessageId, Placement, seal, sys_flag};
 use gantry_model::settings::{GroupConfig, TopicConfig};
 use gantry_protocol::code::{request, response};
@@ -164,18 +165,20 @@ async fn a_record_forged_in_a_body_cannot_be_reached() {
         // Two sends of one size tell where the body of a third will lie.
         let carry = async |body: &[u8]| id(client.send(&SendMessage::new(TOPIC, 0, ""), body.to_vec()).await.unwrap());
         let (first, second) = (carry(&forged).await, carry(&forged).await);
-        let (carrier, log_offset) = (2 * second - first, 2 * second - first + 88);
-        seal(&mut forged, Placement { queue_offset: 0, log_offset, store_timestamp: 0 });
+        let (carrier, log_offset) = (second + (second - first), second + (second - first) + 88);
+        seal(&mut forged, Placement { queue_offset: QueueOffset::ZERO, log_offset, store_timestamp: 0 });
         assert_eq!(carry(&forged).await, carrier);
         let view =
             |log_offset| Frame::request(request::VIEW_MESSAGE).with_header(&ViewMessage { log_offset, topic: None });
-        assert!(client.ask(view(carrier)).await.unwrap().body[88..].starts_with(&forged));
+        assert!(client.ask(view(carrier.0)).await.unwrap().body[88..].starts_with(&forged));
 
-        let back = SendBack { log_offset, group: GROUP.into(), delay_level: -1, max_reconsume_times: None };
+        let back =
+            SendBack { log_offset: log_offset.0, group: GROUP.into(), delay_level: -1, max_reconsume_times: None };
         let verdict = sys_flag::TRANSACTION_COMMIT;
-        let commit = EndTransaction { producer_group: "gantry".into(), queue_offset: 0, log_offset, verdict };
+        let commit =
+            EndTransaction { producer_group: "gantry".into(), queue_offset: 0, log_offset: log_offset.0, verdict };
         for request in [
-            view(log_offset),
+            view(log_offset.0),
             Frame::request(request::SEND_BACK).with_header(&back),
             Frame::request(request::END_TRANSACTION).with_header(&commit),
         ] {

@@ -120,7 +120,7 @@ async fn send_with(client: &Client, pairs: &[(&str, &str)]) -> Sent {
 }
 
 fn log_offset(sent: &Sent) -> u64 {
-    MessageId::parse(&sent.message_id).unwrap().log_offset
+    MessageId::parse(&sent.message_id).unwrap().log_offset.0
 }
 
 async fn send_back(client: &Client, sent: &Sent, max_reconsume_times: Option<i32>) {

@@ -180,7 +180,7 @@ async fn waiting_messages_dead_letters_and_corrections_are_counted_once() {
 
     let pulled = client.pull(&Pull::new(GROUP, TOPIC, 0, 0)).await.unwrap();
     let log_offset = pulled.records().next().unwrap().unwrap().log_offset;
-    let back = SendBack { log_offset, group: GROUP.into(), delay_level: -1, max_reconsume_times: None };
+    let back = SendBack { log_offset: log_offset.0, group: GROUP.into(), delay_level: -1, max_reconsume_times: None };
     client.ask(Frame::request(request::SEND_BACK).with_header(&back)).await.unwrap();
     let (retries, origin) = (names::retry_topic(GROUP), format!("RETRY_TOPIC\u{1}{TOPIC}"));
     for properties in [origin.as_str(), "RETRY_TOPIC\u{1}made \" up"] {
@@ -397,7 +397,7 @@ async fn refusals_of_access_and_the_certificates_end_are_shown_with_auth_and_tls
     }
     // Only the stored message shows that this one is not allowed.
     let log_offset = gantry_model::record::MessageId::parse(&sent.message_id).unwrap().log_offset;
-    let back = SendBack { log_offset, group: GROUP.into(), delay_level: 0, max_reconsume_times: None };
+    let back = SendBack { log_offset: log_offset.0, group: GROUP.into(), delay_level: 0, max_reconsume_times: None };
     let guest = guest.connect(cluster.address(BROKER_A)).await.unwrap();
     guest.ask(Frame::request(request::SEND_BACK).with_header(&back)).await.unwrap_err();
 

@@ -2,6 +2,7 @@
 
 use futures::future::join_all;
 use gantry_harness::{Calls, Server, settles};
+use gantry_model::QueueOffset;
 use gantry_model::record::Draft;
 use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::{request, response};
@@ -57,7 +58,7 @@ async fn a_stored_topic_gets_its_missing_read_queues_and_keeps_its_attributes_wi
     let mut store = gantry_store::open(Options::new(broker.store())).unwrap();
     let attributes = [("cleanup.policy".to_owned(), "COMPACTION".to_owned())].into();
     store.writer.record(&Change::PutTopic(TopicConfig { attributes, ..uneven(4, 2) })).unwrap();
-    let commit = Commit { group: GROUP.into(), topic: TOPIC.into(), queue: 0, offset: 0 };
+    let commit = Commit { group: GROUP.into(), topic: TOPIC.into(), queue: 0, offset: QueueOffset::ZERO };
     store.writer.record(&Change::Offsets(vec![commit])).unwrap();
     let mut record = Vec::new();
     Draft::new(TOPIC, 3, b"stranded", broker.address()).encode(&mut record).unwrap();

@@ -46,7 +46,7 @@ fn group() -> GroupConfig {
 async fn send(client: &Client, (topic, queue): (&str, i32), text: &str, pairs: &[(&str, &str)]) -> (u64, u64) {
     let properties = properties::join(pairs.iter().copied());
     let sent = client.send(&SendMessage::new(topic, queue, &properties), text.to_owned()).await.unwrap();
-    (sent.queue_offset, MessageId::parse(&sent.message_id).unwrap().log_offset)
+    (sent.queue_offset, MessageId::parse(&sent.message_id).unwrap().log_offset.0)
 }
 
 async fn end(client: &Client, (queue_offset, log_offset): (u64, u64), verdict: i32) {

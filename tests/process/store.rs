@@ -41,14 +41,14 @@ async fn a_message_lies_on_disk_in_rocketmqs_format() {
     let id = MessageId::parse(&sent.message_id).unwrap();
     assert_eq!(id.store_host, broker.address());
     let log = broker.store().join("commitlog").join(FIRST_FILE);
-    let stored = read_at(&log, id.log_offset, pulled.body.len());
+    let stored = read_at(&log, id.log_offset.0, pulled.body.len());
     assert_eq!(stored, pulled.body);
     let record = Record::parse(&stored).unwrap();
     assert_eq!((record.topic, record.body, record.body_crc), (TOPIC, &b"Hello RocketMQ"[..], 1774740973));
     record.verify().unwrap();
 
     let queue = broker.store().join("consumequeue/DemoTopic/2").join(FIRST_FILE);
-    let entry = [&id.log_offset.to_be_bytes()[..], &(stored.len() as u32).to_be_bytes(), &0x27A807_u64.to_be_bytes()];
+    let entry = [&id.log_offset.0.to_be_bytes()[..], &(stored.len() as u32).to_be_bytes(), &0x27A807_u64.to_be_bytes()];
     assert_eq!(read_at(&queue, 0, 20), entry.concat());
     assert_eq!(fs::metadata(queue).unwrap().len(), 300_000 * 20);
 
@@ -170,7 +170,7 @@ async fn a_torn_last_record_is_dropped_and_its_place_is_used_again() {
     let torn = client.send_text(TOPIC, 0, &"x".repeat(1000)).await.unwrap();
     broker.process().kill().await;
     let log = File::options().write(true).open(broker.store().join("commitlog").join(FIRST_FILE)).unwrap();
-    log.write_all_at(&[0; 1000], MessageId::parse(&torn.message_id).unwrap().log_offset + 500).unwrap();
+    log.write_all_at(&[0; 1000], (MessageId::parse(&torn.message_id).unwrap().log_offset + 500).0).unwrap();
 
     broker.start().await;
 

@@ -92,7 +92,7 @@ async fn only_its_owner_ends_a_transaction_or_is_asked_even_after_retention_and_
     let half = send_with(&owner, "open", &sent).await.unwrap();
     assert_belongs_to_its_owner(&cluster, &half).await;
 
-    assert_names_no_owner(&other.record_at(MessageId::parse(&half.message_id).unwrap().log_offset).await.unwrap());
+    assert_names_no_owner(&other.record_at(MessageId::parse(&half.message_id).unwrap().log_offset.0).await.unwrap());
     let (topic, key, is_unique_key) = (TOPIC.into(), "K".into(), Some(true));
     let find = FindByKey { topic, key, is_unique_key, max_messages: 1, until_time: i64::MAX, ..FindByKey::default() };
     assert_names_no_owner(&other.ask(Frame::request(request::FIND_BY_KEY).with_header(&find)).await.unwrap().body);

@@ -23,7 +23,7 @@ pub async fn send_half(client: &Client, text: &str) -> Sent {
 }
 
 pub fn log_offset(sent: &Sent) -> u64 {
-    MessageId::parse(&sent.message_id).unwrap().log_offset
+    MessageId::parse(&sent.message_id).unwrap().log_offset.0
 }
 
 pub async fn end(client: &Client, half: &Sent, verdict: i32) -> Result<Frame, ClientError> {
@@ -140,7 +140,7 @@ async fn a_message_that_is_sent_back_is_retried_and_then_a_dead_letter() {
         assert_eq!((copy.body, copy.reconsume_times), (&b"poison"[..], attempt));
         assert_eq!(copy.property("RETRY_TOPIC"), Some(TOPIC));
         assert_eq!(copy.property("ORIGIN_MESSAGE_ID"), Some(sent.message_id.as_str()));
-        failed_at = copy.log_offset;
+        failed_at = copy.log_offset.0;
     }
     let uncommitted = log_offset(&send_half(&client, "secret").await);
     assert_refused(send_back(&client, uncommitted).await, response::SYSTEM_ERROR, "no such message");

@@ -57,11 +57,11 @@ impl Tour {
         let number = |word: &str| word.parse::<u64>().unwrap();
         let end = number(status.after("#MasterCommitLogMaxOffset")[0]);
         let slave = status.row_with("OK");
-        assert!(number(slave[1]) > stored && number(slave[5]) > stored, "{status}");
+        assert!(number(slave[1]) > stored.0 && number(slave[5]) > stored.0, "{status}");
         assert_eq!(number(slave[1]) + number(slave[2]), end, "{status}");
 
         let status = self.admin.run(&format!("haStatus -b {}", self.cluster.address("demo-broker-a-1"))).await;
-        assert!(number(status.after("#CommitLogMaxOffset")[0]) > stored, "{status}");
+        assert!(number(status.after("#CommitLogMaxOffset")[0]) > stored.0, "{status}");
         for (key, start) in [("#MasterAddr", "127."), ("#LastReadTime", "20"), ("#LastWriteTime", "20")] {
             assert!(status.after(key)[0].starts_with(start), "{status}");
         }

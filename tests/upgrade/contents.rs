@@ -81,7 +81,7 @@ impl Contents {
         let end = EndTransaction {
             producer_group: "payers".into(),
             queue_offset: half.queue_offset,
-            log_offset: MessageId::parse(&half.message_id).unwrap().log_offset,
+            log_offset: MessageId::parse(&half.message_id).unwrap().log_offset.0,
             verdict: TRANSACTION_COMMIT,
         };
         client.ask(Frame::request(request::END_TRANSACTION).with_header(&end)).await.unwrap();

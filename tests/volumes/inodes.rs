@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 
 use gantry_harness::{Calls, http_get};
+use gantry_model::LogOffset;
 use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::response;
 use gantry_protocol::header::SendMessage;
@@ -73,7 +74,7 @@ fn a_slave_holds_more_queues_than_it_has_inodes_for_and_starts_with_none_left() 
     copy(&master, &mut slave);
     let assert_whole =
         |store: &Store| (0..QUEUES).for_each(|queue| assert_eq!(bodies_in(&store.reader, WIDE, queue), texts));
-    slave.maintenance.close(slave.writer, u64::MAX).unwrap();
+    slave.maintenance.close(slave.writer, LogOffset::MAX).unwrap();
     (0..QUEUES).for_each(|queue| assert_eq!(bodies_in(&slave.reader, WIDE, queue), texts));
     drop((slave.reader, slave.flusher));
 
@@ -90,8 +91,8 @@ fn a_slave_holds_more_queues_than_it_has_inodes_for_and_starts_with_none_left() 
     slave.writer.cut(cut_at).unwrap();
     assert_whole(&slave);
     copy(&master, &mut slave);
-    slave.maintenance.reclaim(&Retention { max_bytes: Some(2 << 20), ..Retention::default() }, u64::MAX).unwrap();
-    assert!(slave.reader.start() > 0 && !bodies_in(&slave.reader, WIDE, QUEUES - 1).is_empty());
+    slave.maintenance.reclaim(&Retention { max_bytes: Some(2 << 20), ..Retention::default() }, LogOffset::MAX).unwrap();
+    assert!(slave.reader.start() > LogOffset::ZERO && !bodies_in(&slave.reader, WIDE, QUEUES - 1).is_empty());
     slave.writer.record(&Change::DeleteTopic { name: WIDE.into() }).unwrap();
     assert!(slave.reader.queues_left().unwrap() > Some(400));
 }
@@ -113,6 +114,6 @@ fn a_queue_counts_once_against_the_inodes_whether_or_not_it_has_its_files_yet() 
     store.writer.record(&Change::DeleteTopic { name: WIDE.into() }).unwrap();
     assert_taken(0);
     send_to_each_queue(&mut store, "again");
-    store.maintenance.close(store.writer, u64::MAX).unwrap();
+    store.maintenance.close(store.writer, LogOffset::MAX).unwrap();
     assert_taken(QUEUES);
 }

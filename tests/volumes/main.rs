@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use gantry_harness::{Calls, Cluster, Gantry, Server, bodies, eventually, eventually_within, numbered, settles};
+use gantry_model::LogOffset;
 use gantry_model::record::{Draft, records};
 use gantry_model::settings::TopicConfig;
 use gantry_protocol::code::{request, response};
@@ -42,8 +43,8 @@ fn record(topic: &str, queue: u32, body: &str) -> Vec<u8> {
 /// All of a queue's bodies, without their padding.
 fn bodies_in(reader: &Reader, topic: &str, queue: u32) -> Vec<String> {
     let (limit, max_messages, max_bytes, max_scanned) = (u64::MAX, u32::MAX, usize::MAX, u32::MAX);
-    let from = reader.queue_bounds(topic, queue, limit).unwrap().min;
-    let all = QueueRead { topic, queue, from, limit, max_messages, max_bytes, max_scanned };
+    let from = reader.queue_bounds(topic, queue, LogOffset(limit)).unwrap().min;
+    let all = QueueRead { topic, queue, from, limit: LogOffset(limit), max_messages, max_bytes, max_scanned };
     let bytes = reader.read_queue(&all, |_| true).unwrap().bytes;
     records(&bytes).map(|record| String::from_utf8_lossy(record.unwrap().body).trim_end().to_owned()).collect()
 }
@@ -182,12 +183,12 @@ fn the_queues_lost_entries_cannot_fill_a_volume_and_are_padded_for_apache_at_a_s
     let record = record(TOPIC, 0, "");
     for _ in 0..20 {
         store.writer.append(&mut [record.repeat(4000)], |_| ()).remove(0).unwrap();
-        store.maintenance.reclaim(&Retention { max_bytes: Some(1), ..Retention::default() }, u64::MAX).unwrap();
+        store.maintenance.reclaim(&Retention { max_bytes: Some(1), ..Retention::default() }, LogOffset::MAX).unwrap();
     }
     let queue_file = options.root.join(format!("consumequeue/{TOPIC}/0/{:020}", 0));
     assert!(std::fs::metadata(&queue_file).unwrap().blocks() * 512 < 300_000);
 
-    store.maintenance.close(store.writer, u64::MAX).unwrap();
+    store.maintenance.close(store.writer, LogOffset::MAX).unwrap();
     let entries = std::fs::read(queue_file).unwrap();
     assert_eq!(entries.chunks(20).position(|entry| entry == [0; 20]), Some(80_000));
 }

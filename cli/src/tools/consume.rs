@@ -167,7 +167,7 @@ impl Reader<'_> {
         for record in pulled.records() {
             let record = record.with_context(|| format!("{} sent a damaged message", cursor.broker_name))?;
             if *wanted == 0 {
-                next = record.queue_offset;
+                next = record.queue_offset.0;
                 break;
             }
             if has_tag(&self.args.tag, &record) {

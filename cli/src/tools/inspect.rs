@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 use gantry_admin::message::Message;
+use gantry_model::LogOffset;
 use gantry_store::Options;
 use gantry_store::inspect::{self, Damage, Dumped, Loss, Report};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -95,7 +96,7 @@ pub fn dump(DumpArgs { store, from, to, topic }: &DumpArgs) -> Result<()> {
     bar.set_length(whole.end - whole.start);
     output.heading(&row("OFFSET", "SIZE", "KIND", "CONTENT"))?;
     let mut damaged = 0;
-    dump.for_each(*from..to.unwrap_or(u64::MAX), |span, item| {
+    dump.for_each(LogOffset(*from)..LogOffset(to.unwrap_or(u64::MAX)), |span, item| {
         bar.set_position(span.end - whole.start);
         damaged += u64::from(matches!(item, Dumped::Damage(_)));
         let is_wanted = match (&item, topic) {
@@ -108,7 +109,7 @@ pub fn dump(DumpArgs { store, from, to, topic }: &DumpArgs) -> Result<()> {
     Ok(())
 }
 
-fn print_item(output: Output, span: Range<u64>, item: Dumped) -> Result<()> {
+fn print_item(output: Output, span: Range<LogOffset>, item: Dumped) -> Result<()> {
     let (kind, content, text) = match item {
         Dumped::Message(record) => {
             let message = Message::new(&record, None);
@@ -156,7 +157,7 @@ fn describe(report: &Report) -> Vec<String> {
 fn describe_damage(damage: &Damage, file_size: u64) -> impl Iterator<Item = String> {
     let Damage { file, start, end, reason, .. } = damage;
     let heading =
-        format!("Damage: {} at byte {} (log offsets {start}..{end}): {reason}.", file.display(), start % file_size);
+        format!("Damage: {} at byte {} (log offsets {start}..{end}): {reason}.", file.display(), *start % file_size);
     let lost = damage.lost.iter().map(|lost| {
         format!(
             "  Lost: topic {}, queue {}, offsets {} to {}",

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use gantry_model::consumer::MessageQueue;
 use gantry_model::names::TOOLS_GROUP;
 use gantry_model::record::{MessageId, Record, properties, records};
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_protocol::header::{FindByKey, Pull};
 
 use crate::broker_group::BrokerGroup;
@@ -112,9 +113,11 @@ impl Query {
 
 /// A producer's id reads as an offset id too, so the address in one is never dialled.
 async fn at_offset_id(broker: &BrokerGroup<'_>, id: &str) -> Result<Option<Bytes>> {
-    let Some(id) = MessageId::parse(id).filter(|id| id.log_offset <= i64::MAX as u64) else { return Ok(None) };
+    let Some(id) = MessageId::parse(id).filter(|id| id.log_offset <= LogOffset(i64::MAX as u64)) else {
+        return Ok(None);
+    };
     // What lies at that offset may be another topic's.
-    let bytes = broker.ask(async |client| if_allowed(client.record_at(id.log_offset).await)).await?;
+    let bytes = broker.ask(async |client| if_allowed(client.record_at(id.log_offset.0).await)).await?;
     Ok(bytes.filter(|bytes| Record::parse(bytes).is_ok_and(|record| record.id() == id)))
 }
 
@@ -124,7 +127,7 @@ async fn at_offset(broker: &BrokerGroup<'_>, topic: &str, queue: u32, offset: u6
     let (first, end) = (pulled.position.min_offset, pulled.position.max_offset);
     let problem = match Record::parse(&pulled.body) {
         _ if first >= end => "is empty".to_owned(),
-        Ok(record) if record.queue_offset == offset => return Ok(pulled.body),
+        Ok(record) if record.queue_offset == QueueOffset(offset) => return Ok(pulled.body),
         _ => format!("holds offsets {first} to {}, not {offset}", end - 1),
     };
     Err(Error::NoSuchMessage(format!("queue {queue} of {topic} on {} {problem}", broker.name)))
@@ -138,7 +141,7 @@ async fn passed_by(broker: &BrokerGroup<'_>, record: &Record<'_>) -> Result<BTre
         let progress = broker.ask(async |client| if_allowed(client.progress(&group, Some(record.topic)).await)).await?;
         let progress = progress.unwrap_or_default();
         if let Some(progress) = progress.offset_table.0.get(&queue).filter(|_| group != TOOLS_GROUP) {
-            passed.insert(group, progress.consumer_offset > record.queue_offset);
+            passed.insert(group, progress.consumer_offset > record.queue_offset.0);
         }
     }
     Ok(passed)

@@ -50,7 +50,7 @@ impl<'a> Message<'a> {
             topic: record.topic,
             broker_name,
             queue_id: record.queue_id,
-            queue_offset: record.queue_offset,
+            queue_offset: record.queue_offset.0,
             msg_id: id_of(record),
             offset_msg_id: record.id().to_string(),
             store_timestamp: record.store_timestamp,

@@ -1,5 +1,7 @@
 //! Why the engine did not do what it was asked. Each front turns the kind into its protocol's code.
 
+use gantry_model::LogOffset;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,7 +59,7 @@ impl Error {
         Self::new(ErrorKind::Other, message)
     }
 
-    pub(crate) fn no_message(log_offset: u64) -> Self {
+    pub(crate) fn no_message(log_offset: LogOffset) -> Self {
         Self::other(format!("there is no such message at log offset {log_offset}"))
     }
 

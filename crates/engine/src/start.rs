@@ -232,7 +232,7 @@ fn failover_setup(config: &BrokerConfig, store: &Store) -> anyhow::Result<Setup>
         min_in_sync: config.min_in_sync_replicas,
         detect_after: config.gantry_detect_after,
         stamp: store.identity.stamp(),
-        log: LogPosition { last_epoch, end: store.reader.end() },
-        confirmed: store.reader.catalog().epochs().position(store.reader.saved_confirm_offset()),
+        log: LogPosition { last_epoch, end: store.reader.end().0 },
+        confirmed: store.reader.catalog().epochs().position(store.reader.saved_confirm_offset().0),
     })
 }

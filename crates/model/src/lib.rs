@@ -6,11 +6,14 @@ pub mod fastjson;
 pub mod lenient;
 pub mod management;
 pub mod names;
+mod offset;
 pub mod record;
 pub mod settings;
 pub mod tls;
 
 use serde::{Deserialize, Deserializer};
+
+pub use self::offset::{LogOffset, QueueOffset};
 
 /// Milliseconds since the Unix epoch, which is how RocketMQ states every time.
 pub fn now_millis() -> i64 {

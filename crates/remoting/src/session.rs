@@ -1,5 +1,6 @@
 //! One client connection, as the engine and the request handlers call it.
 
+use gantry_model::QueueOffset;
 use gantry_protocol::header::CheckTransaction;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -91,7 +92,7 @@ impl ClientSession {
         &self,
         group: &str,
         topic: &str,
-        offsets: &BTreeMap<u32, u64>,
+        offsets: &BTreeMap<u32, QueueOffset>,
         language: Option<Language>,
     ) -> bool {
         let order =
@@ -134,8 +135,8 @@ impl Session for ClientSession {
         let header = CheckTransaction {
             topic: check.topic.clone(),
             broker_name: self.config.broker_name.clone(),
-            queue_offset: check.queue_offset,
-            log_offset: check.id.log_offset,
+            queue_offset: check.queue_offset.0,
+            log_offset: check.id.log_offset.0,
             unique_key: check.unique_key.clone(),
             transaction_id: check.unique_key.clone(),
             message_id: check.id.to_string(),
@@ -145,7 +146,7 @@ impl Session for ClientSession {
         )
     }
 
-    fn move_offsets(&self, group: &str, topic: &str, offsets: &BTreeMap<u32, u64>) -> bool {
+    fn move_offsets(&self, group: &str, topic: &str, offsets: &BTreeMap<u32, QueueOffset>) -> bool {
         self.notify_of_reset(group, topic, offsets, self.language.get().copied())
     }
 
@@ -185,9 +186,9 @@ impl Session for ClientSession {
     }
 }
 
-pub fn new_offsets(broker_name: &str, topic: &str, offsets: &BTreeMap<u32, u64>) -> NewOffsets {
+pub fn new_offsets(broker_name: &str, topic: &str, offsets: &BTreeMap<u32, QueueOffset>) -> NewOffsets {
     let queue = |queue_id| MessageQueue { broker_name: broker_name.into(), queue_id, topic: topic.into() };
     let mut moved = NewOffsets::default();
-    moved.offset_table.0.extend(offsets.iter().map(|(&id, &offset)| (queue(id), offset)));
+    moved.offset_table.0.extend(offsets.iter().map(|(&id, &offset)| (queue(id), offset.0)));
     moved
 }

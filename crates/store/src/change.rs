@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use gantry_failover::RunId;
+use gantry_model::QueueOffset;
 use gantry_model::settings::{GroupConfig, TopicConfig};
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +39,7 @@ pub enum Change {
     Resolve {
         #[serde(rename = "agenda")]
         queue: PendingQueue,
-        queue_offsets: Vec<u64>,
+        queue_offsets: Vec<QueueOffset>,
     },
 }
 
@@ -52,5 +53,5 @@ pub struct Commit {
     #[serde(rename = "q")]
     pub queue: u32,
     #[serde(rename = "o")]
-    pub offset: u64,
+    pub offset: QueueOffset,
 }

@@ -1,5 +1,7 @@
 //! Finds damage in the log, and remembers it in `damaged-file`, so that no restart can forget it.
 
+use gantry_model::LogOffset;
+
 use crate::disk::DiskPath;
 use crate::error::Optional;
 use crate::image::{NoCatalog, Snapshot};
@@ -11,7 +13,7 @@ const WINDOW: u64 = 1 << 20;
 
 /// The first unreadable item that a scan met.
 pub(crate) struct BadItem {
-    pub offset: u64,
+    pub offset: LogOffset,
     pub error: Error,
 }
 
@@ -21,9 +23,9 @@ pub fn is_damaged(root: &std::path::Path) -> bool {
 }
 
 /// Scans from the item at `from` to the end of its file, or to `until`.
-pub(crate) fn scan_file(layout: &Layout, from: u64, until: u64) -> Result<Option<BadItem>> {
+pub(crate) fn scan_file(layout: &Layout, from: LogOffset, until: LogOffset) -> Result<Option<BadItem>> {
     let until = until.min(layout.file_start(from) + layout.file_size);
-    let mut scanner = Scanner::new(layout, from, u64::MAX);
+    let mut scanner = Scanner::new(layout, from, LogOffset::MAX);
     while scanner.offset() < until {
         let offset = scanner.offset();
         if let Step::Invalid(reason) = scanner.step()? {
@@ -37,8 +39,8 @@ pub(crate) fn scan_file(layout: &Layout, from: u64, until: u64) -> Result<Option
 /// The damage that was noted, if it is still there. Somebody may have restored the file.
 pub(crate) fn noted(root: &DiskPath, layout: &Layout) -> Result<Option<BadItem>> {
     let Some(text) = note_path(root).read()? else { return Ok(None) };
-    let file = String::from_utf8_lossy(&text).trim().parse().unwrap_or(0);
-    let start = layout.dir.list_numbered()?.first().copied().unwrap_or(0);
+    let file = String::from_utf8_lossy(&text).trim().parse::<LogOffset>().unwrap_or_default();
+    let start = layout.list()?.first().copied().unwrap_or(LogOffset::ZERO);
     let bad = scan_file(layout, layout.file_start(file.max(start)), flushed(root, layout)?)?;
     if bad.is_none() {
         forget(root)?;
@@ -53,7 +55,7 @@ pub(crate) fn forget(root: &DiskPath) -> Result<()> {
 /// What must hold before recovery may begin: no noted damage, and a mark below which nothing counts as torn.
 pub(crate) fn check_before_recovery(root: &DiskPath, layout: &Layout) -> Result<()> {
     if marks::load(root)?.is_none() {
-        let marks = Marks { flushed: flushed(root, layout)?, confirmed: 0 };
+        let marks = Marks { flushed: flushed(root, layout)?, confirmed: LogOffset::ZERO };
         MarksFile::create(root, marks)?;
     }
     restore_lengths(layout)?;
@@ -62,10 +64,10 @@ pub(crate) fn check_before_recovery(root: &DiskPath, layout: &Layout) -> Result<
 
 /// A file that is short only after its end-of-file marker has lost nothing.
 fn restore_lengths(layout: &Layout) -> Result<()> {
-    for start in layout.dir.list_numbered()?.into_iter().filter(|start| start % layout.file_size == 0) {
+    for start in layout.list()?.into_iter().filter(|&start| start % layout.file_size == 0) {
         let path = layout.path(start);
         let is_short = path.metadata()?.len() < layout.file_size;
-        if is_short && scan_file(layout, start, u64::MAX)?.is_none() {
+        if is_short && scan_file(layout, start, LogOffset::MAX)?.is_none() {
             path.open_with_len(layout.file_size)?.sync_all()?;
         }
     }
@@ -91,15 +93,15 @@ pub(crate) fn note(root: &DiskPath, layout: &Layout, bad: BadItem) -> Error {
 }
 
 /// The offset below which an unreadable item is damage, and not a torn tail. Without marks, that is all of the log.
-pub(crate) fn flushed(root: &DiskPath, layout: &Layout) -> Result<u64> {
+pub(crate) fn flushed(root: &DiskPath, layout: &Layout) -> Result<LogOffset> {
     let marked = marks::load(root)?.map_or_else(|| written_end(layout), |marks| Ok(marks.flushed))?;
-    Ok(marked.max(Snapshot::<NoCatalog>::load(root)?.map_or(0, |snapshot| snapshot.position)))
+    Ok(marked.max(Snapshot::<NoCatalog>::load(root)?.map_or(LogOffset::ZERO, |snapshot| snapshot.position)))
 }
 
 /// One past the last byte of the log's files that is not zero.
-pub(crate) fn written_end(layout: &Layout) -> Result<u64> {
+pub(crate) fn written_end(layout: &Layout) -> Result<LogOffset> {
     let zeroes = vec![0; WINDOW as usize];
-    for file in layout.dir.list_numbered()?.into_iter().rev().filter(|file| file % layout.file_size == 0) {
+    for file in layout.list()?.into_iter().rev().filter(|&file| file % layout.file_size == 0) {
         for window in (0..layout.file_size.div_ceil(WINDOW)).rev() {
             let start = file.saturating_add(window * WINDOW);
             let bytes = read(layout, start, WINDOW)?;
@@ -108,11 +110,11 @@ pub(crate) fn written_end(layout: &Layout) -> Result<u64> {
             }
         }
     }
-    Ok(0)
+    Ok(LogOffset::ZERO)
 }
 
 /// As many of the bytes as their file has.
-pub(crate) fn read(layout: &Layout, offset: u64, length: u64) -> Result<Vec<u8>> {
+pub(crate) fn read(layout: &Layout, offset: LogOffset, length: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if let Some(mut file) = layout.path(offset).open().optional()? {
         file.read_up_to(&mut bytes, offset % layout.file_size, length.min(layout.file_size))?;

@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::path::Path;
 
+use gantry_model::LogOffset;
 use gantry_model::now_millis;
 use serde::{Deserialize, Serialize};
 
@@ -28,24 +29,24 @@ pub struct Tail {
     /// When it was set aside, in milliseconds since the Unix epoch.
     pub time: i64,
     /// The log offsets that it had.
-    pub start: u64,
-    pub end: u64,
+    pub start: LogOffset,
+    pub end: LogOffset,
     pub message_count: u64,
     dir: std::path::PathBuf,
     file_size: u64,
-    inherited_until: u64,
+    inherited_until: LogOffset,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Description {
     time: i64,
-    start: u64,
-    end: u64,
+    start: LogOffset,
+    end: LogOffset,
     message_count: u64,
     file_size: u64,
     #[serde(default)]
-    inherited_until: u64,
+    inherited_until: LogOffset,
 }
 
 /// The tails of the store at `root`, oldest first.
@@ -93,7 +94,7 @@ impl Tail {
 }
 
 /// Durably keeps `span` of a flushed log, unless it holds no message. The caller then takes it out of the log.
-pub(crate) fn set_aside(root: &DiskPath, log: &Layout, span: Range<u64>) -> Result<()> {
+pub(crate) fn set_aside(root: &DiskPath, log: &Layout, span: Range<LogOffset>) -> Result<()> {
     let mut scanner = Scanner::new(log, span.start, span.end);
     let mut message_count = 0;
     let damaged = loop {
@@ -112,8 +113,8 @@ pub(crate) fn set_aside(root: &DiskPath, log: &Layout, span: Range<u64>) -> Resu
     draft.remove_tree()?;
     draft.create_dir()?;
     let kept = Layout { dir: draft.clone(), ..log.clone() };
-    for file_start in (log.file_start(span.start)..span.end).step_by(log.file_size as usize) {
-        let within = span.start.saturating_sub(file_start)..(span.end - file_start).min(log.file_size);
+    for file_start in log.file_start(span.start).steps_to(span.end, log.file_size) {
+        let within = span.start.since(file_start)..(span.end - file_start).min(log.file_size);
         keep_file(&log.path(file_start), &kept.path(file_start), within)?;
     }
     let time = now_millis();
@@ -129,7 +130,13 @@ pub(crate) fn set_aside(root: &DiskPath, log: &Layout, span: Range<u64>) -> Resu
 
     let dir = root.join(DIR).unused_name(time, |time| format!("{time}-{}", span.start))?;
     draft.rename_to(&dir)?;
-    tracing::warn!(dir = %dir.display(), messages = message_count, span.start, span.end, "set part of the log aside");
+    tracing::warn!(
+        dir = %dir.display(),
+        messages = message_count,
+        span.start = span.start.0,
+        span.end = span.end.0,
+        "set part of the log aside"
+    );
     dir.parent().sync()
 }
 

@@ -4,6 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use gantry_model::QueueOffset;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -28,7 +30,7 @@ pub enum Error {
 
     /// A queue's entry is wrong. Reads rewrite such entries, and fail with this only if the log has no such message.
     #[error("entry {index} in {} does not match the log; see `gantry store verify`", path.display())]
-    BadEntry { path: PathBuf, index: u64 },
+    BadEntry { path: PathBuf, index: QueueOffset },
 
     #[error("{} was written by a newer Gantry: {detail}", path.display())]
     NewerFormat { path: PathBuf, detail: String },

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use gantry_failover::{LastUse, Stamp, StoreId, store_id_on_open};
+use gantry_model::LogOffset;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +28,7 @@ pub(crate) struct IdentityFile {
     pub flush_mode: FlushMode,
     /// The end of the log files that Apache's broker wrote.
     #[serde(default)]
-    pub inherited_until: u64,
+    pub inherited_until: LogOffset,
     /// The id of the import that made this file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imported: Option<u64>,
@@ -43,7 +44,7 @@ impl IdentityFile {
             stamp,
             boot_id: boot_id(),
             flush_mode,
-            inherited_until: 0,
+            inherited_until: LogOffset::ZERO,
             imported: None,
         })
     }

@@ -5,6 +5,7 @@
 
 use std::io::{self, BufReader, Read, Write};
 
+use gantry_model::LogOffset;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -81,7 +82,7 @@ impl<F: FnMut(&[u8]) -> Result<(), E>, E> Write for Pieces<F, E> {
 #[derive(Default)]
 pub(crate) struct Assembly {
     /// The log offset of its first part.
-    pub start: u64,
+    pub start: LogOffset,
     next_index: u32,
 }
 
@@ -136,17 +137,17 @@ impl Read for Parts<'_> {
 /// An image, and the log offset from which replay goes on.
 #[derive(Default)]
 pub(crate) struct Snapshot<C = Tables> {
-    pub position: u64,
+    pub position: LogOffset,
     pub image: Image<C>,
 }
 
 impl<C: DeserializeOwned + Default> Snapshot<C> {
     /// The checkpoint that opens the file at `file_start`, if there is a whole one below `limit`.
-    pub fn from_checkpoint(layout: &Layout, file_start: u64, limit: u64) -> Result<Option<Self>> {
+    pub fn from_checkpoint(layout: &Layout, file_start: LogOffset, limit: LogOffset) -> Result<Option<Self>> {
         if file_start < layout.inherited.until {
             return Self::load_inherited(&layout.inherited, file_start);
         }
-        if file_start == 0 {
+        if file_start == LogOffset::ZERO {
             return Ok(Some(Snapshot::default()));
         }
         let mut scanner = Scanner::new(layout, file_start, limit);
@@ -178,7 +179,7 @@ impl<C: DeserializeOwned + Default> Snapshot<C> {
     }
 
     /// The stand-in for an inherited file's checkpoint. `None` if it is missing or damaged.
-    pub fn load_inherited(inherited: &Inherited, file_start: u64) -> Result<Option<Self>> {
+    pub fn load_inherited(inherited: &Inherited, file_start: LogOffset) -> Result<Option<Self>> {
         let saved = inherited.dir.numbered(file_start).read()?;
         Ok(saved.and_then(|bytes| Self::decode(&bytes)).filter(|snapshot| snapshot.position == file_start))
     }
@@ -189,7 +190,7 @@ impl<C: DeserializeOwned + Default> Snapshot<C> {
         if crc32fast::hash(covered) != u32::from_be_bytes(*checksum) {
             return None;
         }
-        Some(Snapshot { position: u64::from_be_bytes(*position), image: serde_json::from_slice(json).ok()? })
+        Some(Snapshot { position: LogOffset(u64::from_be_bytes(*position)), image: serde_json::from_slice(json).ok()? })
     }
 }
 
@@ -216,7 +217,7 @@ impl Snapshot {
                 out.write_all(bytes)
             };
             self.image.encode(64 << 10, &mut write)?;
-            write(&self.position.to_be_bytes())?;
+            write(&self.position.0.to_be_bytes())?;
             out.write_all(&checksum.finalize().to_be_bytes())
         })
     }

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 
 use gantry_failover::RunId;
+use gantry_model::LogOffset;
 use gantry_model::record::Record;
 use serde::{Deserialize, Serialize};
 
@@ -19,13 +20,13 @@ use crate::{Catalog, Change, Error, Result};
 /// What a slave needs before it can copy a log that begins with inherited files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inheritance {
-    pub(crate) until: u64,
+    pub(crate) until: LogOffset,
     /// Of the log's first file.
     image: serde_json::Value,
 }
 
 /// Forgets the images of any other log, and saves that of this one's first file.
-pub(crate) fn begin(inherited: &Inherited, start: u64, image: Option<Image>) -> Result<()> {
+pub(crate) fn begin(inherited: &Inherited, start: LogOffset, image: Option<Image>) -> Result<()> {
     inherited.dir.remove_tree()?;
     image.map_or(Ok(()), |image| Snapshot { position: start, image }.save_inherited(inherited))
 }
@@ -46,12 +47,12 @@ impl Inheritance {
 
 pub(crate) fn first_image(run: RunId, queues: QueueImages) -> Image {
     let mut catalog = Catalog::default();
-    catalog.apply(Change::EpochStart { epoch: 0, run }, 0, |_| false);
+    catalog.apply(Change::EpochStart { epoch: 0, run }, LogOffset::ZERO, |_| false);
     Image { catalog: catalog.tables, queues, ..Image::default() }
 }
 
 /// What is known at `start`, if the file there is an inherited one. A lost image is worked out again.
-pub(crate) fn at_start(layout: &Layout, start: u64, end: u64) -> Result<Option<Snapshot>> {
+pub(crate) fn at_start(layout: &Layout, start: LogOffset, end: LogOffset) -> Result<Option<Snapshot>> {
     let until = layout.inherited.until;
     if start >= until {
         return Ok(None);
@@ -76,14 +77,14 @@ pub(crate) fn at_start(layout: &Layout, start: u64, end: u64) -> Result<Option<S
         return Err(layout.corrupt(scanner.offset(), "an inherited record is unreadable"));
     }
     for queue in after.queues.values_mut().flatten() {
-        (queue.next, queue.end) = (firsts.get(&queue.created_at).copied().unwrap_or(queue.next), 0);
+        (queue.next, queue.end) = (firsts.get(&queue.created_at).copied().unwrap_or(queue.next), LogOffset::ZERO);
     }
     let snapshot = Snapshot { position: start, image: after };
     snapshot.save_inherited(&layout.inherited).map(|()| Some(snapshot))
 }
 
 /// Records from before a queue was created were in a topic of the same name that was deleted.
-pub(crate) fn belongs(record: &Record, created_at: u64) -> bool {
+pub(crate) fn belongs(record: &Record, created_at: LogOffset) -> bool {
     record.is_queued() && record.log_offset >= created_at
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gantry_model::{LogOffset, QueueOffset};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -13,9 +14,9 @@ pub struct KeptOffset {
     pub group: Arc<str>,
     pub topic: Arc<str>,
     pub queue: u32,
-    pub offset: u64,
+    pub offset: QueueOffset,
     /// Where the slave's log ended when the commit came. See [`Catalog::supersedes`](crate::Catalog::supersedes).
-    pub at: u64,
+    pub at: LogOffset,
 }
 
 /// The file of kept offsets. Both calls wait for the disk.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gantry_model::LogOffset;
 use parking_lot::MutexGuard;
 
 use crate::disk::DiskFile;
@@ -38,7 +39,7 @@ pub struct Maintenance {
     shared: Arc<Shared>,
     exports: Exports,
     cleaner: Cleaner,
-    previous_confirm_offset: u64,
+    previous_confirm_offset: LogOffset,
     written_out_at: Instant,
     index_saved_at: Instant,
     _lock: DiskFile,
@@ -51,7 +52,7 @@ impl Maintenance {
             exports: Exports::new(&shared.root, now),
             cleaner: Cleaner::default(),
             shared,
-            previous_confirm_offset: 0,
+            previous_confirm_offset: LogOffset::ZERO,
             written_out_at: now,
             index_saved_at: now,
             _lock: lock,
@@ -61,17 +62,17 @@ impl Maintenance {
     /// Does what is due, and no I/O if nothing has changed. Call it about every 100 ms, on a thread that may block.
     ///
     /// Whatever fails is tried again later, so only [`Stopped`](crate::Error::Stopped) is a reason to give up.
-    pub fn run_once(&mut self, confirm_offset: u64) -> Result<()> {
+    pub fn run_once(&mut self, confirm_offset: LogOffset) -> Result<()> {
         self.run_once_at(Instant::now(), confirm_offset)
     }
 
     /// Deletes what `retention` lets go of the confirmed log, and sets blocks aside for a full disk. Call it as often
     /// as [`Maintenance::run_once`].
-    pub fn reclaim(&mut self, retention: &Retention, confirm_offset: u64) -> Result<()> {
+    pub fn reclaim(&mut self, retention: &Retention, confirm_offset: LogOffset) -> Result<()> {
         self.cleaner.run(&self.shared, retention, confirm_offset)
     }
 
-    pub(crate) fn run_once_at(&mut self, now: Instant, confirm_offset: u64) -> Result<()> {
+    pub(crate) fn run_once_at(&mut self, now: Instant, confirm_offset: LogOffset) -> Result<()> {
         let shared = self.shared.clone();
         let indexed = shared.index.try_lock_for(INDEX_WAIT).map_or(Ok(()), |index| {
             extend_index(index, &shared.log, is_due(&mut self.index_saved_at, now, SNAPSHOT_EVERY))
@@ -104,7 +105,7 @@ impl Maintenance {
     /// Brings every file up to date, marks the stop as clean and releases the lock.
     ///
     /// It takes the writer so that nothing can be appended afterwards.
-    pub fn close(mut self, writer: Writer, confirm_offset: u64) -> Result<()> {
+    pub fn close(mut self, writer: Writer, confirm_offset: LogOffset) -> Result<()> {
         drop(writer);
         let shared = &*self.shared;
         let mut saved_state = shared.saved_state.lock();
@@ -150,7 +151,7 @@ fn extend_index(mut index: MutexGuard<KeyIndex>, log: &Log, and_save: bool) -> R
     if and_save { index.save(log) } else { Ok(()) }
 }
 
-fn save_marks(shared: &Shared, saved_state: &mut SavedState, confirm_offset: u64) -> Result<()> {
+fn save_marks(shared: &Shared, saved_state: &mut SavedState, confirm_offset: LogOffset) -> Result<()> {
     let flushed = shared.log.flushed();
     saved_state.marks.save(Marks { flushed, confirmed: confirm_offset.min(flushed) })
 }
@@ -160,6 +161,7 @@ mod tests {
     use std::fs;
     use std::path::Path;
 
+    use gantry_model::QueueOffset;
     use gantry_model::record::Draft;
     use gantry_model::settings::TopicConfig;
 
@@ -171,14 +173,14 @@ mod tests {
         crate::open(Options::new(root)).unwrap()
     }
 
-    fn send(store: &mut Store, count: usize) -> u64 {
+    fn send(store: &mut Store, count: usize) -> LogOffset {
         let mut record = Vec::new();
         Draft::new("T", 0, b"", ([127, 0, 0, 1], 1).into()).encode(&mut record).unwrap();
         store.writer.append(&mut [record.repeat(count)], |_| ()).remove(0).unwrap().end
     }
 
     /// Runs maintenance as a broker does, on a clock that does not wait.
-    fn run_for(seconds: u32, now: &mut Instant, store: &mut Store, confirm_offset: u64) {
+    fn run_for(seconds: u32, now: &mut Instant, store: &mut Store, confirm_offset: LogOffset) {
         for _ in 0..seconds * 10 {
             *now += Duration::from_millis(100);
             store.maintenance.run_once_at(*now, confirm_offset).unwrap();
@@ -228,24 +230,24 @@ mod tests {
         };
         let now = &mut Instant::now();
         store.writer.record(&Change::PutTopic(TopicConfig::new("T", 1))).unwrap();
-        let end = commit(&mut store, 20_000, 0);
+        let end = commit(&mut store, 20_000, QueueOffset::ZERO);
         run_for(31, now, &mut store, end);
         assert_eq!(std::mem::take(&mut *renamed.lock()), ["consumerOffset.json", "snapshot"]);
 
         // Each file has a little over 2 MiB, which the trickle takes a little over two minutes to pay for.
         let mut rewrites = [100, 60].map(|seconds| {
             for second in 0..seconds {
-                let end = commit(&mut store, 1, second);
+                let end = commit(&mut store, 1, QueueOffset(second));
                 run_for(1, now, &mut store, end);
             }
             std::mem::take(&mut *renamed.lock()).len()
         });
         assert_eq!(rewrites, [0, 2]);
 
-        let end = (0..8).map(|offset| commit(&mut store, 20_000, offset)).last().unwrap();
+        let end = (0..8).map(|offset| commit(&mut store, 20_000, QueueOffset(offset))).last().unwrap();
         run_for(31, now, &mut store, end);
         rewrites[0] = std::mem::take(&mut *renamed.lock()).len();
-        let end = commit(&mut store, 1, 77);
+        let end = commit(&mut store, 1, QueueOffset(77));
         store.maintenance.close(store.writer, end).unwrap();
         rewrites[1] = renamed.lock().len();
         assert_eq!(rewrites, [2, 2]);
@@ -274,6 +276,6 @@ mod tests {
         let end = send(&mut store, 1);
         assert!(store.writer.is_quick(1));
         assert_eq!(store.maintenance.shared.queues.buffered(), 1);
-        assert_eq!(store.reader.queue_bounds("T", 0, end).unwrap().max, MAX_BUFFERED as u64 + 1);
+        assert_eq!(store.reader.queue_bounds("T", 0, end).unwrap().max, QueueOffset(MAX_BUFFERED as u64 + 1));
     }
 }

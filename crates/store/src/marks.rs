@@ -1,6 +1,7 @@
 //! `marks`: how far the log was known to be flushed and confirmed. Both are lower bounds, so a stale value is safe.
 
 use bytes::{Buf, BufMut};
+use gantry_model::LogOffset;
 
 use crate::Result;
 use crate::disk::DiskFile;
@@ -11,8 +12,8 @@ const SIZE: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
-    pub flushed: u64,
-    pub confirmed: u64,
+    pub flushed: LogOffset,
+    pub confirmed: LogOffset,
 }
 
 /// Written in place, within one sector, so that saving works on a full disk.
@@ -47,7 +48,7 @@ impl MarksFile {
     /// Durably takes back any claim beyond `offset`. Comes before the log is shortened.
     ///
     /// It writes even an unchanged value, which may be in the page cache alone if the last sync of it failed.
-    pub fn lower_to(&mut self, offset: u64) -> Result<()> {
+    pub fn lower_to(&mut self, offset: LogOffset) -> Result<()> {
         self.write(Marks { flushed: self.saved.flushed.min(offset), confirmed: self.saved.confirmed.min(offset) })?;
         self.sync()
     }
@@ -58,8 +59,8 @@ impl MarksFile {
 
     fn write(&mut self, marks: Marks) -> Result<()> {
         let mut bytes = Vec::with_capacity(SIZE);
-        bytes.put_u64(marks.flushed);
-        bytes.put_u64(marks.confirmed);
+        bytes.put_u64(marks.flushed.0);
+        bytes.put_u64(marks.confirmed.0);
         bytes.put_u32(crc32fast::hash(&bytes));
         self.file.write_all_at(&bytes, 0)?;
         self.saved = marks;
@@ -75,5 +76,5 @@ pub(crate) fn load(root: &DiskPath) -> Result<Option<Marks>> {
 fn decode(bytes: &[u8]) -> Option<Marks> {
     let (mut fields, checksum) = bytes.get(..SIZE)?.split_last_chunk()?;
     (crc32fast::hash(fields) == u32::from_be_bytes(*checksum))
-        .then(|| Marks { flushed: fields.get_u64(), confirmed: fields.get_u64() })
+        .then(|| Marks { flushed: LogOffset(fields.get_u64()), confirmed: LogOffset(fields.get_u64()) })
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use gantry_model::LogOffset;
 use parking_lot::{Mutex, RwLock};
 
 use crate::disk::DiskFile;
@@ -58,7 +59,7 @@ pub(crate) fn open_locked(options: Options, lock: DiskFile) -> Result<Store> {
     let (marks, snapshot_pace) = (MarksFile::open(root)?, Pace::new(Instant::now()));
     let shared = Shared {
         root: root.clone(),
-        saved_state: Mutex::new(SavedState { marks, replay_from: 0, snapshot_pace, cuts: 0 }),
+        saved_state: Mutex::new(SavedState { marks, replay_from: LogOffset::ZERO, snapshot_pace, cuts: 0 }),
         space: Space::new(root)?,
         index: Mutex::new(KeyIndex::new(root, options.index)),
         projector: Mutex::default(),
@@ -90,7 +91,7 @@ pub(crate) fn open_locked(options: Options, lock: DiskFile) -> Result<Store> {
 /// The identity of the last run, with the file size that applies now.
 fn load_or_create_identity(options: &Options, log_dir: &DiskPath) -> Result<IdentityFile> {
     let root = &options.root_dir();
-    let was_flushed = marks::load(root)?.is_some_and(|marks| marks.flushed > 0);
+    let was_flushed = marks::load(root)?.is_some_and(|marks| marks.flushed > LogOffset::ZERO);
     let has_log = was_flushed || !log_dir.list_numbered()?.is_empty();
     let saved = IdentityFile::load(root)?;
     let mut identity_file = match &saved {
@@ -102,7 +103,7 @@ fn load_or_create_identity(options: &Options, log_dir: &DiskPath) -> Result<Iden
     };
     if !has_log {
         (identity_file.log_file_size, identity_file.inherited_until) =
-            (volume::fit_file_size(log_dir, options.log_file_size)?, 0);
+            (volume::fit_file_size(log_dir, options.log_file_size)?, LogOffset::ZERO);
     }
     if saved.as_ref() != Some(&identity_file) {
         identity_file.save(root)?;
@@ -117,7 +118,7 @@ fn recover(shared: &Shared, options: &Options, last: IdentityFile) -> Result<Ide
     let (root, layout) = (&shared.root, shared.log.layout());
     let mut saved_state = shared.saved_state.lock();
     let snapshot = <Snapshot>::load(root)?;
-    let snapshot_position = snapshot.as_ref().map_or(0, |snapshot| snapshot.position);
+    let snapshot_position = snapshot.as_ref().map_or(LogOffset::ZERO, |snapshot| snapshot.position);
     let flushed = saved_state.marks.saved().flushed.max(snapshot_position);
     let span = layout.survey(flushed)?;
     let abort = root.join(ABORT_FILE);
@@ -127,7 +128,12 @@ fn recover(shared: &Shared, options: &Options, last: IdentityFile) -> Result<Ide
     let identity_file = last.reopened(root, options.flush_mode, stopped_cleanly, sync_failed)?;
     let identity = Identity::new(root, last.clone());
     if identity_file.store_id != last.store_id {
-        tracing::warn!(flushed, stopped_cleanly, sync_failed, "the store may have lost data, and takes a new id");
+        tracing::warn!(
+            flushed = flushed.0,
+            stopped_cleanly,
+            sync_failed,
+            "the store may have lost data, and takes a new id"
+        );
         identity.update(|saved| saved.store_id = identity_file.store_id)?;
     }
 
@@ -150,8 +156,8 @@ fn recover(shared: &Shared, options: &Options, last: IdentityFile) -> Result<Ide
     abort.open_or_create()?;
     root.sync()?;
     tracing::info!(
-        start = span.start,
-        end,
+        start = span.start.0,
+        end = end.0,
         replayed = end - saved_state.replay_from,
         stopped_cleanly,
         "opened the store"

@@ -3,6 +3,7 @@
 //! Each [`PendingQueue`] is queue 0 of a system topic. An entry is *pending* from its record until a later one resolves it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use gantry_model::QueueOffset;
 use gantry_model::record::Record;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -37,7 +38,7 @@ impl PendingQueue {
     }
 
     /// The value of [`PendingQueue::RESOLVES`] that names an entry.
-    pub fn resolves(self, queue_offset: u64) -> String {
+    pub fn resolves(self, queue_offset: QueueOffset) -> String {
         format!("{}:{queue_offset}", self.name())
     }
 
@@ -52,7 +53,7 @@ impl PendingQueue {
     }
 
     /// The entry that `record` resolves.
-    pub(crate) fn resolved_by(record: &Record) -> Option<(PendingQueue, u64)> {
+    pub(crate) fn resolved_by(record: &Record) -> Option<(PendingQueue, QueueOffset)> {
         if record.prepared_offset == 0 {
             return None;
         }
@@ -96,16 +97,29 @@ impl PendingSets {
         }
     }
 
-    pub fn resolve(&mut self, kind: PendingQueue, queue_offsets: &[u64]) {
-        queue_offsets.iter().for_each(|&queue_offset| _ = self.of_mut(kind).remove(queue_offset));
+    pub fn resolve(&mut self, kind: PendingQueue, queue_offsets: &[QueueOffset]) {
+        queue_offsets.iter().for_each(|&queue_offset| self.remove(kind, queue_offset));
+    }
+
+    pub fn contains(&self, kind: PendingQueue, queue_offset: QueueOffset) -> bool {
+        self.of(kind).contains(queue_offset.0)
+    }
+
+    /// Returns whether it is new.
+    pub fn insert(&mut self, kind: PendingQueue, queue_offset: QueueOffset) -> bool {
+        self.of_mut(kind).insert(queue_offset.0)
+    }
+
+    pub fn remove(&mut self, kind: PendingQueue, queue_offset: QueueOffset) {
+        self.of_mut(kind).remove(queue_offset.0);
     }
 
     pub fn apply(&mut self, Effect { enters, resolves }: Effect) {
         if let Some((kind, queue_offset)) = enters {
-            self.of_mut(kind).insert(queue_offset);
+            self.insert(kind, queue_offset);
         }
         if let Some((kind, queue_offset)) = resolves {
-            self.of_mut(kind).remove(queue_offset);
+            self.remove(kind, queue_offset);
         }
     }
 }
@@ -113,8 +127,8 @@ impl PendingSets {
 /// What one record does to the pending entries.
 #[derive(Clone, Copy)]
 pub(crate) struct Effect {
-    enters: Option<(PendingQueue, u64)>,
-    pub resolves: Option<(PendingQueue, u64)>,
+    enters: Option<(PendingQueue, QueueOffset)>,
+    pub resolves: Option<(PendingQueue, QueueOffset)>,
 }
 
 impl Effect {
@@ -124,7 +138,7 @@ impl Effect {
     }
 
     /// `None` for an ordinary record.
-    pub fn of(record: &Record, queue_offset: u64) -> Option<Effect> {
+    pub fn of(record: &Record, queue_offset: QueueOffset) -> Option<Effect> {
         let enters = PendingQueue::entered_by(record).map(|kind| (kind, queue_offset));
         let resolves = PendingQueue::resolved_by(record);
         enters.or(resolves).map(|_| Effect { enters, resolves })

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gantry_model::LogOffset;
 use gantry_model::record::Record;
 use parking_lot::RwLock;
 
@@ -41,8 +42,12 @@ enum Phase {
 
 impl Projector {
     /// For a log that begins at `start`.
-    pub fn at_start(start: u64) -> Projector {
-        let phase = if start == 0 { Phase::PastCheckpoint } else { Phase::AwaitingCheckpoint(Assembly::default()) };
+    pub fn at_start(start: LogOffset) -> Projector {
+        let phase = if start == LogOffset::ZERO {
+            Phase::PastCheckpoint
+        } else {
+            Phase::AwaitingCheckpoint(Assembly::default())
+        };
         Projector { phase, snapshot_is_stale: false }
     }
 
@@ -98,7 +103,7 @@ impl Projector {
         Ok(queue)
     }
 
-    fn apply_change(&mut self, to: Projections, change: Change, at: u64) -> Result<(), String> {
+    fn apply_change(&mut self, to: Projections, change: Change, at: LogOffset) -> Result<(), String> {
         if !matches!(change, Change::EpochStart { .. }) {
             self.pass_checkpoint()?;
         }

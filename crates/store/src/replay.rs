@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use gantry_model::LogOffset;
 use parking_lot::RwLock;
 
 use crate::image::{NoCatalog, Snapshot};
@@ -16,13 +17,18 @@ pub(crate) struct Replayed {
     pub projector: Projector,
     /// Whether the replay could begin at the snapshot that it was given.
     pub resumed: bool,
-    pub end: u64,
+    pub end: LogOffset,
 }
 
 /// Replays `span` up to its first invalid item, which is an error if it lies below `flushed`.
 ///
 /// It begins at `snapshot` if the queue files match it. No reader may be in the queues meanwhile.
-pub(crate) fn replay(shared: &Shared, span: Range<u64>, flushed: u64, snapshot: Option<Snapshot>) -> Result<Replayed> {
+pub(crate) fn replay(
+    shared: &Shared,
+    span: Range<LogOffset>,
+    flushed: LogOffset,
+    snapshot: Option<Snapshot>,
+) -> Result<Replayed> {
     // Built aside, so that readers never see the catalog half way.
     let catalog = RwLock::new(Catalog::default());
     let pending = RwLock::default();
@@ -66,7 +72,7 @@ pub(crate) fn replay(shared: &Shared, span: Range<u64>, flushed: u64, snapshot: 
         return Err(layout.corrupt(end, reason));
     }
     if end < span.end && damage::read(&layout, end, PREFIX_SIZE as u64)?.iter().any(|&byte| byte != 0) {
-        tracing::warn!(offset = end, "the log ends in a record that was being written at a crash, which is cut");
+        tracing::warn!(offset = end.0, "the log ends in a record that was being written at a crash, which is cut");
     }
     shared.catalog.write().replace(catalog.into_inner().tables);
     *shared.pending.write() = pending.into_inner();
@@ -74,7 +80,7 @@ pub(crate) fn replay(shared: &Shared, span: Range<u64>, flushed: u64, snapshot: 
 }
 
 /// Loads a snapshot and returns its position, unless it does not suit the log or the queue files.
-fn resume(shared: &Shared, span: &Range<u64>, snapshot: Snapshot, to: Projections) -> Result<Option<u64>> {
+fn resume(shared: &Shared, span: &Range<LogOffset>, snapshot: Snapshot, to: Projections) -> Result<Option<LogOffset>> {
     let oldest = Snapshot::<NoCatalog>::from_checkpoint(&shared.log.layout(), span.start, span.end)?;
     let Some(oldest) = oldest.filter(|oldest| (oldest.position..=span.end).contains(&snapshot.position)) else {
         return Ok(None);

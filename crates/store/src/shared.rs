@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use gantry_model::LogOffset;
 use parking_lot::{Mutex, RwLock};
 
 use crate::disk::DiskPath;
@@ -42,7 +43,7 @@ pub(crate) struct Shared {
 pub(crate) struct SavedState {
     pub marks: MarksFile,
     /// Where recovery would begin its replay.
-    pub replay_from: u64,
+    pub replay_from: LogOffset,
     pub snapshot_pace: Pace,
     /// How often the log was cut in this run. Each cut voids all that was known by log offset.
     pub cuts: u64,
@@ -88,13 +89,13 @@ impl Shared {
 
     /// The log's start, once any deletion that is under way has raised it. A read that has failed can tell by this
     /// whether retention took its files.
-    pub fn start_after_deletion(&self) -> u64 {
+    pub fn start_after_deletion(&self) -> LogOffset {
         let _files = self.queues.lock_files();
         self.log.start()
     }
 
     /// Looks into a read that failed at `offset`, where perhaps no record ever began. The error is that of true damage.
-    pub fn check_for_damage(&self, offset: u64) -> Result<()> {
+    pub fn check_for_damage(&self, offset: LogOffset) -> Result<()> {
         if let Some(known) = self.damage.get() {
             return Err(known.clone());
         }

@@ -35,7 +35,7 @@ async fn begin(broker: &Broker, count: usize) -> Result<Frame> {
         broker.client.post(unanswered.clone()).await?;
     }
     let sent = broker.client.send(&half, "half").await?;
-    Ok(commit_frame(sent.queue_offset, MessageId::parse(&sent.message_id).context("no message id")?.log_offset))
+    Ok(commit_frame(sent.queue_offset, MessageId::parse(&sent.message_id).context("no message id")?.log_offset.0))
 }
 
 async fn median_time(broker: &Broker, requests: Vec<Frame>) -> Result<Duration> {

@@ -162,12 +162,14 @@ impl Watch<'_> {
         for verdict in [TRANSACTION_COMMIT, TRANSACTION_ROLLBACK] {
             let sent = broker.send(&SendMessage::new("Rare", 0, &half), "half").await.unwrap();
             let (queue_offset, log_offset) = (sent.queue_offset, log_offset(&sent));
-            let end = EndTransaction { producer_group: "gantry".into(), queue_offset, log_offset, verdict };
+            let end =
+                EndTransaction { producer_group: "gantry".into(), queue_offset, log_offset: log_offset.0, verdict };
             broker.ask(Frame::request(request::END_TRANSACTION).with_header(&end)).await.unwrap();
         }
 
         let log_offset = log_offset(&broker.send_text("Rare", 0, "poison").await.unwrap());
-        let back = SendBack { group: "billing".into(), log_offset, delay_level: -1, ..SendBack::default() };
+        let back =
+            SendBack { group: "billing".into(), log_offset: log_offset.0, delay_level: -1, ..SendBack::default() };
         broker.ask(Frame::request(request::SEND_BACK).with_header(&back)).await.unwrap();
         self.panel_shows("Dead letters", 1).await;
 

@@ -111,7 +111,7 @@ impl<'a> ConsumerGroup<'a> {
                     return Ok(());
                 }
                 let (topic, queue_id, next) = (&letters.topic, record.queue_id, record.queue_offset + 1);
-                broker.ask(async |client| client.commit_offset(TOOLS_GROUP, topic, queue_id, next).await).await?;
+                broker.ask(async |client| client.commit_offset(TOOLS_GROUP, topic, queue_id, next.0).await).await?;
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gantry_model::names;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Bounds, Catalog, Change, Commit, Reader};
 
 use super::update::FIRST_OFFSETS_PER_RECORD;
@@ -42,7 +43,7 @@ impl Subscribers {
 
     /// Why the queue must stay readable, if it must. Waits for the disk.
     pub fn unread(&self, reader: &Reader, catalog: &Catalog, topic: &str, queue: u32) -> Result<Option<String>> {
-        let Bounds { min, max } = reader.queue_bounds(topic, queue, u64::MAX)?;
+        let Bounds { min, max } = reader.queue_bounds(topic, queue, LogOffset::MAX)?;
         if min == max {
             return Ok(None);
         }
@@ -62,8 +63,10 @@ impl Subscribers {
 pub fn delete_topic(catalog: &Catalog, name: &str, mut readers: BTreeSet<Arc<str>>) -> Vec<Change> {
     catalog.readers(name).for_each(|group| _ = readers.remove(group));
     readers.remove(names::TOOLS_GROUP);
-    let starts: Vec<_> =
-        readers.into_iter().map(|group| Commit { group, topic: name.into(), queue: 0, offset: 0 }).collect();
+    let starts: Vec<_> = readers
+        .into_iter()
+        .map(|group| Commit { group, topic: name.into(), queue: 0, offset: QueueOffset::ZERO })
+        .collect();
     let starts = starts.chunks(FIRST_OFFSETS_PER_RECORD).map(|chunk| Change::Offsets(chunk.to_vec()));
     starts.chain([Change::DeleteTopic { name: name.into() }]).collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use gantry_model::QueueOffset;
 use gantry_model::names;
 use gantry_model::settings::{GroupConfig, PLACEHOLDER, TopicConfig};
 use gantry_store::{Catalog, Change, Commit};
@@ -108,7 +109,7 @@ pub fn set_topic(catalog: &Catalog, topic: TopicConfig, readers: BTreeSet<String
         readers.extend(catalog.readers(&name).cloned());
         let starts = readers.iter().flat_map(|group| {
             let unread = added.clone().filter(|&queue| catalog.position(group, &name, queue).is_none());
-            unread.map(|queue| Commit { group: group.clone(), topic: name.clone(), queue, offset: 0 })
+            unread.map(|queue| Commit { group: group.clone(), topic: name.clone(), queue, offset: QueueOffset::ZERO })
         });
         let starts: Vec<_> = starts.take(MAX_FIRST_OFFSETS).collect();
         changes.extend(starts.chunks(FIRST_OFFSETS_PER_RECORD).map(|chunk| Change::Offsets(chunk.to_vec())));

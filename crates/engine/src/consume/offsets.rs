@@ -3,6 +3,7 @@
 use gantry_access::Right;
 use gantry_failover::Service;
 use gantry_model::settings::GroupConfig;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_model::{names, now_millis};
 use gantry_store::{Boundary, Bounds, Located};
 
@@ -20,11 +21,16 @@ const YOUNG_MILLIS: i64 = 10 * 60 * 1000;
 impl Consumer {
     /// Where the group goes on. With `may_start_at_zero`, a new group reads a young queue from its start, since it
     /// would miss what was sent before its first rebalance.
-    pub async fn offset(&self, caller: Caller<'_>, key: &QueueKey, may_start_at_zero: bool) -> Result<Option<u64>> {
+    pub async fn offset(
+        &self,
+        caller: Caller<'_>,
+        key: &QueueKey,
+        may_start_at_zero: bool,
+    ) -> Result<Option<QueueOffset>> {
         caller.demand_to_consume(&key.group, [&*key.topic])?;
         let offset = self.commits.get(key, self.role_state.role().is_master());
         if offset.is_none() && may_start_at_zero && !self.groups.read(|roster| roster.starts_from_a_time(&key.group)) {
-            return Ok(self.starts_at_zero(caller, key).await?.then_some(0));
+            return Ok(self.starts_at_zero(caller, key).await?.then_some(QueueOffset::ZERO));
         }
         Ok(offset)
     }
@@ -33,14 +39,21 @@ impl Consumer {
     pub(super) async fn starts_at_zero(&self, caller: Caller<'_>, key: &QueueKey) -> Result<bool> {
         let (topic, queue, limit) = (key.topic.clone(), key.queue, self.role_state.confirmed());
         // Told "none" of an empty queue, a client asks for its end next, and skips whatever arrives in between.
-        let is_empty = self.log.bounds(caller, &topic, queue, limit).await?.max == 0;
-        let first = self.log.read_for(caller, move |reader| reader.locate(&topic, queue, 0, limit)).await?;
+        let is_empty = self.log.bounds(caller, &topic, queue, limit).await?.max == QueueOffset::ZERO;
+        let first =
+            self.log.read_for(caller, move |reader| reader.locate(&topic, queue, QueueOffset::ZERO, limit)).await?;
         Ok(is_empty || first.is_some_and(|first| is_young(first, limit, now_millis())))
     }
 
     /// The offset reaches the log within moments, or at [`Self::make_commits_durable`]. Unless the caller
     /// `may_be_a_tool`, and is not in the group, it cannot undo a reset that its consumers have yet to follow.
-    pub async fn commit(&self, caller: Caller<'_>, key: QueueKey, offset: u64, may_be_a_tool: bool) -> Result<()> {
+    pub async fn commit(
+        &self,
+        caller: Caller<'_>,
+        key: QueueKey,
+        offset: QueueOffset,
+        may_be_a_tool: bool,
+    ) -> Result<()> {
         caller.demand_to_consume(&key.group, [&*key.topic])?;
         {
             let catalog = self.log.reader.catalog();
@@ -56,11 +69,11 @@ impl Consumer {
     }
 
     /// Notes a commit, pulled back to the messages that exist.
-    pub(super) async fn note_commit(&self, caller: Caller<'_>, key: QueueKey, offset: u64) -> Result<()> {
-        let limit = self.takeover.doubt(&key).unwrap_or(u64::MAX);
+    pub(super) async fn note_commit(&self, caller: Caller<'_>, key: QueueKey, offset: QueueOffset) -> Result<()> {
+        let limit = self.takeover.doubt(&key).unwrap_or(LogOffset::MAX);
         let end = self.log.bounds(caller, &key.topic, key.queue, limit).await?.max;
         if offset > end {
-            self.stats.counters().count_correction(if limit == u64::MAX {
+            self.stats.counters().count_correction(if limit == LogOffset::MAX {
                 Correction::PastEnd
             } else {
                 Correction::AfterLoss
@@ -102,7 +115,7 @@ impl Consumer {
         queue: u32,
         time: i64,
         boundary: Boundary,
-    ) -> Result<u64> {
+    ) -> Result<QueueOffset> {
         caller.demand(Right::Inspect(&topic))?;
         let limit = self.role_state.confirmed();
         self.log.read_for(caller, move |reader| reader.offset_at_time(&topic, queue, time, boundary, limit)).await
@@ -116,8 +129,8 @@ impl Consumer {
     }
 }
 
-fn is_young(first: Located, log_end: u64, now: i64) -> bool {
-    log_end.saturating_sub(first.log_offset) < YOUNG_BYTES || now.saturating_sub(first.store_timestamp) < YOUNG_MILLIS
+fn is_young(first: Located, log_end: LogOffset, now: i64) -> bool {
+    log_end.since(first.log_offset) < YOUNG_BYTES || now.saturating_sub(first.store_timestamp) < YOUNG_MILLIS
 }
 
 #[cfg(test)]
@@ -126,9 +139,9 @@ mod tests {
 
     #[test]
     fn a_queue_is_old_only_when_its_start_is_both_far_back_and_long_ago() {
-        let first = Located { log_offset: 0, store_timestamp: 0 };
-        assert!(is_young(first, YOUNG_BYTES - 1, YOUNG_MILLIS));
-        assert!(is_young(first, YOUNG_BYTES, YOUNG_MILLIS - 1));
-        assert!(!is_young(first, YOUNG_BYTES, YOUNG_MILLIS));
+        let first = Located { log_offset: LogOffset::ZERO, store_timestamp: 0 };
+        assert!(is_young(first, LogOffset(YOUNG_BYTES - 1), YOUNG_MILLIS));
+        assert!(is_young(first, LogOffset(YOUNG_BYTES), YOUNG_MILLIS - 1));
+        assert!(!is_young(first, LogOffset(YOUNG_BYTES), YOUNG_MILLIS));
     }
 }

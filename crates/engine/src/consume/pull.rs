@@ -7,6 +7,7 @@ use gantry_access::Right;
 use gantry_model::names;
 use gantry_model::record::Record;
 use gantry_model::settings::perm;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Bounds, Committed, Messages, QueueRead};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -32,10 +33,10 @@ const MAX_READS: u32 = 8;
 pub struct PullRequest<'a> {
     pub key: QueueKey,
     /// `None` for an offset before any queue's start.
-    pub from: Option<u64>,
+    pub from: Option<QueueOffset>,
     pub max_messages: u32,
     /// An offset to commit in the same call.
-    pub commit: Option<u64>,
+    pub commit: Option<QueueOffset>,
     pub filter: PullFilter<'a>,
     pub received: Instant,
     /// How long after that it may wait for a message.
@@ -78,18 +79,18 @@ pub struct Pulled {
 /// What a read means to the client, with the offset to pull next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PullStatus {
-    Found(u64),
-    Filtered(u64),
-    Nothing(u64),
+    Found(QueueOffset),
+    Filtered(QueueOffset),
+    Nothing(QueueOffset),
     /// The offset cannot be right.
-    Moved(u64),
+    Moved(QueueOffset),
     /// The group's offset has been reset, or its topic created again.
-    Reset(u64),
+    Reset(QueueOffset),
 }
 
 impl PullStatus {
     /// Only a master corrects an offset that is past `end`. A slave may merely be behind.
-    fn of(from: u64, messages: &Messages, end: u64, is_master: bool) -> Self {
+    fn of(from: QueueOffset, messages: &Messages, end: QueueOffset, is_master: bool) -> Self {
         match messages {
             Messages { count: 1.., next, .. } => Self::Found(*next),
             Messages { next, .. } if *next > from => Self::Filtered(*next),
@@ -99,7 +100,7 @@ impl PullStatus {
         }
     }
 
-    pub fn next(self) -> u64 {
+    pub fn next(self) -> QueueOffset {
         let (Self::Found(next) | Self::Filtered(next) | Self::Nothing(next) | Self::Moved(next) | Self::Reset(next)) =
             self;
         next
@@ -196,7 +197,7 @@ impl Consumer {
         &self,
         caller: Caller<'_>,
         key: &QueueKey,
-        limit: u64,
+        limit: LogOffset,
         status: impl FnOnce(Bounds) -> PullStatus,
     ) -> Result<Pulled> {
         let bounds = self.log.bounds(caller, &key.topic, key.queue, limit).await?;
@@ -205,7 +206,7 @@ impl Consumer {
 
     /// Whether this pull comes from a consumer that has not heard of the reset yet. A slave leaves it to its master to
     /// tell, since only one member can know who has heard.
-    fn must_send_to(&self, key: &QueueKey, reset: Committed, from: u64, commit: Option<u64>) -> bool {
+    fn must_send_to(&self, key: &QueueKey, reset: Committed, from: QueueOffset, commit: Option<QueueOffset>) -> bool {
         if self.groups.read(|roster| roster.broadcasts(&key.group)) {
             // Each member has an offset of its own, which the broker does not keep.
             self.commits.close_reset(key, reset);
@@ -253,21 +254,21 @@ impl Consumer {
         &self,
         caller: Caller<'_>,
         pull: &PullRequest<'_>,
-        mut from: u64,
+        mut from: QueueOffset,
         filter: &Arc<Filter>,
-        limit: u64,
-    ) -> Result<Option<(Messages, u64)>> {
+        limit: LogOffset,
+    ) -> Result<Option<(Messages, QueueOffset)>> {
         let max_messages = pull.max_messages.clamp(1, self.config.delivery.max_transfer_count_on_message_in_memory);
         let mut reads = 0;
         loop {
             let (topic, queue, tags) = (pull.key.topic.clone(), pull.key.queue, filter.clone());
             let max_bytes = Budget::allowance(caller.budget().replies());
-            let size = |(messages, _): &(Messages, u64)| messages.bytes.len();
+            let size = |(messages, _): &(Messages, QueueOffset)| messages.bytes.len();
             let read = self.log.read_if_room(caller, size, move |reader| {
                 let read =
                     QueueRead { topic: &topic, queue, from, limit, max_messages, max_bytes, max_scanned: MAX_SCANNED };
                 let messages = reader.read_queue(&read, |tag_code| tags.passes(tag_code))?;
-                Ok((messages, reader.queue_bounds(&topic, queue, u64::MAX)?.max))
+                Ok((messages, reader.queue_bounds(&topic, queue, LogOffset::MAX)?.max))
             });
             // Its turn comes before the read, so that a client's many slow pulls do not each hold messages meanwhile.
             let _turn = if filter.may_be_slow() { caller.budget().filtering.acquire().await.ok() } else { None };
@@ -289,7 +290,7 @@ impl Consumer {
     /// A consumer far behind reads from disk, which a slave can do in the master's place.
     fn next_slave(&self, group: &str, messages: &Messages) -> Option<u64> {
         let (settings, reader) = (&self.config.delivery, &self.log.reader);
-        let lags = |first: Record| reader.end().saturating_sub(first.log_offset) > settings.gantry_slave_read_lag_bytes;
+        let lags = |first: Record| reader.end().since(first.log_offset) > settings.gantry_slave_read_lag_bytes;
         if !settings.slave_read_enable
             || messages.next == messages.bounds.max
             || !Record::parse(&messages.bytes).is_ok_and(lags)
@@ -321,13 +322,17 @@ mod tests {
     fn an_offset_is_corrected_only_when_it_cannot_be_right() {
         // 10 to 20 are confirmed, and 5 more are not yet.
         let status = |from, is_master| {
-            let messages = Messages { next: from, bounds: Bounds { min: 10, max: 20 }, ..Messages::default() };
-            PullStatus::of(from, &messages, 25, is_master)
+            let messages = Messages {
+                next: from,
+                bounds: Bounds { min: QueueOffset(10), max: QueueOffset(20) },
+                ..Messages::default()
+            };
+            PullStatus::of(from, &messages, QueueOffset(25), is_master)
         };
-        assert_eq!(status(9, true), PullStatus::Moved(10));
-        assert_eq!(status(20, true), PullStatus::Nothing(20));
-        assert_eq!(status(25, true), PullStatus::Nothing(25));
-        assert_eq!(status(26, true), PullStatus::Moved(20));
-        assert_eq!(status(26, false), PullStatus::Nothing(26));
+        assert_eq!(status(QueueOffset(9), true), PullStatus::Moved(QueueOffset(10)));
+        assert_eq!(status(QueueOffset(20), true), PullStatus::Nothing(QueueOffset(20)));
+        assert_eq!(status(QueueOffset(25), true), PullStatus::Nothing(QueueOffset(25)));
+        assert_eq!(status(QueueOffset(26), true), PullStatus::Moved(QueueOffset(20)));
+        assert_eq!(status(QueueOffset(26), false), PullStatus::Nothing(QueueOffset(26)));
     }
 }

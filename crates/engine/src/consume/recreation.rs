@@ -3,6 +3,8 @@
 //! A group that shares its queues counts as reset to 0 there, by what the log says. A broadcasting consumer keeps its
 //! own offsets, so it is known by its connection, or else by an offset that the new queue has not reached.
 
+use gantry_model::LogOffset;
+use gantry_model::QueueOffset;
 use gantry_store::{Catalog, Change, Commit};
 
 use super::consumer::Consumer;
@@ -17,7 +19,7 @@ impl Consumer {
 
     /// Whether a pull in a topic that was once deleted must be sent to the queue's start. For a group that shares its
     /// queues, it only logs the reset, which the pull then obeys like any other.
-    pub(super) async fn must_restart(&self, caller: Caller<'_>, key: &QueueKey, from: u64) -> Result<bool> {
+    pub(super) async fn must_restart(&self, caller: Caller<'_>, key: &QueueKey, from: QueueOffset) -> Result<bool> {
         let (has_offset, is_former_reader) = {
             let catalog = self.log.reader.catalog();
             // A pull that was parked until the deletion must not take the absent queue for an empty one.
@@ -30,16 +32,16 @@ impl Consumer {
         if is_former_reader {
             // So that the group is listed with its lag. If this fails, the reset holds all the same.
             let owed = key.clone();
-            if self.log.change(move |catalog| Ok(reset(catalog, owed))).await.is_ok() && from > 0 {
+            if self.log.change(move |catalog| Ok(reset(catalog, owed))).await.is_ok() && from > QueueOffset::ZERO {
                 self.groups.request_rebalance_after(RESET_PAUSE, key.group.to_string());
             }
             return Ok(false);
         }
         if self.stale_broadcasts.take(caller.id(), key) {
-            return Ok(from > 0);
+            return Ok(from > QueueOffset::ZERO);
         }
         Ok(!has_offset
-            && from > self.log.bounds(caller, &key.topic, key.queue, u64::MAX).await?.max
+            && from > self.log.bounds(caller, &key.topic, key.queue, LogOffset::MAX).await?.max
             && self.starts_at_zero(caller, key).await?)
     }
 }
@@ -50,5 +52,8 @@ fn is_owed_a_reset(catalog: &Catalog, QueueKey { group, topic, queue }: &QueueKe
 
 fn reset(catalog: &Catalog, key: QueueKey) -> Vec<Change> {
     let (is_owed, QueueKey { group, topic, queue }) = (is_owed_a_reset(catalog, &key), key);
-    is_owed.then(|| Change::ResetOffsets(vec![Commit { group, topic, queue, offset: 0 }])).into_iter().collect()
+    is_owed
+        .then(|| Change::ResetOffsets(vec![Commit { group, topic, queue, offset: QueueOffset::ZERO }]))
+        .into_iter()
+        .collect()
 }

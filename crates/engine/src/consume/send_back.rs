@@ -2,6 +2,7 @@
 
 use gantry_access::Right;
 use gantry_memory::Share;
+use gantry_model::LogOffset;
 use gantry_model::record::{Record, properties};
 use gantry_model::settings::{GroupConfig, TopicConfig};
 use gantry_model::{names, now_millis};
@@ -19,7 +20,7 @@ const FIRST_RETRY_LEVEL: i64 = 3;
 #[derive(Default)]
 pub struct FailedMessage {
     pub group: String,
-    pub log_offset: u64,
+    pub log_offset: LogOffset,
     /// 0 leaves the delay to the broker, and a negative one asks for a dead letter.
     pub delay_level: i32,
     /// The consumer's own limit.
@@ -76,7 +77,7 @@ impl Consumer {
         Ok(())
     }
 
-    async fn stored_at(&self, caller: Caller<'_>, log_offset: u64) -> Result<(Vec<u8>, Share)> {
+    async fn stored_at(&self, caller: Caller<'_>, log_offset: LogOffset) -> Result<(Vec<u8>, Share)> {
         // The message, and the copy that will be made of it.
         let size = |stored: &Option<Vec<u8>>| 2 * stored.as_ref().map_or(0, Vec::len);
         let limit = self.role_state.confirmed();

@@ -93,6 +93,7 @@ impl Filter {
 
 #[cfg(test)]
 mod tests {
+    use gantry_model::QueueOffset;
     use gantry_model::record::{Draft, tag_code};
 
     use super::*;
@@ -113,14 +114,14 @@ mod tests {
 
     #[test]
     fn an_sql_filter_keeps_the_records_whose_properties_match() {
-        let mut messages = Messages { count: 3, next: 3, ..Messages::default() };
+        let mut messages = Messages { count: 3, next: QueueOffset(3), ..Messages::default() };
         for properties in ["a\u{1}1\u{2}", "a\u{1}2\u{2}", ""] {
             let draft = Draft { properties, ..Draft::new("t", 0, b"", "127.0.0.1:1".parse().unwrap()) };
             draft.encode(&mut messages.bytes).unwrap();
         }
         Filter::parse("SQL92", "a > 1").unwrap().retain_matching(&mut messages);
         let kept: Vec<_> = records(&messages.bytes).map(|record| record.unwrap().property("a")).collect();
-        assert_eq!((kept, messages.count, messages.next), (vec![Some("2")], 1, 3));
+        assert_eq!((kept, messages.count, messages.next), (vec![Some("2")], 1, QueueOffset(3)));
     }
 
     #[test]

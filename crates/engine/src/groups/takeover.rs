@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use gantry_model::LogOffset;
 use parking_lot::Mutex;
 
 use crate::offsets::QueueKey;
@@ -20,14 +21,14 @@ pub struct Takeover(Mutex<Option<Inherited>>);
 struct Inherited {
     at: Instant,
     /// After a forced promotion: the log offset from which this log may differ from the one that consumers read.
-    loss_from: Option<u64>,
+    loss_from: Option<LogOffset>,
     checked: HashSet<QueueKey>,
     /// Empty once no pull can be lost any more.
     pulled: HashSet<QueueKey>,
 }
 
 impl Takeover {
-    pub fn begin(&self, loss_from: Option<u64>) {
+    pub fn begin(&self, loss_from: Option<LogOffset>) {
         let (checked, pulled) = Default::default();
         *self.0.lock() = Some(Inherited { at: Instant::now(), loss_from, checked, pulled });
     }
@@ -58,7 +59,7 @@ impl Takeover {
 
     /// The log offset past which the group's position in this queue cannot be trusted, until [`Self::trust`].
     /// It may count messages that were lost, and would then skip the new ones that took their offsets.
-    pub fn doubt(&self, key: &QueueKey) -> Option<u64> {
+    pub fn doubt(&self, key: &QueueKey) -> Option<LogOffset> {
         let inherited = self.0.lock();
         let inherited = inherited.as_ref().filter(|inherited| inherited.at.elapsed() < STALE_OFFSET_WAIT)?;
         inherited.loss_from.filter(|_| !inherited.checked.contains(key))

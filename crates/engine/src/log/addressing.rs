@@ -26,7 +26,7 @@ pub fn redirect(catalog: &Catalog, bytes: &mut [u8]) -> bool {
     let Ok(record) = Record::parse(bytes) else { return true };
     let (name, queue, source) = (real_topic(&record), record.queue_id, record.prepared_offset);
     let Some(topic) = catalog.topic(name) else { return false };
-    if source != 0 && catalog.deleted_at(name).is_some_and(|at| source < at) {
+    if source != 0 && catalog.deleted_at(name).is_some_and(|at| source < at.0) {
         return false;
     }
     if PendingQueue::of_topic(record.topic).is_none() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread::Thread;
 
 use gantry_failover::{Event, LogPosition, RunId, Service};
+use gantry_model::LogOffset;
 use gantry_store::{Arrival, Catalog, Change, Flusher, KeptOffset, Reader, Writer};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -124,7 +125,7 @@ impl Appender {
         let kept = self.commits.unlogged();
         self.write_offsets(self.commits.worth_taking(&kept)?)?;
         self.commits.forget(&kept);
-        self.role_state.raise(Event::EpochAppended(self.reader.end()));
+        self.role_state.raise(Event::EpochAppended(self.reader.end().0));
         Ok(())
     }
 
@@ -141,11 +142,11 @@ impl Appender {
         let end = flusher.flush()?;
         set(&self.published.held, end);
         let last_epoch = self.reader.catalog().epochs().last_epoch();
-        self.role_state.raise(Event::Fenced(LogPosition { last_epoch, end }));
+        self.role_state.raise(Event::Fenced(LogPosition { last_epoch, end: end.0 }));
         Ok(())
     }
 
-    pub fn copy(&mut self, offset: u64, bytes: &[u8]) -> gantry_store::Result<()> {
+    pub fn copy(&mut self, offset: LogOffset, bytes: &[u8]) -> gantry_store::Result<()> {
         let copied = self.writer.copy(offset, bytes, on_arrival(&self.arrivals, &self.stats));
         self.announce_end();
         self.announce_topics();
@@ -157,7 +158,7 @@ impl Appender {
         let flusher = self.flusher.lock();
         self.published.check(rewind(&mut self.writer))?;
         let end = self.published.check(flusher.flush())?;
-        self.role_state.raise(Event::Cut(end));
+        self.role_state.raise(Event::Cut(end.0));
         set(&self.published.end, end);
         set(&self.published.held, end);
         self.announce_topics();
@@ -168,11 +169,11 @@ impl Appender {
         let end = self.reader.end();
         match &self.sync_flusher {
             Some(flusher) => {
-                self.role_state.raise(Event::Appended(end));
+                self.role_state.raise(Event::Appended(end.0));
                 flusher.unpark();
             }
             None => {
-                self.role_state.raise_all(&[Event::Appended(end), Event::Held(end)]);
+                self.role_state.raise_all(&[Event::Appended(end.0), Event::Held(end.0)]);
                 set(&self.published.held, end);
             }
         }

@@ -1,5 +1,6 @@
 //! Appends the records that the broker makes out of stored ones.
 
+use gantry_model::QueueOffset;
 use gantry_store::{Change, PendingQueue};
 
 use super::addressing;
@@ -10,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The end of one entry of a pending queue.
 pub struct Resolution {
-    pub queue_offset: u64,
+    pub queue_offset: QueueOffset,
     /// The record that names it. Without one, the entry ends with no message.
     pub record: Option<Vec<u8>>,
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gantry_memory::Share;
+use gantry_model::LogOffset;
 use gantry_store::{Bounds, Catalog, Change, Reader};
 use tokio::sync::{Semaphore, oneshot, watch};
 
@@ -121,7 +122,13 @@ impl Log {
     }
 
     /// The queue's offsets below the log offset `limit`.
-    pub(crate) async fn bounds(&self, caller: Caller<'_>, topic: &str, queue_id: u32, limit: u64) -> Result<Bounds> {
+    pub(crate) async fn bounds(
+        &self,
+        caller: Caller<'_>,
+        topic: &str,
+        queue_id: u32,
+        limit: LogOffset,
+    ) -> Result<Bounds> {
         let topic = topic.to_owned();
         self.read_for(caller, move |reader| reader.queue_bounds(&topic, queue_id, limit)).await
     }
@@ -132,11 +139,11 @@ impl Log {
         blocking(move || drop(flusher.lock())).await;
     }
 
-    pub fn watch_end(&self) -> watch::Receiver<u64> {
+    pub fn watch_end(&self) -> watch::Receiver<LogOffset> {
         self.published.end.subscribe()
     }
 
-    pub fn watch_held(&self) -> watch::Receiver<u64> {
+    pub fn watch_held(&self) -> watch::Receiver<LogOffset> {
         self.published.held.subscribe()
     }
 

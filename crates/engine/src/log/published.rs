@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
+use gantry_model::LogOffset;
 use tokio::sync::watch;
 
 #[derive(Default)]
 pub(super) struct Published {
-    pub end: watch::Sender<u64>,
+    pub end: watch::Sender<LogOffset>,
     /// Flushed under SYNC_FLUSH, written under ASYNC_FLUSH.
-    pub held: watch::Sender<u64>,
+    pub held: watch::Sender<LogOffset>,
     pub topics_version: watch::Sender<u64>,
     /// Until then, expired files are deleted whatever the hour.
     pub expiring_until: parking_lot::Mutex<Option<Instant>>,

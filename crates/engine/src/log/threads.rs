@@ -120,7 +120,7 @@ impl Upkeep {
             match flusher.flush() {
                 Ok(end) if interval.is_none() => {
                     // The sync may have caught a write that the appender has yet to announce.
-                    self.role_state.raise_all(&[Event::Appended(end), Event::Held(end)]);
+                    self.role_state.raise_all(&[Event::Appended(end.0), Event::Held(end.0)]);
                     set(&self.published.held, end);
                 }
                 Ok(_) => {}

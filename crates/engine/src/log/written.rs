@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gantry_model::LogOffset;
 use gantry_store::Appended;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
@@ -29,7 +30,7 @@ pub struct Stored {
 
 /// A position in the log of one term as master.
 pub struct Written {
-    pub end: u64,
+    pub end: LogOffset,
     pub(super) term: watch::Receiver<TermProgress>,
 }
 

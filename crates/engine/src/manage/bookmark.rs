@@ -1,6 +1,7 @@
 //! How far a consumer group has come in one queue. Tools and metrics both take their lag from here.
 
 use gantry_model::consumer::QueueProgress;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Bounds, Reader};
 
 use crate::offsets::QueueKey;
@@ -8,9 +9,9 @@ use crate::offsets::QueueKey;
 /// What memory holds of a group's place in a queue. Taking it waits for nothing.
 pub struct Bookmark {
     pub(super) key: QueueKey,
-    pub(super) committed: Option<u64>,
-    pub(super) pulled: Option<u64>,
-    pub(super) limit: u64,
+    pub(super) committed: Option<QueueOffset>,
+    pub(super) pulled: Option<QueueOffset>,
+    pub(super) limit: LogOffset,
 }
 
 impl Bookmark {
@@ -30,21 +31,21 @@ impl Bookmark {
         let stored_at =
             |offset| reader.locate(topic, *queue, offset, self.limit).map(|at| at.map(|at| at.store_timestamp));
         let progress = self.count(reader)?;
-        let last_consumed = progress.consumer_offset.checked_sub(1).map(stored_at).transpose()?;
+        let last_consumed = progress.consumer_offset.checked_sub(1).map(QueueOffset).map(stored_at).transpose()?;
         Ok(QueueProgress {
             last_timestamp: last_consumed.flatten().unwrap_or(0),
-            gantry_waiting_since: stored_at(progress.consumer_offset)?,
+            gantry_waiting_since: stored_at(QueueOffset(progress.consumer_offset))?,
             ..progress
         })
     }
 
     /// Messages that have expired are not lag: nobody can consume them.
     fn within(&self, Bounds { min, max }: Bounds) -> QueueProgress {
-        let next = self.committed.unwrap_or(0).max(min).min(max);
+        let next = self.committed.unwrap_or(QueueOffset::ZERO).max(min).min(max);
         QueueProgress {
-            broker_offset: max,
-            consumer_offset: next,
-            pull_offset: self.pulled.unwrap_or(0).clamp(next, max),
+            broker_offset: max.0,
+            consumer_offset: next.0,
+            pull_offset: self.pulled.unwrap_or(QueueOffset::ZERO).clamp(next, max).0,
             gantry_missed: self.committed.filter(|&committed| committed < min).map(|committed| min - committed),
             ..QueueProgress::default()
         }
@@ -58,13 +59,13 @@ mod tests {
     #[test]
     fn lag_counts_only_the_messages_that_can_still_be_consumed() {
         let figures = |committed, pulled| {
-            let bookmark = Bookmark { key: QueueKey::new("g", "t", 0), committed, pulled, limit: 0 };
-            let progress = bookmark.within(Bounds { min: 10, max: 50 });
+            let bookmark = Bookmark { key: QueueKey::new("g", "t", 0), committed, pulled, limit: LogOffset::ZERO };
+            let progress = bookmark.within(Bounds { min: QueueOffset(10), max: QueueOffset(50) });
             (progress.lag(), progress.in_flight(), progress.gantry_missed)
         };
-        assert_eq!(figures(Some(20), Some(25)), (30, 5, None));
+        assert_eq!(figures(Some(QueueOffset(20)), Some(QueueOffset(25))), (30, 5, None));
         assert_eq!(figures(None, None), (40, 0, None));
-        assert_eq!(figures(Some(4), Some(6)), (40, 0, Some(6)));
-        assert_eq!(figures(Some(51), Some(51)), (0, 0, None));
+        assert_eq!(figures(Some(QueueOffset(4)), Some(QueueOffset(6))), (40, 0, Some(6)));
+        assert_eq!(figures(Some(QueueOffset(51)), Some(QueueOffset(51))), (0, 0, None));
     }
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gantry_model::drain::{Backlog, BacklogKind, Remains};
 use gantry_model::names;
 use gantry_model::record::{Record, properties};
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{PendingQueue, Reader};
 
 use super::positions::Positions;
@@ -91,13 +92,13 @@ struct Waiting {
 fn waiting(reader: &Reader, pending_queue: PendingQueue, owner: &str) -> gantry_store::Result<Waiting> {
     let mut waiting = Waiting { count: reader.pending_count(pending_queue), ..Waiting::default() };
     let stride = (waiting.count as usize).div_ceil(SAMPLE).max(1);
-    let (mut from, mut seen) = (0, 0_usize);
+    let (mut from, mut seen) = (QueueOffset::ZERO, 0_usize);
     loop {
-        let batch = reader.pending(pending_queue, from, BATCH, u64::MAX)?;
+        let batch = reader.pending(pending_queue, from, BATCH, LogOffset::MAX)?;
         for entry in &batch.entries {
             waiting.last_due = waiting.last_due.max(Some(entry.due));
             if seen.is_multiple_of(stride) {
-                let stored = reader.read_message(entry.log_offset, u64::MAX)?.unwrap_or_default();
+                let stored = reader.read_message(entry.log_offset, LogOffset::MAX)?.unwrap_or_default();
                 let record = Record::parse(&stored).ok();
                 waiting.owners.extend(record.and_then(|record| record.property(owner)).map(str::to_owned));
             }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use gantry_access::Right;
 use gantry_config::BrokerConfig;
+use gantry_model::LogOffset;
 use gantry_model::names;
 use gantry_model::record::{Record, properties, records};
 use gantry_model::settings::{GroupConfig, TopicConfig};
@@ -60,7 +61,7 @@ impl Lookup {
     }
 
     /// That is what an offset id names. The right that it takes is on the topic that the message was sent to.
-    pub async fn by_log_offset(&self, caller: Caller<'_>, log_offset: u64) -> Result<Vec<u8>> {
+    pub async fn by_log_offset(&self, caller: Caller<'_>, log_offset: LogOffset) -> Result<Vec<u8>> {
         let limit = self.role_state.confirmed();
         let stored =
             self.log.read_for(caller, move |reader| reader.read_message(log_offset, limit)).await?.ok_or_else(
@@ -74,7 +75,7 @@ impl Lookup {
     }
 }
 
-fn search(reader: &Reader, find: &KeySearch, limit: u64) -> gantry_store::Result<KeyMatches> {
+fn search(reader: &Reader, find: &KeySearch, limit: LogOffset) -> gantry_store::Result<KeyMatches> {
     let search_in = |topic| {
         let (times, max_messages) = (find.times.clone(), find.max_messages.clamp(1, MAX_MESSAGES));
         reader.find_by_key(&KeyQuery { topic, key: &find.key, times, max_messages, max_bytes: MAX_BYTES, limit })

@@ -7,6 +7,7 @@ use gantry_config::BrokerConfig;
 use gantry_model::consumer::QueueProgress;
 use gantry_model::names;
 use gantry_model::settings::TopicConfig;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::Bounds;
 use tokio::task::coop::consume_budget;
 
@@ -108,7 +109,7 @@ impl Positions {
         queue: u32,
         audience: &'a Audience,
     ) -> gantry_store::Result<Vec<(Option<&'a str>, u64)>> {
-        let Bounds { min, max } = self.log.reader.queue_bounds(topic, queue, u64::MAX)?;
+        let Bounds { min, max } = self.log.reader.queue_bounds(topic, queue, LogOffset::MAX)?;
         let mut groups: BTreeSet<_> =
             audience.sharing.iter().chain(&audience.broadcasting).map(|it| Some(&**it)).collect();
         groups.extend(topic.strip_prefix(names::RETRY_PREFIX).map(Some));
@@ -117,7 +118,7 @@ impl Positions {
         }
         let left = groups.into_iter().map(|group| {
             let committed = group.and_then(|group| self.commits.get(&QueueKey::new(group, topic, queue), true));
-            (group, max.saturating_sub(committed.unwrap_or(0).max(min)))
+            (group, max.since(committed.unwrap_or(QueueOffset::ZERO).max(min)))
         });
         Ok(left.filter(|(_, messages)| *messages > 0).collect())
     }

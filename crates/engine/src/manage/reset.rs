@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gantry_access::Right;
+use gantry_model::QueueOffset;
 use gantry_model::names;
 use gantry_store::{Boundary, Bounds, Change, Commit};
 use tokio::task::coop::consume_budget;
@@ -24,7 +25,7 @@ pub struct OffsetResets {
 
 #[derive(Clone, Copy)]
 pub enum ResetTarget {
-    Offset(u64),
+    Offset(QueueOffset),
     /// To the first message from this time on, or to the end. Unless it `may_skip`, a group only moves back.
     Time {
         millis: Option<i64>,
@@ -41,7 +42,7 @@ impl OffsetResets {
         topic: &str,
         queue: Option<u32>,
         target: ResetTarget,
-    ) -> Result<BTreeMap<u32, u64>> {
+    ) -> Result<BTreeMap<u32, QueueOffset>> {
         [Right::Join(group), Right::Subscribe(topic)]
             .into_iter()
             .try_for_each(|right| caller.principal.demand_unless_admin(right))?;
@@ -71,7 +72,7 @@ impl OffsetResets {
         }
     }
 
-    async fn offset_for(&self, caller: Caller<'_>, key: QueueKey, target: ResetTarget) -> Result<u64> {
+    async fn offset_for(&self, caller: Caller<'_>, key: QueueKey, target: ResetTarget) -> Result<QueueOffset> {
         let Positions { log, role_state, commits, .. } = &self.positions;
         let (topic, queue, limit) = (key.topic.clone(), key.queue, role_state.confirmed());
         let Bounds { min, max } = log.bounds(caller, &topic, queue, limit).await?;
@@ -92,7 +93,7 @@ impl OffsetResets {
         Ok(commits.get(&key, true).filter(|_| !may_skip).map_or(at_time, |committed| committed.max(min).min(at_time)))
     }
 
-    async fn write(&self, group: &str, topic: &str, offsets: &BTreeMap<u32, u64>) -> Result<()> {
+    async fn write(&self, group: &str, topic: &str, offsets: &BTreeMap<u32, QueueOffset>) -> Result<()> {
         let (group, topic): (Arc<str>, Arc<str>) = (group.into(), topic.into());
         let commits = offsets.iter().map(|(&queue, &offset)| Commit {
             group: group.clone(),
@@ -110,7 +111,7 @@ impl OffsetResets {
     }
 
     /// Broadcasting consumers keep their offsets themselves.
-    fn tell_each_member(&self, group: &str, topic: &str, offsets: &BTreeMap<u32, u64>) -> Result<()> {
+    fn tell_each_member(&self, group: &str, topic: &str, offsets: &BTreeMap<u32, QueueOffset>) -> Result<()> {
         let groups = &self.positions.groups;
         let mut members = groups.read(|roster| roster.members(group));
         members.retain(|id| {

@@ -1,6 +1,7 @@
 //! Lets a relocated message be known by the place at which it was first stored.
 
 use gantry_model::record::Record;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::PendingQueue;
 
 use super::owner;
@@ -9,8 +10,8 @@ use super::owner;
 /// [`PendingQueue::ORIGIN`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
-    pub log_offset: u64,
-    pub queue_offset: u64,
+    pub log_offset: LogOffset,
+    pub queue_offset: QueueOffset,
     pub store_timestamp: i64,
 }
 
@@ -19,7 +20,11 @@ impl Origin {
         let noted = entry.property(PendingQueue::ORIGIN).and_then(|text| {
             let mut numbers = text.split(':').map(|number| number.parse::<u64>().ok());
             let (log_offset, queue_offset, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
-            Some(Self { log_offset, queue_offset, store_timestamp: time as i64 })
+            Some(Self {
+                log_offset: LogOffset(log_offset),
+                queue_offset: QueueOffset(queue_offset),
+                store_timestamp: time as i64,
+            })
         });
         let Record { log_offset, queue_offset, store_timestamp, .. } = *entry;
         noted.unwrap_or(Self { log_offset, queue_offset, store_timestamp })

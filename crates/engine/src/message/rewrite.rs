@@ -86,7 +86,7 @@ impl<'a> Rewrite<'a> {
     pub fn resolving(self, pending_queue: PendingQueue) -> Self {
         let source = self.source;
         Self {
-            prepared_offset: source.log_offset,
+            prepared_offset: source.log_offset.0,
             ..self.with(PendingQueue::RESOLVES, pending_queue.resolves(source.queue_offset))
         }
     }
@@ -116,6 +116,7 @@ impl<'a> Rewrite<'a> {
 #[cfg(test)]
 mod tests {
     use gantry_model::record::{Placement, seal};
+    use gantry_model::{LogOffset, QueueOffset};
 
     use super::*;
 
@@ -127,7 +128,7 @@ mod tests {
         let sent = Record::parse(&sent).unwrap();
 
         let mut waiting = Rewrite::of(&sent).deferred(PendingQueue::Timers, 99).encode().unwrap();
-        seal(&mut waiting, Placement { queue_offset: 7, log_offset: 700, store_timestamp: 0 });
+        seal(&mut waiting, Placement { queue_offset: QueueOffset(7), log_offset: LogOffset(700), store_timestamp: 0 });
         let waiting = Record::parse(&waiting).unwrap();
         assert_eq!((waiting.topic, waiting.property(PendingQueue::DUE)), (PendingQueue::Timers.topic(), Some("99")));
 

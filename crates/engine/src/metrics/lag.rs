@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use gantry_metrics::{Metric, Page};
+use gantry_model::QueueOffset;
 use gantry_model::{names, now_millis};
 use gantry_store::{Located, Outlook};
 
@@ -58,9 +59,9 @@ impl Lag {
 /// Where a group stands in one queue.
 struct Place {
     queue: u32,
-    committed: u64,
-    pulled: u64,
-    end: u64,
+    committed: QueueOffset,
+    pulled: QueueOffset,
+    end: QueueOffset,
 }
 
 pub struct Lags {
@@ -160,7 +161,12 @@ fn places(positions: &Positions, topic: &str, group: &str) -> Option<Vec<Place>>
     let place = |queue| {
         let progress = positions.bookmark(QueueKey { queue, ..key.clone() }).count(reader).ok()?;
         let pulled = if is_online { progress.pull_offset } else { progress.consumer_offset };
-        Some(Place { queue, committed: progress.consumer_offset, pulled, end: progress.broker_offset })
+        Some(Place {
+            queue,
+            committed: QueueOffset(progress.consumer_offset),
+            pulled: QueueOffset(pulled),
+            end: QueueOffset(progress.broker_offset),
+        })
     };
     reader.queue_ids(topic).into_iter().filter(|&queue| queue < queues).map(place).collect()
 }

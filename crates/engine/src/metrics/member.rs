@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use gantry_failover::SlaveProgress;
 use gantry_metrics::{Labels, Metric, Page};
+use gantry_model::LogOffset;
 use gantry_model::now_millis;
 use gantry_model::record::Record;
 use gantry_store::{PendingQueue, Reader};
@@ -78,9 +79,9 @@ pub fn write(positions: &Positions, controllers: &Controllers, page: &mut Page) 
     let Positions { config, log, role_state, .. } = positions;
     let (reader, end) = (&log.reader, log.reader.end());
     page.put(EPOCH, &[], reader.catalog().epochs().last_epoch());
-    page.put(LOG_END, &[], end);
-    page.put(LOG_SIZE, &[], end.saturating_sub(reader.start()));
-    page.put(UNCONFIRMED, &[], end.saturating_sub(role_state.confirmed()));
+    page.put(LOG_END, &[], end.0);
+    page.put(LOG_SIZE, &[], end.since(reader.start()));
+    page.put(UNCONFIRMED, &[], end.since(role_state.confirmed()));
     let set_aside = role_state.with(|member, _| member.set_aside());
     page.put(SET_ASIDE_TAILS, &[], set_aside.tails);
     page.put(SET_ASIDE_MESSAGES, &[], set_aside.messages);
@@ -102,7 +103,7 @@ pub fn write(positions: &Positions, controllers: &Controllers, page: &mut Page) 
     write_slaves(positions, controllers, end, page);
 }
 
-fn write_slaves(positions: &Positions, controllers: &Controllers, end: u64, page: &mut Page) {
+fn write_slaves(positions: &Positions, controllers: &Controllers, end: LogOffset, page: &mut Page) {
     let Positions { config, log, role_state, .. } = positions;
     let (strength, slaves): (_, Vec<_>) = role_state.with(|member, _| (member.strength(), member.slaves().collect()));
     let Some((in_sync, minimum)) = strength else { return };
@@ -111,15 +112,15 @@ fn write_slaves(positions: &Positions, controllers: &Controllers, end: u64, page
     for SlaveProgress { member, held, behind_for, .. } in slaves {
         let name =
             controllers.member(member).map_or_else(|| static_name(config, member.0.into()), |member| member.name);
-        let held = held.max(log.reader.start());
+        let held = LogOffset(held).max(log.reader.start());
         let age = if held < end { age_at(&log.reader, held).unwrap_or(behind_for) } else { Duration::ZERO };
-        page.put(LAG_BYTES, &[("replica", &name)], end.saturating_sub(held));
+        page.put(LAG_BYTES, &[("replica", &name)], end.since(held));
         page.put(LAG_SECONDS, &[("replica", &name)], age);
     }
 }
 
 /// Of the record at this log offset.
-fn age_at(reader: &Reader, offset: u64) -> Option<Duration> {
+fn age_at(reader: &Reader, offset: LogOffset) -> Option<Duration> {
     let stored_at = Record::parse(&reader.read_log(offset, 0).ok()?.bytes).ok()?.store_timestamp;
     Some(Duration::from_millis(now_millis().saturating_sub(stored_at).max(0) as u64))
 }
@@ -130,7 +131,7 @@ pub fn write_storage(positions: &Positions, page: &mut Page) {
     if let Some(disk) = reader.disk_usage().ok().filter(|disk| disk.total > 0) {
         page.put(STORAGE_SIZE, STORAGE, disk.total.saturating_sub(disk.available));
     }
-    page.put(FLUSH_BEHIND, STORAGE, reader.end().saturating_sub(reader.flushed()));
+    page.put(FLUSH_BEHIND, STORAGE, reader.end().since(reader.flushed()));
     if let Some(age) = age_at(reader, reader.start()) {
         page.put(RESERVE_TIME, STORAGE, age.as_millis() as u64);
     }

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Catalog, Commit, Committed, KeptOffset, KeptOffsets, Reader};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -41,7 +42,7 @@ impl Commits {
     }
 
     /// `offset` must not be past the queue's end. It is dropped if it dates from before a reset.
-    pub fn commit(&self, key: QueueKey, offset: u64) {
+    pub fn commit(&self, key: QueueKey, offset: QueueOffset) {
         let mut unlogged = self.unlogged.lock();
         let logged = self.reader.catalog().position(&key.group, &key.topic, key.queue);
         if logged.is_some_and(|logged| logged.is_reset && !self.resets.admits_commit(&key, logged, offset)) {
@@ -54,7 +55,7 @@ impl Commits {
         }
     }
 
-    fn kept(&self, QueueKey { group, topic, queue }: QueueKey, offset: u64) -> KeptOffset {
+    fn kept(&self, QueueKey { group, topic, queue }: QueueKey, offset: QueueOffset) -> KeptOffset {
         KeptOffset { group, topic, queue, offset, at: self.reader.end() }
     }
 
@@ -63,7 +64,7 @@ impl Commits {
     }
 
     /// Notes where a pull under an open reset has left its consumer.
-    pub fn note_pulled(&self, key: &QueueKey, reset: Committed, next: u64) {
+    pub fn note_pulled(&self, key: &QueueKey, reset: Committed, next: QueueOffset) {
         if self.resets.note_pulled(key, reset, next, Instant::now()) {
             self.close_reset(key, reset);
         }
@@ -85,7 +86,7 @@ impl Commits {
     }
 
     /// The group's offset, as a master would answer it once it had taken in what is kept here.
-    pub fn get(&self, key: &QueueKey, is_master: bool) -> Option<u64> {
+    pub fn get(&self, key: &QueueKey, is_master: bool) -> Option<QueueOffset> {
         let unlogged = self.unlogged.lock();
         let catalog = self.reader.catalog();
         let newer = unlogged.get(key).filter(|kept| is_master || advances(&catalog, kept));
@@ -129,7 +130,7 @@ impl Commits {
     }
 
     fn fit(&self, kept: &mut KeptOffset) -> gantry_store::Result<()> {
-        kept.offset = kept.offset.min(self.reader.queue_bounds(&kept.topic, kept.queue, u64::MAX)?.max);
+        kept.offset = kept.offset.min(self.reader.queue_bounds(&kept.topic, kept.queue, LogOffset::MAX)?.max);
         kept.at = kept.at.min(self.reader.end());
         Ok(())
     }

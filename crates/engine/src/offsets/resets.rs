@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use gantry_model::QueueOffset;
 use gantry_store::{Catalog, Committed};
 use parking_lot::Mutex;
 
@@ -24,7 +25,7 @@ pub struct Resets(Mutex<HashMap<QueueKey, Followed>>);
 struct Followed {
     /// Tells this reset from a later one.
     reset: Committed,
-    pulled_to: u64,
+    pulled_to: QueueOffset,
     /// When a pull first went past the reset offset.
     moved_at: Option<Instant>,
     /// The consumer has since moved by its own choice, or a tool has moved it.
@@ -44,7 +45,13 @@ pub fn open_reset(catalog: &Catalog, key: &QueueKey) -> Option<Committed> {
 
 impl Resets {
     /// Whether a pull may go ahead, given the offset that it reads from and any that it commits.
-    pub fn admits_pull(&self, key: &QueueKey, reset: Committed, from: u64, commits: Option<u64>) -> bool {
+    pub fn admits_pull(
+        &self,
+        key: &QueueKey,
+        reset: Committed,
+        from: QueueOffset,
+        commits: Option<QueueOffset>,
+    ) -> bool {
         let mut all = self.0.lock();
         if let Some(followed) = all.get_mut(key).filter(|followed| followed.reset == reset) {
             followed.is_over |= !(reset.offset..=followed.pulled_to).contains(&from);
@@ -59,14 +66,14 @@ impl Resets {
     }
 
     /// Returns whether to stop waiting for a commit. Otherwise every later master would send the consumer back.
-    pub fn note_pulled(&self, key: &QueueKey, reset: Committed, next: u64, now: Instant) -> bool {
+    pub fn note_pulled(&self, key: &QueueKey, reset: Committed, next: QueueOffset, now: Instant) -> bool {
         let mut all = self.0.lock();
         let Some(followed) = all.get_mut(key).filter(|followed| followed.reset == reset) else { return false };
         followed.pulled_to = followed.pulled_to.max(next);
         next != reset.offset && now >= *followed.moved_at.get_or_insert(now) + LONGEST_WITHOUT_COMMIT
     }
 
-    pub fn admits_commit(&self, key: &QueueKey, reset: Committed, offset: u64) -> bool {
+    pub fn admits_commit(&self, key: &QueueKey, reset: Committed, offset: QueueOffset) -> bool {
         let all = self.0.lock();
         let followed = all.get(key).filter(|followed| followed.reset == reset);
         followed.is_some_and(|followed| followed.is_over || (reset.offset..=followed.pulled_to).contains(&offset))
@@ -85,42 +92,53 @@ impl Resets {
 
 #[cfg(test)]
 mod tests {
+    use gantry_model::LogOffset;
+
     use super::*;
 
-    fn reset_to(offset: u64, at: u64) -> Committed {
+    fn reset_to(offset: QueueOffset, at: LogOffset) -> Committed {
         Committed { offset, rewound_at: Some(at), is_reset: true }
     }
 
     #[test]
     fn only_what_was_pulled_since_the_reset_can_be_committed() {
-        let (resets, key, reset) = (Resets::default(), QueueKey::new("g", "t", 0), reset_to(10, 1));
-        assert!(!resets.admits_pull(&key, reset, 90, None));
-        assert!(!resets.admits_pull(&key, reset, 10, Some(5)));
-        assert!(!resets.admits_commit(&key, reset, 90));
+        let (resets, key, reset) =
+            (Resets::default(), QueueKey::new("g", "t", 0), reset_to(QueueOffset(10), LogOffset(1)));
+        assert!(!resets.admits_pull(&key, reset, QueueOffset(90), None));
+        assert!(!resets.admits_pull(&key, reset, QueueOffset(10), Some(QueueOffset(5))));
+        assert!(!resets.admits_commit(&key, reset, QueueOffset(90)));
 
-        assert!(resets.admits_pull(&key, reset, 10, Some(10)));
-        assert!(!resets.note_pulled(&key, reset, 42, Instant::now()));
-        assert!(resets.admits_pull(&key, reset, 42, Some(10)));
-        assert_eq!([5, 42, 90].map(|offset| resets.admits_commit(&key, reset, offset)), [false, true, false]);
+        assert!(resets.admits_pull(&key, reset, QueueOffset(10), Some(QueueOffset(10))));
+        assert!(!resets.note_pulled(&key, reset, QueueOffset(42), Instant::now()));
+        assert!(resets.admits_pull(&key, reset, QueueOffset(42), Some(QueueOffset(10))));
+        assert_eq!(
+            [5, 42, 90].map(|offset| resets.admits_commit(&key, reset, QueueOffset(offset))),
+            [false, true, false]
+        );
     }
 
     #[test]
     fn a_reset_ends_without_a_commit_only_long_after_the_consumer_has_read_on() {
-        let (resets, key, reset) = (Resets::default(), QueueKey::new("g", "t", 0), reset_to(10, 1));
+        let (resets, key, reset) =
+            (Resets::default(), QueueKey::new("g", "t", 0), reset_to(QueueOffset(10), LogOffset(1)));
         let start = Instant::now();
         let ends = |next, periods| resets.note_pulled(&key, reset, next, start + LONGEST_WITHOUT_COMMIT * periods);
-        assert!(resets.admits_pull(&key, reset, 10, None));
-        assert_eq!([ends(10, 0), ends(10, 5), ends(11, 6), ends(11, 7)], [false, false, false, true]);
+        assert!(resets.admits_pull(&key, reset, QueueOffset(10), None));
+        assert_eq!(
+            [ends(QueueOffset(10), 0), ends(QueueOffset(10), 5), ends(QueueOffset(11), 6), ends(QueueOffset(11), 7)],
+            [false, false, false, true]
+        );
     }
 
     #[test]
     fn a_consumer_that_has_followed_may_seek_until_the_next_reset() {
-        let (resets, key, reset) = (Resets::default(), QueueKey::new("g", "t", 0), reset_to(10, 1));
-        assert!(resets.admits_pull(&key, reset, 10, None));
-        assert!(resets.admits_pull(&key, reset, 0, None));
-        assert!(resets.admits_commit(&key, reset, 3));
+        let (resets, key, reset) =
+            (Resets::default(), QueueKey::new("g", "t", 0), reset_to(QueueOffset(10), LogOffset(1)));
+        assert!(resets.admits_pull(&key, reset, QueueOffset(10), None));
+        assert!(resets.admits_pull(&key, reset, QueueOffset::ZERO, None));
+        assert!(resets.admits_commit(&key, reset, QueueOffset(3)));
 
-        assert!(!resets.admits_pull(&key, reset_to(10, 2), 3, None));
-        assert!(!resets.admits_commit(&key, reset_to(10, 2), 3));
+        assert!(!resets.admits_pull(&key, reset_to(QueueOffset(10), LogOffset(2)), QueueOffset(3), None));
+        assert!(!resets.admits_commit(&key, reset_to(QueueOffset(10), LogOffset(2)), QueueOffset(3)));
     }
 }

@@ -9,6 +9,7 @@ use gantry_config::BrokerConfig;
 use gantry_model::names;
 use gantry_model::record::{MessageId, Placement, Record, properties, seal};
 use gantry_model::settings::TopicConfig;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Moment, Reader};
 use tokio::sync::Semaphore;
 use tokio::task::coop::consume_budget;
@@ -39,7 +40,7 @@ pub struct Checker {
 
 impl Checker {
     pub(super) async fn run(&self, clock: &Clock) -> Result<Infallible> {
-        let (mut schedule, mut unseen, mut is_busy) = (Schedule::default(), 0, false);
+        let (mut schedule, mut unseen, mut is_busy) = (Schedule::default(), QueueOffset::ZERO, false);
         loop {
             sleep(if is_busy { BUSY_ROUND } else { ROUND.min(self.config.delivery.transaction_check_interval) }).await;
             unseen = self.schedule_new(&mut schedule, unseen, clock).await?;
@@ -54,9 +55,9 @@ impl Checker {
     }
 
     /// Takes in the transactions from the queue offset `from` on, and returns where to go on.
-    async fn schedule_new(&self, schedule: &mut Schedule, mut from: u64, clock: &Clock) -> Result<u64> {
+    async fn schedule_new(&self, schedule: &mut Schedule, mut from: QueueOffset, clock: &Clock) -> Result<QueueOffset> {
         loop {
-            let new = self.read(move |reader| reader.pending(Transactions, from, SCAN_STEP, u64::MAX)).await?;
+            let new = self.read(move |reader| reader.pending(Transactions, from, SCAN_STEP, LogOffset::MAX)).await?;
             let (is_last, (wall, history), now) = (new.entries.len() < SCAN_STEP, clock.read(), Moment::now().steady);
             for entry in clock.correct(&history, Transactions, new.entries).await? {
                 schedule.add(Open::new(entry.queue_offset, now.saturating_add(entry.due.saturating_sub(wall)), now));
@@ -96,7 +97,7 @@ impl Checker {
             let stored = self.half_message(open).await?;
             let Ok(half) = Record::parse(&stored) else { continue };
             // Each check goes to another producer of the group, in case one cannot answer.
-            let turn = (open.queue_offset as usize).wrapping_add(open.checks as usize) % producers.len();
+            let turn = (open.queue_offset.0 as usize).wrapping_add(open.checks as usize) % producers.len();
             let mut in_turn = producers[turn..].iter().chain(&producers[..turn]);
             let check = check_of(&half, open.checks + 1)?;
             if !in_turn.any(|producer| producer.session.check_transaction(&check)) {
@@ -136,7 +137,7 @@ impl Checker {
         self.log.resolve(Transactions, vec![resolution]).await.map(drop)
     }
 
-    fn is_pending(&self, queue_offset: u64) -> bool {
+    fn is_pending(&self, queue_offset: QueueOffset) -> bool {
         self.log.reader.is_pending(Transactions, queue_offset)
     }
 
@@ -147,8 +148,8 @@ impl Checker {
                 return Ok(None);
             }
             // Through its queue, so that damage is noticed and not passed over.
-            let half = reader.locate(Transactions.topic(), 0, queue_offset, u64::MAX)?;
-            half.map_or(Ok(None), |half| reader.read_message(half.log_offset, u64::MAX))
+            let half = reader.locate(Transactions.topic(), 0, queue_offset, LogOffset::MAX)?;
+            half.map_or(Ok(None), |half| reader.read_message(half.log_offset, LogOffset::MAX))
         });
         Ok(stored.await?.unwrap_or_default())
     }

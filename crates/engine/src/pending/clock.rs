@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use gantry_model::LogOffset;
 use gantry_model::record::Record;
 use gantry_store::{Moment, PendingEntry, PendingQueue, Reader};
 use parking_lot::Mutex;
@@ -31,14 +32,14 @@ struct Watch {
     /// The moment of the last jump.
     last_jump: Moment,
     /// The log's end before the last look at the clock.
-    end: u64,
+    end: LogOffset,
 }
 
 /// What the clock has done in this term.
 #[derive(Clone)]
 pub struct History {
     /// The log's end and the wall clock when the term began.
-    inherited_until: u64,
+    inherited_until: LogOffset,
     began_at: i64,
     jumps: Vec<Jump>,
 }
@@ -46,8 +47,8 @@ pub struct History {
 #[derive(Clone)]
 struct Jump {
     /// The records in between were written about then, by either clock.
-    log_before: u64,
-    log_after: u64,
+    log_before: LogOffset,
+    log_after: LogOffset,
     /// When it was noticed, by the new clock.
     at: i64,
     by: i64,
@@ -100,7 +101,7 @@ impl History {
         if names_a_time { due } else { self.end_of_delay(source.log_offset, source.store_timestamp, due) }
     }
 
-    fn end_of_delay(&self, log_offset: u64, stored_at: i64, due: i64) -> i64 {
+    fn end_of_delay(&self, log_offset: LogOffset, stored_at: i64, due: i64) -> i64 {
         let delay = due.saturating_sub(stored_at);
         // Whatever its stamp says, an inherited entry was stored before this term began.
         let start = if log_offset < self.inherited_until { stored_at.min(self.began_at) } else { stored_at };
@@ -113,7 +114,7 @@ impl History {
     }
 
     /// The entries from this log offset on were stored by today's clock.
-    fn trusted_from(&self) -> u64 {
+    fn trusted_from(&self) -> LogOffset {
         self.jumps.last().map_or(self.inherited_until, |jump| jump.log_after)
     }
 
@@ -128,7 +129,9 @@ impl History {
             return Ok(());
         }
         for entry in entries.iter_mut().filter(|entry| entry.log_offset < self.trusted_from()) {
-            if let Ok(source) = Record::parse(&reader.read_message(entry.log_offset, u64::MAX)?.unwrap_or_default()) {
+            if let Ok(source) =
+                Record::parse(&reader.read_message(entry.log_offset, LogOffset::MAX)?.unwrap_or_default())
+            {
                 entry.due = self.due(&source, entry.due);
             }
         }
@@ -144,7 +147,7 @@ impl History {
         let inherited = &entries[..entries.partition_point(|entry| entry.log_offset < self.inherited_until)];
         let spread = inherited.iter().rev().step_by(inherited.len() / SAMPLES + 1);
         for entry in spread.chain(inherited.iter().max_by_key(|entry| entry.due)) {
-            let located = reader.locate(pending_queue.topic(), 0, entry.queue_offset, u64::MAX)?;
+            let located = reader.locate(pending_queue.topic(), 0, entry.queue_offset, LogOffset::MAX)?;
             if located.is_some_and(|located| located.store_timestamp > self.began_at) {
                 return Ok(true);
             }
@@ -160,12 +163,15 @@ mod tests {
     #[test]
     fn a_delay_keeps_its_length_over_jumps_and_never_ends_early() {
         // The term began at 1000. At 1100 the clock was set back by 600, and 50 later ahead by 9000.
-        let back = Jump { log_before: 20, log_after: 30, at: 500, by: -600 };
-        let ahead = Jump { log_before: 40, log_after: 40, at: 9550, by: 9000 };
-        let history = History { inherited_until: 10, began_at: 1000, jumps: vec![back, ahead] };
+        let back = Jump { log_before: LogOffset(20), log_after: LogOffset(30), at: 500, by: -600 };
+        let ahead = Jump { log_before: LogOffset(40), log_after: LogOffset(40), at: 9550, by: 9000 };
+        let history = History { inherited_until: LogOffset(10), began_at: 1000, jumps: vec![back, ahead] };
         let start = |log_offset, stored_at| history.end_of_delay(log_offset, stored_at, stored_at + 70) - 70;
-        assert_eq!([start(0, 900), start(5, 77_000), start(10, 1050)], [9300, 9400, 9450]);
-        assert_eq!([start(20, 1099), start(29, 499)], [9500; 2]);
-        assert_eq!([start(30, 520), start(40, 9560)], [9520, 9560]);
+        assert_eq!(
+            [start(LogOffset::ZERO, 900), start(LogOffset(5), 77_000), start(LogOffset(10), 1050)],
+            [9300, 9400, 9450]
+        );
+        assert_eq!([start(LogOffset(20), 1099), start(LogOffset(29), 499)], [9500; 2]);
+        assert_eq!([start(LogOffset(30), 520), start(LogOffset(40), 9560)], [9520, 9560]);
     }
 }

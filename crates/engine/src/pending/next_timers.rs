@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::PendingEntry;
 
 /// Ordered by time, and then as they were sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timer {
     pub due: i64,
-    pub queue_offset: u64,
-    pub log_offset: u64,
+    pub queue_offset: QueueOffset,
+    pub log_offset: LogOffset,
 }
 
 pub struct NextTimers {
@@ -64,7 +65,11 @@ mod tests {
         let (mut window, mut delivered) = (NextTimers::new(16), 0);
         for now in 0..3000 {
             if now < 1000 {
-                let entry = PendingEntry { queue_offset: now as u64, log_offset: 0, due: now + random.i64(1..2000) };
+                let entry = PendingEntry {
+                    queue_offset: QueueOffset(now as u64),
+                    log_offset: LogOffset::ZERO,
+                    due: now + random.i64(1..2000),
+                };
                 pending.push(entry);
                 window.offer(entry);
             }

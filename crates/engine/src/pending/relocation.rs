@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gantry_model::record::Record;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{PendingEntry, PendingQueue, Reader};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -36,8 +37,8 @@ struct CopyIndex {
     /// Another term may reuse the same offsets.
     epoch: Option<u64>,
     /// The queue offset of the first half message that has not been looked at.
-    unseen: u64,
-    by_origin: HashMap<u64, PendingEntry>,
+    unseen: QueueOffset,
+    by_origin: HashMap<LogOffset, PendingEntry>,
 }
 
 impl Relocations {
@@ -47,15 +48,15 @@ impl Relocations {
 
     /// Whether a verdict on the half message at `log_offset` must look for a copy too. A copy is in a later file, and
     /// stays when its source's file is no longer due to go: the hour may have passed, or another member may lead.
-    pub fn may_be_copied(reader: &Reader, log_offset: u64, was_pending: bool) -> bool {
-        let has_later_file = log_offset / reader.file_size() < reader.end() / reader.file_size();
+    pub fn may_be_copied(reader: &Reader, log_offset: LogOffset, was_pending: bool) -> bool {
+        let has_later_file = log_offset < reader.end().align_down(reader.file_size());
         log_offset < reader.expiring_below() || !was_pending && has_later_file
     }
 
     /// The pending copy of the half message that was first stored at `log_offset`. Waits for the disk.
-    pub fn copy_of_half(&self, log_offset: u64) -> gantry_store::Result<Option<Vec<u8>>> {
+    pub fn copy_of_half(&self, log_offset: LogOffset) -> gantry_store::Result<Option<Vec<u8>>> {
         let copy = self.caught_up()?.find(&self.log.reader, log_offset);
-        copy.map_or(Ok(None), |at| self.log.reader.read_message(at, u64::MAX))
+        copy.map_or(Ok(None), |at| self.log.reader.read_message(at, LogOffset::MAX))
     }
 
     fn caught_up(&self) -> gantry_store::Result<MutexGuard<'_, CopyIndex>> {
@@ -90,8 +91,8 @@ impl Relocations {
                 }
             }
             let end = log.reader.end();
-            if copied > log.reader.file_size().max(end.saturating_sub(log.reader.start()) / 2) {
-                if copied > end.saturating_sub(lap_from) / 4 * 3 {
+            if copied > log.reader.file_size().max(end.since(log.reader.start()) / 2) {
+                if copied > end.since(lap_from) / 4 * 3 {
                     tracing::warn!(
                         "the log cannot shrink, since it holds mostly delayed messages and open transactions"
                     );
@@ -111,9 +112,9 @@ impl CopyIndex {
             self.by_origin.shrink_to_fit();
         }
         loop {
-            let open = reader.pending(PendingQueue::Transactions, self.unseen, BATCH_MESSAGES, u64::MAX)?;
+            let open = reader.pending(PendingQueue::Transactions, self.unseen, BATCH_MESSAGES, LogOffset::MAX)?;
             for entry in &open.entries {
-                let stored = reader.read_message(entry.log_offset, u64::MAX)?.unwrap_or_default();
+                let stored = reader.read_message(entry.log_offset, LogOffset::MAX)?.unwrap_or_default();
                 let origin = Record::parse(&stored).map_or(entry.log_offset, |half| Origin::of(&half).log_offset);
                 if origin != entry.log_offset {
                     self.by_origin.insert(origin, *entry);
@@ -127,7 +128,7 @@ impl CopyIndex {
     }
 
     /// The log offset of the copy, if that is pending.
-    fn find(&self, reader: &Reader, origin: u64) -> Option<u64> {
+    fn find(&self, reader: &Reader, origin: LogOffset) -> Option<LogOffset> {
         let copy = self.by_origin.get(&origin)?;
         reader.is_pending(PendingQueue::Transactions, copy.queue_offset).then_some(copy.log_offset)
     }
@@ -136,12 +137,12 @@ impl CopyIndex {
 /// A batch of copies of the oldest entries that are about to expire. Waits for the disk.
 fn prepare(reader: &Reader, pending_queue: PendingQueue, history: &History) -> Result<Vec<Resolution>> {
     let (mut copies, mut bytes) = (Vec::new(), 0);
-    for entry in reader.pending(pending_queue, 0, BATCH_MESSAGES, reader.expiring_below())?.entries {
-        let stored = reader.read_message(entry.log_offset, u64::MAX)?.unwrap_or_default();
+    for entry in reader.pending(pending_queue, QueueOffset::ZERO, BATCH_MESSAGES, reader.expiring_below())?.entries {
+        let stored = reader.read_message(entry.log_offset, LogOffset::MAX)?.unwrap_or_default();
         let Ok(source) = Record::parse(&stored) else {
             if reader.is_pending(pending_queue, entry.queue_offset) {
                 // Through its queue, the store finds any damage, and that starts a repair.
-                reader.locate(pending_queue.topic(), 0, entry.queue_offset, u64::MAX)?;
+                reader.locate(pending_queue.topic(), 0, entry.queue_offset, LogOffset::MAX)?;
                 let why = format!("the pending message at log offset {} cannot be read", entry.log_offset);
                 return Err(Error::other(why));
             }
@@ -171,7 +172,7 @@ mod tests {
 
     use super::*;
 
-    fn append(store: &mut Store, record: Vec<u8>) -> u64 {
+    fn append(store: &mut Store, record: Vec<u8>) -> LogOffset {
         store.writer.append(&mut [record], |_| ()).remove(0).unwrap().log_offset
     }
 
@@ -180,7 +181,7 @@ mod tests {
     }
 
     /// A store whose oldest file is due to go, and the offset of the half message that keeps it.
-    fn held_up(dir: &TempDir) -> (Store, u64) {
+    fn held_up(dir: &TempDir) -> (Store, LogOffset) {
         let mut store = gantry_store::open(Options { log_file_size: 8192, ..Options::new(dir.path()) }).unwrap();
         store.writer.record(&Change::Offsets(Vec::new())).unwrap();
         let offsets = [PendingQueue::Transactions.topic(), "T"].map(|topic| {
@@ -188,7 +189,7 @@ mod tests {
             Draft::new(topic, 0, &[1; 5000], ([127, 0, 0, 1], 1).into()).encode(&mut record).unwrap();
             append(&mut store, record)
         });
-        store.maintenance.reclaim(&Retention { max_bytes: Some(1), ..Retention::default() }, u64::MAX).unwrap();
+        store.maintenance.reclaim(&Retention { max_bytes: Some(1), ..Retention::default() }, LogOffset::MAX).unwrap();
         (store, offsets[0])
     }
 
@@ -201,15 +202,19 @@ mod tests {
         Draft::new(PendingQueue::Transactions.topic(), 0, b"", ([127, 0, 0, 1], 1).into()).encode(&mut other).unwrap();
         (0..2 * BATCH_MESSAGES).for_each(|_| _ = append(&mut store, other.clone()));
         let copied_to = append(&mut store, copy.record.unwrap());
-        store.maintenance.reclaim(&Retention::default(), u64::MAX).unwrap();
+        store.maintenance.reclaim(&Retention::default(), LogOffset::MAX).unwrap();
 
         let reader = &store.reader;
-        assert_eq!(reader.expiring_below(), 0);
-        assert!(Relocations::may_be_copied(reader, half, reader.is_pending(PendingQueue::Transactions, 0)));
+        assert_eq!(reader.expiring_below(), LogOffset::ZERO);
+        assert!(Relocations::may_be_copied(
+            reader,
+            half,
+            reader.is_pending(PendingQueue::Transactions, QueueOffset::ZERO)
+        ));
         let mut index = CopyIndex::default();
         index.catch_up(reader).unwrap();
         assert_eq!(index.find(reader, half), Some(copied_to));
-        assert_eq!(index.unseen, 2 + 2 * BATCH_MESSAGES as u64, "no later verdict reads them again");
+        assert_eq!(index.unseen, QueueOffset(2 + 2 * BATCH_MESSAGES as u64), "no later verdict reads them again");
     }
 
     #[test]
@@ -217,7 +222,7 @@ mod tests {
         let dir = TempDir::new().unwrap();
         let (store, half) = held_up(&dir);
         let file = std::fs::File::options().write(true).open(dir.path().join(format!("commitlog/{:020}", 0)));
-        file.unwrap().write_all_at(&[2], half + 1000).unwrap();
+        file.unwrap().write_all_at(&[2], (half + 1000).0).unwrap();
         assert!(copies(&store).is_err());
         assert!(store.reader.damage().is_some());
     }

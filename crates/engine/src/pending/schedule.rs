@@ -8,6 +8,8 @@ use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;
 
+use gantry_model::QueueOffset;
+
 use crate::message::timing;
 
 /// How long a transaction waits for any producer to ask, counted from when its first check was due.
@@ -24,14 +26,14 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Open {
     /// First, since it orders the heaps.
     next_at: i64,
-    pub queue_offset: u64,
+    pub queue_offset: QueueOffset,
     /// Only checks that reached a session count.
     pub checks: u32,
     given_up_at: i64,
 }
 
 impl Open {
-    pub fn new(queue_offset: u64, due: i64, now: i64) -> Self {
+    pub fn new(queue_offset: QueueOffset, due: i64, now: i64) -> Self {
         let given_up_at = timing::after(due, OLDEST).max(timing::after(now, LAST_CHANCE));
         Self { next_at: due, queue_offset, checks: 0, given_up_at }
     }
@@ -60,7 +62,7 @@ pub struct Schedule {
     /// Of both.
     len: usize,
     /// By producer group: the queue offsets of the latest checks, with their deadlines.
-    unanswered: HashMap<String, Vec<(u64, i64)>>,
+    unanswered: HashMap<String, Vec<(QueueOffset, i64)>>,
 }
 
 impl Schedule {
@@ -94,7 +96,7 @@ impl Schedule {
 
     /// Forgets what has been resolved, and makes those due again that have waited in line for too long. Returns the
     /// addressees that have a line.
-    pub fn review(&mut self, is_pending: impl Fn(u64) -> bool, pending_count: u64, now: i64) -> Vec<Addressee> {
+    pub fn review(&mut self, is_pending: impl Fn(QueueOffset) -> bool, pending_count: u64, now: i64) -> Vec<Addressee> {
         // Only when half are gone, so that each costs a constant share of a pass.
         if self.len as u64 > 2 * pending_count {
             self.len = 0;
@@ -130,7 +132,7 @@ mod tests {
 
     fn in_line(count: u64) -> Schedule {
         let mut schedule = Schedule::default();
-        (0..count).for_each(|offset| schedule.add(Open::new(offset, 5, 0)));
+        (0..count).for_each(|offset| schedule.add(Open::new(QueueOffset(offset), 5, 0)));
         assert_eq!(schedule.take_due(4), None);
         while let Some(open) = schedule.take_due(5) {
             schedule.put_in_line(Addressee::default(), open);
@@ -140,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_transaction_waits_three_days_for_a_producer_and_never_less_than_an_hour() {
-        assert_eq!([0, 100].map(|now| Open::new(0, 0, now * HOUR).given_up_at / HOUR), [72, 101]);
+        assert_eq!([0, 100].map(|now| Open::new(QueueOffset::ZERO, 0, now * HOUR).given_up_at / HOUR), [72, 101]);
         let mut schedule = in_line(1);
         assert_eq!(schedule.review(|_| true, 1, 72 * HOUR).len(), 1);
         assert!(schedule.review(|_| true, 1, 73 * HOUR).is_empty());
@@ -152,7 +154,7 @@ mod tests {
         let (mut schedule, looks) = (in_line(10_000), Cell::new(0));
         let is_pending = |offset| {
             looks.set(looks.get() + 1);
-            offset < 10
+            offset < QueueOffset(10)
         };
         schedule.review(is_pending, 5000, HOUR);
         assert_eq!((looks.get(), schedule.take_due(HOUR)), (0, None));
@@ -164,7 +166,7 @@ mod tests {
     fn a_producer_is_asked_no_faster_than_it_answers_and_again_after_the_interval() {
         let (mut schedule, addressee) = (in_line(3000), Addressee::default());
         let mut ask = |resolved_below: u64, now| {
-            schedule.review(|offset| offset >= resolved_below, 3000, now);
+            schedule.review(|offset| offset.0 >= resolved_below, 3000, now);
             let mut asked = 0;
             while let Some(open) = schedule.take_from_line(&addressee) {
                 schedule.note_checked(&addressee, open, Duration::from_secs(30), now);
@@ -174,6 +176,9 @@ mod tests {
         };
         assert_eq!([ask(0, 10), ask(0, 20), ask(300, 30), ask(300, 3030)], [1000, 0, 300, 1000]);
         assert_eq!(schedule.take_due(30_009), None);
-        assert_eq!(schedule.take_due(30_010).map(|open| (open.queue_offset, open.checks)), Some((0, 1)));
+        assert_eq!(
+            schedule.take_due(30_010).map(|open| (open.queue_offset, open.checks)),
+            Some((QueueOffset::ZERO, 1))
+        );
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gantry_model::record::Record;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Pending, PendingQueue, Reader};
 use tokio::sync::Semaphore;
 
@@ -40,13 +41,14 @@ async fn deliver_until_a_jump(log: &Log, arrivals: &Arrivals, stats: &Stats, clo
     let (_, history) = clock.read();
     let disk = Semaphore::new(1);
     let scan = async |from| {
-        let pending = log.read(&disk, move |reader| reader.pending(PendingQueue::Timers, from, SCAN_STEP, u64::MAX));
+        let pending =
+            log.read(&disk, move |reader| reader.pending(PendingQueue::Timers, from, SCAN_STEP, LogOffset::MAX));
         let Pending { entries, next } = pending.await?;
         Ok::<_, Error>(Pending { entries: clock.correct(&history, PendingQueue::Timers, entries).await?, next })
     };
     let mut window = NextTimers::new(WINDOW);
     // The queue offsets that have never been offered to the window, and those that must be offered again.
-    let (mut unseen, mut again): (u64, Range<u64>) = (0, 0..0);
+    let (mut unseen, mut again): (QueueOffset, Range<QueueOffset>) = Default::default();
     loop {
         let arrival = arrivals.next(PendingQueue::Timers.topic(), 0);
         let new = scan(unseen).await?;
@@ -54,7 +56,7 @@ async fn deliver_until_a_jump(log: &Log, arrivals: &Arrivals, stats: &Stats, clo
         unseen = new.next;
         new.entries.into_iter().for_each(|entry| window.offer(entry));
         if again.is_empty() && window.reopen() {
-            again = 0..unseen;
+            again = QueueOffset::ZERO..unseen;
         }
         if !again.is_empty() {
             let old = scan(again.start).await?;
@@ -94,12 +96,12 @@ fn prepare(reader: &Reader, mut due: Vec<Timer>) -> Result<(Vec<Timer>, Vec<Reso
             break;
         }
         // It is gone only if it was appended again and its file has expired, so that it is no longer pending.
-        let stored = reader.read_message(timer.log_offset, u64::MAX)?.unwrap_or_default();
+        let stored = reader.read_message(timer.log_offset, LogOffset::MAX)?.unwrap_or_default();
         bytes += stored.len();
         let source = Record::parse(&stored).ok();
         if source.is_none() && reader.is_pending(PendingQueue::Timers, timer.queue_offset) {
             // Through its queue, the store can tell damage from a mistaken offset.
-            reader.locate(PendingQueue::Timers.topic(), 0, timer.queue_offset, u64::MAX)?;
+            reader.locate(PendingQueue::Timers.topic(), 0, timer.queue_offset, LogOffset::MAX)?;
             let message = format!("the pending message at log offset {} cannot be read", timer.log_offset);
             return Err(Error::new(ErrorKind::Other, message));
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use gantry_config::BrokerConfig;
 use gantry_model::record::MessageId;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::Appended;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -63,7 +64,7 @@ pub struct Receipt<'a> {
     pub durability: Durability,
     pub queue_id: u32,
     /// Of the first message, as is the next.
-    pub queue_offset: u64,
+    pub queue_offset: QueueOffset,
     pub id: MessageId,
     /// The producer's id for a single message.
     pub unique_key: Option<&'a str>,
@@ -111,7 +112,7 @@ impl Unacknowledged {
     /// Waits for the flush and the slaves, as the settings ask. `received` is when the first send arrived.
     pub async fn acknowledged(self, received: Instant) -> Receipts {
         let (Self { stored: Stored { outcomes, mut term }, waiting }, appended_at) = (self, Instant::now());
-        let end = outcomes.iter().flatten().map(|appended| appended.end).max().unwrap_or(0);
+        let end = outcomes.iter().flatten().map(|appended| appended.end).max().unwrap_or(LogOffset::ZERO);
         let acknowledged = async { term.wait_for(|progress| progress.acknowledged >= end).await.is_ok() };
         let _ = timeout(waiting.timeout, acknowledged).await;
         let progress = *term.borrow();
@@ -146,12 +147,12 @@ impl Receipts {
 impl Receipt<'_> {
     /// Those of a batch's messages after the first.
     pub fn later_ids(&self) -> impl Iterator<Item = MessageId> {
-        self.later_records.iter().map(|start| MessageId { log_offset: self.id.log_offset + start, ..self.id })
+        self.later_records.iter().map(|&start| MessageId { log_offset: self.id.log_offset + start, ..self.id })
     }
 }
 
 /// For a message that ends at `end`, once there is no more waiting for it.
-fn durability(is_managed: bool, progress: TermProgress, end: u64) -> Result<Durability> {
+fn durability(is_managed: bool, progress: TermProgress, end: LogOffset) -> Result<Durability> {
     match end <= progress.acknowledged {
         true if end <= progress.replicated => Ok(Durability::Safe),
         true => Ok(Durability::NoSlave),
@@ -170,9 +171,14 @@ mod tests {
 
     #[test]
     fn a_send_is_safe_only_when_it_is_acknowledged_and_replicated() {
-        let progress = TermProgress { replicated: 10, acknowledged: 20, confirmed: 20, held: 30 };
-        let judged = [10, 20, 30, 40].map(|end| durability(false, progress, end).unwrap());
+        let progress = TermProgress {
+            replicated: LogOffset(10),
+            acknowledged: LogOffset(20),
+            confirmed: LogOffset(20),
+            held: LogOffset(30),
+        };
+        let judged = [10, 20, 30, 40].map(|end| durability(false, progress, LogOffset(end)).unwrap());
         assert_eq!(judged, [Safe, NoSlave, SlaveTimedOut, FlushTimedOut]);
-        assert_eq!(durability(true, progress, 30).unwrap_err().kind, ErrorKind::Unavailable);
+        assert_eq!(durability(true, progress, LogOffset(30)).unwrap_err().kind, ErrorKind::Unavailable);
     }
 }

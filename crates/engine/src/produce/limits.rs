@@ -62,6 +62,7 @@ fn added_for_a_retry(stored: &str) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use gantry_model::QueueOffset;
     use gantry_model::record::{Draft, Record};
     use gantry_store::PendingQueue;
 
@@ -80,7 +81,7 @@ mod tests {
         let (topic, mut bytes) = ("t".repeat(names::MAX_TOPIC_BYTES), Vec::new());
         let draft = Draft::new(&topic, 65_535, b"", "[::1]:1".parse().unwrap());
         Draft { properties: &stored, ..draft }.encode(&mut bytes).unwrap();
-        let source = Record { queue_offset: u64::MAX, ..Record::parse(&bytes).unwrap() };
+        let source = Record { queue_offset: QueueOffset::MAX, ..Record::parse(&bytes).unwrap() };
         let copy = Rewrite::of(&source).deferred(PendingQueue::Timers, i64::MAX).resolving(PendingQueue::Timers);
         let copy = copy.with(PendingQueue::ORIGIN, format!("{0}:{0}:{0}", i64::MAX)).encode().unwrap();
         assert!(copy.len() + 256 <= MAX_PROPERTIES_BYTES + FILE_MARGIN_BYTES);

@@ -6,6 +6,7 @@ use gantry_access::Right;
 use gantry_config::BrokerConfig;
 use gantry_model::now_millis;
 use gantry_model::record::{Record, properties};
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::PendingQueue;
 
 use crate::log::{Log, Resolution, Written};
@@ -27,8 +28,8 @@ pub struct Transactions {
 /// Names a half message by where it was first stored.
 pub struct Verdict {
     pub producer_group: String,
-    pub log_offset: u64,
-    pub queue_offset: u64,
+    pub log_offset: LogOffset,
+    pub queue_offset: QueueOffset,
     pub commits: bool,
 }
 
@@ -36,7 +37,7 @@ impl Transactions {
     /// The verdict lasts once what this returns is confirmed. A repeated one changes nothing.
     pub async fn end(&self, caller: Caller<'_>, verdict: &Verdict) -> Result<Written> {
         let (_turn, log_offset) = (caller.budget().copies.acquire().await, verdict.log_offset);
-        let stored = self.log.read_for(caller, move |reader| reader.read_message(log_offset, u64::MAX)).await?;
+        let stored = self.log.read_for(caller, move |reader| reader.read_message(log_offset, LogOffset::MAX)).await?;
         let was_pending = self.log.reader.is_pending(PendingQueue::Transactions, verdict.queue_offset);
         let mut written = self.end_half(caller, verdict, stored).await?;
         // Retention may have had the half message appended again, even just now. Only one of the two is pending.

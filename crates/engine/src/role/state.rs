@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use gantry_failover::{Action, Event, Member, Service, Setup};
+use gantry_model::LogOffset;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -50,24 +51,24 @@ impl Role {
 /// How far the log has come in one term as master.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TermProgress {
-    pub held: u64,
-    pub acknowledged: u64,
-    pub confirmed: u64,
+    pub held: LogOffset,
+    pub acknowledged: LogOffset,
+    pub confirmed: LogOffset,
     /// Sends past this are stored, but no slave has them.
-    pub replicated: u64,
+    pub replicated: LogOffset,
 }
 
 pub struct RoleState {
     state: Mutex<State>,
     started: Instant,
     role: watch::Sender<Role>,
-    confirmed: watch::Sender<u64>,
+    confirmed: watch::Sender<LogOffset>,
     action_due: Notify,
 }
 
 struct State {
     member: Member,
-    held: u64,
+    held: LogOffset,
     term: Option<watch::Sender<TermProgress>>,
 }
 
@@ -76,8 +77,8 @@ impl RoleState {
         let member = Member::new(setup, Duration::ZERO);
         Self {
             role: watch::Sender::new(Role::of(&member)),
-            confirmed: watch::Sender::new(member.confirm_offset()),
-            state: Mutex::new(State { member, held: 0, term: None }),
+            confirmed: watch::Sender::new(LogOffset(member.confirm_offset())),
+            state: Mutex::new(State { member, held: LogOffset::ZERO, term: None }),
             started: Instant::now(),
             action_due: Notify::new(),
         }
@@ -97,11 +98,11 @@ impl RoleState {
     }
 
     /// Consumers may read up to this log offset.
-    pub fn confirmed(&self) -> u64 {
+    pub fn confirmed(&self) -> LogOffset {
         *self.confirmed.borrow()
     }
 
-    pub fn watch_confirmed(&self) -> watch::Receiver<u64> {
+    pub fn watch_confirmed(&self) -> watch::Receiver<LogOffset> {
         self.confirmed.subscribe()
     }
 
@@ -114,7 +115,7 @@ impl RoleState {
         let now = self.started.elapsed();
         for &event in events {
             if let Event::Held(end) | Event::Cut(end) = event {
-                state.held = end;
+                state.held = LogOffset(end);
             }
             state.member.handle(event, now);
         }
@@ -146,10 +147,18 @@ impl RoleState {
 
     fn publish(&self, State { member, held, term }: &mut State) {
         // First, so that whoever is told that a message is stored can also read it.
-        set(&self.confirmed, member.confirm_offset());
+        set(&self.confirmed, LogOffset(member.confirm_offset()));
         if let Some(term) = term {
             let (acknowledged, replicated) = (member.ack_offset(), member.replicated_offset());
-            set(term, TermProgress { held: *held, acknowledged, confirmed: member.confirm_offset(), replicated });
+            set(
+                term,
+                TermProgress {
+                    held: *held,
+                    acknowledged: LogOffset(acknowledged),
+                    confirmed: LogOffset(member.confirm_offset()),
+                    replicated: LogOffset(replicated),
+                },
+            );
         }
         set(&self.role, Role::of(member));
         // A deposed master acknowledges no more. Its sends fail now, since a hung disk may never finish the fence.

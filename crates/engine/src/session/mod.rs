@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures::future::BoxFuture;
 use gantry_access::Right;
 use gantry_memory::Pool;
+use gantry_model::QueueOffset;
 use gantry_model::record::MessageId;
 
 pub use self::budget::Budget;
@@ -31,7 +32,7 @@ pub trait Session: std::any::Any + Send + Sync {
     fn check_transaction(&self, check: &TransactionCheck) -> bool;
 
     /// Tells a consumer that keeps its own offsets to go on from these, by queue id. False as above.
-    fn move_offsets(&self, group: &str, topic: &str, offsets: &BTreeMap<u32, u64>) -> bool;
+    fn move_offsets(&self, group: &str, topic: &str, offsets: &BTreeMap<u32, QueueOffset>) -> bool;
 
     /// Hands a responder's reply to the producer that asked, and returns once that has taken it.
     fn deliver_reply<'a>(&'a self, reply: Reply<'a>) -> BoxFuture<'a, Result<()>>;
@@ -99,7 +100,7 @@ pub struct TransactionCheck {
     pub topic: String,
     pub unique_key: String,
     pub id: MessageId,
-    pub queue_offset: u64,
+    pub queue_offset: QueueOffset,
     pub record: Vec<u8>,
 }
 

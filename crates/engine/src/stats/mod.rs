@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gantry_model::QueueOffset;
 use gantry_model::names;
 use gantry_store::{Arrival, PendingQueue, Reader};
 use parking_lot::{Mutex, MutexGuard};
@@ -73,7 +74,7 @@ pub struct ServedTraffic {
 pub struct Consumption {
     pub meter: Meter,
     /// For each queue, the offset after the last message handed out.
-    pulled: HashMap<u32, u64>,
+    pulled: HashMap<u32, QueueOffset>,
 }
 
 #[derive(Clone, Default)]
@@ -181,7 +182,7 @@ impl Stats {
     }
 
     /// Counts one answered pull, after which the group goes on at `next`.
-    pub(crate) fn count_pull(&self, key: &QueueKey, tally: Tally, next: u64, read_for: Duration) {
+    pub(crate) fn count_pull(&self, key: &QueueKey, tally: Tally, next: QueueOffset, read_for: Duration) {
         // A retry has been counted out of its own topic already.
         if tally.messages > 0 && names::group_of_topic(&key.topic).is_none() {
             self.counters().messages_out.update(&key.topic, &key.group, |counted| *counted += tally);
@@ -202,7 +203,7 @@ impl Stats {
         }
     }
 
-    pub fn pulled(&self, key: &QueueKey) -> Option<u64> {
+    pub fn pulled(&self, key: &QueueKey) -> Option<QueueOffset> {
         self.served.lock().consumers.get(&(key.topic.clone(), key.group.clone()))?.pulled.get(&key.queue).copied()
     }
 
@@ -287,6 +288,8 @@ impl Drop for StoredCounter<'_> {
 
 #[cfg(test)]
 mod tests {
+    use gantry_model::LogOffset;
+
     use super::*;
 
     #[test]
@@ -294,7 +297,7 @@ mod tests {
         let stats = Stats::new(10);
         let mut counter = stats.stored_counter();
         for topic in ["a", "a", "b", PendingQueue::Timers.topic(), "a"] {
-            counter.count(Arrival { topic: &topic.into(), queue: 0, end: 0, size: 100 });
+            counter.count(Arrival { topic: &topic.into(), queue: 0, end: LogOffset::ZERO, size: 100 });
         }
         drop(counter);
         let stored = stats.stored();
@@ -307,7 +310,7 @@ mod tests {
     fn a_series_goes_with_its_topic_or_its_group() {
         let stats = Stats::new(10);
         for (group, topic) in [("g", "a"), ("g", "b"), ("h", "a"), ("h", "b")] {
-            stats.count_pull(&QueueKey::new(group, topic, 0), Tally::once(1, 1), 1, Duration::ZERO);
+            stats.count_pull(&QueueKey::new(group, topic, 0), Tally::once(1, 1), QueueOffset(1), Duration::ZERO);
         }
         stats.forget_topic("a");
         stats.forget_group("g");

@@ -9,6 +9,7 @@ use gantry_engine::manage::ResetTarget;
 use gantry_engine::message::Message;
 use gantry_engine::offsets::QueueKey;
 use gantry_model::consumer::ConsumerData;
+use gantry_model::{LogOffset, QueueOffset};
 use tokio_util::sync::CancellationToken;
 
 use crate::fixture::*;
@@ -43,7 +44,7 @@ async fn a_long_filter_picks_what_a_short_one_does() {
     for expression in ["n = 7", &long] {
         let filter = PullFilter::Inline { expression_type: "SQL92", expression };
         let pulled = client.pull(PullRequest { filter, ..pull_from(0) }).await.unwrap();
-        assert_eq!((bodies(&pulled), pulled.status), (vec!["7"], PullStatus::Found(32)));
+        assert_eq!((bodies(&pulled), pulled.status), (vec!["7"], PullStatus::Found(QueueOffset(32))));
     }
 }
 
@@ -54,13 +55,13 @@ async fn a_reset_holds_against_a_consumer_that_is_still_at_its_old_position() {
     for body in ["a", "b", "c"] {
         client.send(message(body)).await.unwrap();
     }
-    api.consumer.commit(client.caller(), key.clone(), 99, false).await.unwrap();
-    assert_eq!(api.consumer.offset(client.caller(), &key, false).await, Ok(Some(3)));
+    api.consumer.commit(client.caller(), key.clone(), QueueOffset(99), false).await.unwrap();
+    assert_eq!(api.consumer.offset(client.caller(), &key, false).await, Ok(Some(QueueOffset(3))));
 
-    api.resets.reset(client.caller(), GROUP, TOPIC, Some(0), ResetTarget::Offset(1)).await.unwrap();
-    let stale = client.pull(PullRequest { commit: Some(3), ..pull_from(3) }).await.unwrap();
-    assert_eq!(stale.status, PullStatus::Reset(1));
-    assert_eq!(api.consumer.offset(client.caller(), &key, false).await, Ok(Some(1)));
+    api.resets.reset(client.caller(), GROUP, TOPIC, Some(0), ResetTarget::Offset(QueueOffset(1))).await.unwrap();
+    let stale = client.pull(PullRequest { commit: Some(QueueOffset(3)), ..pull_from(3) }).await.unwrap();
+    assert_eq!(stale.status, PullStatus::Reset(QueueOffset(1)));
+    assert_eq!(api.consumer.offset(client.caller(), &key, false).await, Ok(Some(QueueOffset(1))));
     assert_eq!(bodies(&client.pull(pull_from(1)).await.unwrap()), ["b", "c"]);
 }
 
@@ -72,7 +73,7 @@ async fn a_broadcasting_consumer_is_told_of_a_reset() {
     client.join("c", ConsumerData { message_model: "BROADCASTING".into(), ..consumer(GROUP) }).await.unwrap();
     let to_the_end = ResetTarget::Time { millis: None, may_skip: true };
     engine.api.resets.reset(client.caller(), GROUP, TOPIC, None, to_the_end).await.unwrap();
-    assert_eq!(client.calls.try_recv(), Ok(Asked::Move([(0, 1)].into())));
+    assert_eq!(client.calls.try_recv(), Ok(Asked::Move([(0, QueueOffset(1))].into())));
 }
 
 #[tokio::test]
@@ -80,7 +81,12 @@ async fn a_message_that_has_had_its_last_retry_becomes_a_dead_letter() {
     let engine = Setup::default().start().await;
     let client = engine.client();
     let log_offset = client.send(message("poison")).await.unwrap().log_offset;
-    let failed = FailedMessage { group: GROUP.into(), log_offset, delay_level: 0, max_reconsume_times: Some(0) };
+    let failed = FailedMessage {
+        group: GROUP.into(),
+        log_offset: LogOffset(log_offset),
+        delay_level: 0,
+        max_reconsume_times: Some(0),
+    };
     engine.api.consumer.send_back(client.caller(), &failed).await.unwrap();
     let key = QueueKey::new(GROUP, "%DLQ%billing", 0);
     assert_eq!(bodies(&client.pull(PullRequest { key, ..pull_from(0) }).await.unwrap()), ["poison"]);

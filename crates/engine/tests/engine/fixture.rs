@@ -15,6 +15,7 @@ use gantry_engine::session::{Caller, Library, Principal, Reply, Session, Session
 use gantry_engine::users::UserFile;
 use gantry_engine::{Api, ErrorKind, Result, Running};
 use gantry_memory::Pool;
+use gantry_model::QueueOffset;
 use gantry_model::consumer::{ConsumerData, Subscription};
 use gantry_model::record::records;
 use gantry_store::{DiskHook, Options};
@@ -83,7 +84,7 @@ impl Engine {
 pub enum Asked {
     Rebalance(String),
     Check { log_offset: u64 },
-    Move(BTreeMap<u32, u64>),
+    Move(BTreeMap<u32, QueueOffset>),
     Reply(Vec<u8>),
 }
 
@@ -102,10 +103,10 @@ impl Session for Recorder {
     }
 
     fn check_transaction(&self, check: &TransactionCheck) -> bool {
-        self.asked.send(Asked::Check { log_offset: check.id.log_offset }).is_ok()
+        self.asked.send(Asked::Check { log_offset: check.id.log_offset.0 }).is_ok()
     }
 
-    fn move_offsets(&self, _: &str, _: &str, offsets: &BTreeMap<u32, u64>) -> bool {
+    fn move_offsets(&self, _: &str, _: &str, offsets: &BTreeMap<u32, QueueOffset>) -> bool {
         self.asked.send(Asked::Move(offsets.clone())).is_ok()
     }
 
@@ -142,8 +143,8 @@ impl Client {
         let receipts = self.api.producer.submit(batch).await.appended().await?.acknowledged(Instant::now()).await;
         let receipt = receipts.iter().next().unwrap()?;
         Ok(Stored {
-            log_offset: receipt.id.log_offset,
-            queue_offset: receipt.queue_offset,
+            log_offset: receipt.id.log_offset.0,
+            queue_offset: receipt.queue_offset.0,
             durability: receipt.durability,
         })
     }
@@ -174,7 +175,7 @@ pub fn message(body: &str) -> Message<'_> {
 pub fn pull_from(from: u64) -> PullRequest<'static> {
     PullRequest {
         key: QueueKey::new(GROUP, TOPIC, 0),
-        from: Some(from),
+        from: Some(QueueOffset(from)),
         max_messages: 32,
         commit: None,
         filter: PullFilter::Inline { expression_type: "TAG", expression: "*" },

@@ -8,6 +8,7 @@ use gantry_engine::manage::{KeySearch, ResetTarget};
 use gantry_engine::message::Message;
 use gantry_engine::offsets::QueueKey;
 use gantry_model::consumer::{MessageQueue, Subscription};
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::Boundary;
 
 use crate::fixture::*;
@@ -23,7 +24,8 @@ async fn a_user_without_rights_is_denied_every_call() {
     let (shop, nobody, api) = (engine.client_of("shop"), engine.client_of("nobody"), &engine.api);
     let (sent, open) = (shop.send(message("secret")).await.unwrap(), shop.send(half("secret")).await.unwrap());
     let (caller, principal, key) = (nobody.caller(), &nobody.principal, QueueKey::new(GROUP, TOPIC, 0));
-    let failed = FailedMessage { group: GROUP.into(), log_offset: sent.log_offset, ..FailedMessage::default() };
+    let failed =
+        FailedMessage { group: GROUP.into(), log_offset: LogOffset(sent.log_offset), ..FailedMessage::default() };
     let search =
         KeySearch { topic: TOPIC.into(), key: "k".into(), is_unique_key: false, times: 0..=1, max_messages: 1 };
     let queues = vec![MessageQueue { topic: TOPIC.into(), ..MessageQueue::default() }];
@@ -33,7 +35,7 @@ async fn a_user_without_rights_is_denied_every_call() {
         kind_of(api.transactions.end(caller, &verdict(open, true)).await),
         kind_of(nobody.pull(pull_from(0)).await),
         kind_of(api.consumer.offset(caller, &key, true).await),
-        kind_of(api.consumer.commit(caller, key, 1, true).await),
+        kind_of(api.consumer.commit(caller, key, QueueOffset(1), true).await),
         kind_of(api.consumer.bounds(caller, TOPIC, 0).await),
         kind_of(api.consumer.offset_at_time(caller, TOPIC.into(), 0, 0, Boundary::Lower).await),
         kind_of(api.consumer.earliest_time(caller, TOPIC.into(), 0).await),
@@ -52,10 +54,10 @@ async fn a_user_without_rights_is_denied_every_call() {
         kind_of(api.progress.of_topic(caller, TOPIC).await),
         kind_of(api.progress.of_group(caller, GROUP, BTreeSet::new()).await),
         kind_of(api.progress.groups_of_topic(caller, TOPIC)),
-        kind_of(api.resets.reset(caller, GROUP, TOPIC, Some(0), ResetTarget::Offset(0)).await),
+        kind_of(api.resets.reset(caller, GROUP, TOPIC, Some(0), ResetTarget::Offset(QueueOffset::ZERO)).await),
         kind_of(api.cloner.open(&shop.principal)),
         kind_of(api.lookup.by_key(caller, search).await),
-        kind_of(api.lookup.by_log_offset(caller, sent.log_offset).await),
+        kind_of(api.lookup.by_log_offset(caller, LogOffset(sent.log_offset)).await),
         kind_of(api.member.open(&shop.principal)),
     ];
     assert_eq!(outcomes, outcomes.map(|_| Some(ErrorKind::Denied)));

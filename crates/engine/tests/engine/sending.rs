@@ -6,6 +6,7 @@ use gantry_engine::ErrorKind;
 use gantry_engine::manage::CatalogEdit;
 use gantry_engine::message::Message;
 use gantry_engine::produce::{Batch, Verdict};
+use gantry_model::{LogOffset, QueueOffset};
 
 use crate::fixture::*;
 
@@ -25,7 +26,7 @@ async fn a_refused_send_leaves_the_rest_of_its_batch_in_order() {
     }
     assert_eq!(refusals, [ErrorKind::Invalid, ErrorKind::NoSuchTopic, ErrorKind::IllegalMessage]);
     let receipts = producer.submit(batch).await.appended().await.unwrap().acknowledged(Instant::now()).await;
-    assert_eq!(Vec::from_iter(receipts.iter().map(|receipt| receipt.unwrap().queue_offset)), [0, 1]);
+    assert_eq!(Vec::from_iter(receipts.iter().map(|receipt| receipt.unwrap().queue_offset.0)), [0, 1]);
     assert_eq!(bodies(&client.pull(pull_from(0)).await.unwrap()), ["first", "second"]);
 }
 
@@ -58,7 +59,12 @@ pub fn half(body: &str) -> Message<'_> {
 }
 
 pub fn verdict(Stored { log_offset, queue_offset, .. }: Stored, commits: bool) -> Verdict {
-    Verdict { producer_group: "shop".into(), log_offset, queue_offset, commits }
+    Verdict {
+        producer_group: "shop".into(),
+        log_offset: LogOffset(log_offset),
+        queue_offset: QueueOffset(queue_offset),
+        commits,
+    }
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use bytes::BufMut;
 
 use super::{CHECKSUM_BYTES, MAGIC, RecordError, checksum_property, masked_crc, sys_flag};
 use crate::names::MAX_TOPIC_BYTES;
+use crate::{LogOffset, QueueOffset};
 
 /// A message that has no place in the log yet.
 #[derive(Clone, Debug)]
@@ -28,8 +29,8 @@ pub struct Draft<'a> {
 /// What only the log's appender knows about a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
-    pub queue_offset: u64,
-    pub log_offset: u64,
+    pub queue_offset: QueueOffset,
+    pub log_offset: LogOffset,
     pub store_timestamp: i64,
 }
 
@@ -116,8 +117,8 @@ pub fn set_queue_id(record: &mut [u8], queue_id: u32) {
 /// Stamps a record's place into it, then its checksum. `record` must be exactly what one [`Draft::encode`] wrote,
 /// or a record that was sealed before.
 pub fn seal(record: &mut [u8], placement: Placement) {
-    record[20..28].copy_from_slice(&placement.queue_offset.to_be_bytes());
-    record[28..36].copy_from_slice(&placement.log_offset.to_be_bytes());
+    record[20..28].copy_from_slice(&placement.queue_offset.0.to_be_bytes());
+    record[28..36].copy_from_slice(&placement.log_offset.0.to_be_bytes());
     let store_time_at = if i32::from(record[39]) & sys_flag::BORN_HOST_V6 == 0 { 56 } else { 68 };
     record[store_time_at..store_time_at + 8].copy_from_slice(&placement.store_timestamp.to_be_bytes());
     let (covered, checksum) = record.split_at_mut(record.len() - CHECKSUM_BYTES);

@@ -7,6 +7,7 @@ use bytes::{Buf, BufMut};
 
 use super::draft::put_host;
 use super::view::take_host;
+use crate::LogOffset;
 
 const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
 const MAX_BYTES: usize = 16 + 4 + 8;
@@ -15,7 +16,7 @@ const MAX_BYTES: usize = 16 + 4 + 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MessageId {
     pub store_host: SocketAddr,
-    pub log_offset: u64,
+    pub log_offset: LogOffset,
 }
 
 impl MessageId {
@@ -24,7 +25,7 @@ impl MessageId {
         let mut rest = bytes.as_slice();
         let store_host = take_host(&mut rest, bytes.len() == MAX_BYTES)?;
         let log_offset = rest.try_get_u64().ok()?;
-        rest.is_empty().then_some(Self { store_host, log_offset })
+        rest.is_empty().then_some(Self { store_host, log_offset: LogOffset(log_offset) })
     }
 
     /// Appends the id's digits to `text`.
@@ -32,7 +33,7 @@ impl MessageId {
         let mut bytes = [0; MAX_BYTES];
         let mut unused = bytes.as_mut_slice();
         put_host(self.store_host, &mut unused);
-        unused.put_u64(self.log_offset);
+        unused.put_u64(self.log_offset.0);
         let length = MAX_BYTES - unused.len();
         let mut digits = [[0; 2]; MAX_BYTES];
         for (pair, &byte) in digits.iter_mut().zip(&bytes[..length]) {

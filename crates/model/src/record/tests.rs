@@ -1,8 +1,10 @@
 //! The record codec against known values.
 
 use super::*;
+use crate::{LogOffset, QueueOffset};
 
-const PLACE: Placement = Placement { queue_offset: 7, log_offset: 79_465_851_254, store_timestamp: 1_234 };
+const PLACE: Placement =
+    Placement { queue_offset: QueueOffset(7), log_offset: LogOffset(79_465_851_254), store_timestamp: 1_234 };
 
 fn hello() -> Draft<'static> {
     let host = "10.135.17.26:10911".parse().unwrap();
@@ -30,7 +32,7 @@ fn the_known_record_has_the_known_size_crc_and_tag_code() {
 fn a_sealed_record_has_its_place_and_the_known_id() {
     let bytes = sealed(&hello());
     let record = Record::parse(&bytes).unwrap();
-    assert_eq!((record.queue_offset, record.store_timestamp, record.verify()), (7, 1_234, Ok(())));
+    assert_eq!((record.queue_offset, record.store_timestamp, record.verify()), (QueueOffset(7), 1_234, Ok(())));
     assert_eq!(record.id().to_string(), "0A87111A00002A9F000000128088A976");
     assert_eq!(MessageId::parse("0A87111A00002A9F000000128088A976"), Some(record.id()));
     let digits: String = record.property(properties::CHECKSUM).unwrap().chars().rev().collect();
@@ -54,7 +56,7 @@ fn the_ipv6_bits_follow_the_real_hosts() {
     let record = Record::parse(&bytes).unwrap();
     assert_eq!((record.sys_flag, record.born_host, record.store_timestamp), (sys_flag::BORN_HOST_V6, v6, 1_234));
     assert_eq!(record.store_host.to_string(), "10.0.0.1:6");
-    let id = MessageId { store_host: v6, log_offset: 1 };
+    let id = MessageId { store_host: v6, log_offset: LogOffset(1) };
     assert_eq!((id.to_string().len(), MessageId::parse(&id.to_string())), (56, Some(id)));
 }
 

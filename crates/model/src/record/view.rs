@@ -8,6 +8,7 @@ use super::{
     CHECKSUM_BYTES, LONG_TOPIC_MAGIC, MAGIC, MessageId, RecordError, checksum_property, masked_crc, properties,
     sys_flag, tag_code,
 };
+use crate::{LogOffset, QueueOffset};
 
 /// A record's fields, borrowed from its bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,8 +18,8 @@ pub struct Record<'a> {
     pub body_crc: u32,
     pub queue_id: u32,
     pub flag: i32,
-    pub queue_offset: u64,
-    pub log_offset: u64,
+    pub queue_offset: QueueOffset,
+    pub log_offset: LogOffset,
     pub sys_flag: i32,
     pub born_timestamp: i64,
     pub born_host: SocketAddr,
@@ -61,8 +62,8 @@ impl<'a> Record<'a> {
             body_crc,
             queue_id,
             flag,
-            queue_offset,
-            log_offset,
+            queue_offset: QueueOffset(queue_offset),
+            log_offset: LogOffset(log_offset),
             sys_flag,
             born_timestamp,
             born_host,

@@ -141,7 +141,10 @@ impl Repair<'_> {
         let give_up = move || match PeerRepair::open(&options)? {
             Some(repair) if repair.epoch() > epoch => Ok(round),
             Some(repair) => {
-                tracing::warn!(offset = repair.wanted(), "no peer has the damaged part; copying the master from there");
+                tracing::warn!(
+                    offset = repair.wanted().0,
+                    "no peer has the damaged part; copying the master from there"
+                );
                 repair.give_up().map(|()| Round::Repaired)
             }
             None => Ok(Round::Repaired),

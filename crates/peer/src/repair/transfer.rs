@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use gantry_config::BrokerConfig;
 use gantry_engine::task::blocking;
+use gantry_model::LogOffset;
 use gantry_protocol::code::request;
 use gantry_protocol::peer::{Credentials, Link, Purpose};
 use gantry_protocol::{Encoding, Frame};
@@ -22,7 +23,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 #[serde(rename_all = "camelCase")]
 struct Ask {
     broker_name: String,
-    offset: u64,
+    offset: LogOffset,
 }
 
 /// A frame with the bytes follows it.

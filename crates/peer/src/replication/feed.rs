@@ -8,6 +8,7 @@ use gantry_engine::groups::{GroupState, Roster};
 use gantry_engine::stats::{End, Transfer};
 use gantry_engine::task::blocking;
 use gantry_failover::{Event, HEARTBEAT, Session};
+use gantry_model::LogOffset;
 use gantry_protocol::peer::{Link, LinkReceiver, LinkSender};
 use gantry_store::KeptOffset;
 use parking_lot::Mutex;
@@ -92,14 +93,14 @@ impl Feed<'_> {
         kept: Vec<KeptOffset>,
         taken: mpsc::Sender<Vec<KeptOffset>>,
     ) -> Result<()> {
-        let held = watch::Sender::new(0);
+        let held = watch::Sender::new(LogOffset::ZERO);
         // Before the first acknowledgement counts, so that a new master has them before it serves.
         self.take_in(kept, held.subscribe(), taken.clone()).await?;
         loop {
             match hear(2 * self.timeout, slave.receive()).await.context("the slave fell silent")?? {
                 FromSlave::Holds(end) => {
                     held.send_replace(end);
-                    self.replica.role_state.raise(Event::SlaveAcknowledged(self.session, end));
+                    self.replica.role_state.raise(Event::SlaveAcknowledged(self.session, end.0));
                 }
                 FromSlave::Kept(kept) => self.take_in(kept, held.subscribe(), taken.clone()).await?,
                 other => bail!("the slave sent {other:.100?} out of turn"),
@@ -111,7 +112,7 @@ impl Feed<'_> {
     async fn take_in(
         &self,
         kept: Vec<KeptOffset>,
-        mut held: watch::Receiver<u64>,
+        mut held: watch::Receiver<LogOffset>,
         taken: mpsc::Sender<Vec<KeptOffset>>,
     ) -> Result<()> {
         if kept.is_empty() {
@@ -133,7 +134,7 @@ impl Feed<'_> {
     async fn send(
         &self,
         slave: &mut LinkSender,
-        mut offset: u64,
+        mut offset: LogOffset,
         taken: &mut mpsc::Receiver<Vec<KeptOffset>>,
     ) -> Result<()> {
         let Replica { log, role_state, groups, .. } = self.replica;
@@ -167,7 +168,7 @@ impl Feed<'_> {
             }
 
             let confirm_offset = *confirmed.borrow_and_update();
-            self.transfer.lock().note_copied(chunk.bytes.len(), chunk.next);
+            self.transfer.lock().note_copied(chunk.bytes.len(), chunk.next.0);
             slave.send_frame(LogFrame::encode(offset, confirm_offset, chunk.bytes)).await?;
             offset = chunk.next;
 

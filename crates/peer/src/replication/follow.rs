@@ -9,6 +9,7 @@ use gantry_engine::stats::{End, Transfer};
 use gantry_engine::task::{LastFailure, blocking};
 use gantry_engine::{Replica, stats};
 use gantry_failover::{Event, HEARTBEAT, MemberId, Rejection, Term};
+use gantry_model::LogOffset;
 use gantry_protocol::code::request;
 use gantry_protocol::peer::{Credentials, Link, LinkError, LinkReceiver, LinkSender, Purpose};
 use parking_lot::Mutex;
@@ -112,13 +113,13 @@ async fn copy(
 }
 
 /// Makes this log a prefix of the master's, durably (rule 3), and returns its end.
-async fn align(master: LogShape, is_managed: bool, replica: &Replica) -> Result<u64> {
+async fn align(master: LogShape, is_managed: bool, replica: &Replica) -> Result<LogOffset> {
     let (reader, role_state) = (replica.log.reader.clone(), replica.role_state.clone());
     // On the appender's thread, since a copy from the last connection may still be queued there.
     let aligned = replica.log.call(move |appender| {
         let own = LogShape::of(&reader);
         let alignment = own.align_with(&master);
-        let cut_from = own.epochs.shared_end(own.end, &master.epochs, master.end).unwrap_or(0).max(own.start);
+        let cut_from = own.epochs.shared_end(own.end.0, &master.epochs, master.end.0).unwrap_or(0).max(own.start.0);
         ensure!(
             role_state.with(|member, _| member.may_follow(&own.epochs, &master.epochs, cut_from)),
             "the master lacks confirmed messages that this member holds from offset {cut_from} on; they stay in the log \
@@ -141,7 +142,7 @@ async fn align(master: LogShape, is_managed: bool, replica: &Replica) -> Result<
             }
         })?;
         if own.end > own.start && alignment != Alignment::CutTo(own.end) {
-            tracing::info!(from = own.end, to = reader.end(), "cut the log back to what the master shares");
+            tracing::info!(from = own.end.0, to = reader.end().0, "cut the log back to what the master shares");
         }
         Ok(reader.end())
     });
@@ -159,13 +160,15 @@ async fn receive(
         let frame = hear(replication.timeout, master.receive_frame()).await.context("the master fell silent")??;
         if frame.code == request::PEER_LOG {
             let LogFrame { offset, confirm_offset, bytes } = LogFrame::decode(frame)?;
-            transfer.lock().note_copied(bytes.len(), offset.saturating_add(bytes.len() as u64));
+            transfer.lock().note_copied(bytes.len(), offset.saturating_add(bytes.len() as u64).0);
             if !bytes.is_empty() {
                 let copied = replica.log.call(move |appender| appender.copy(offset, &bytes)).await;
                 // A slave without space can delete only what it knows to be confirmed.
-                copied.inspect_err(|_| replica.role_state.raise(Event::MasterHeard { confirm_offset }))?;
+                copied.inspect_err(|_| {
+                    replica.role_state.raise(Event::MasterHeard { confirm_offset: confirm_offset.0 })
+                })?;
             }
-            replica.role_state.raise(Event::MasterHeard { confirm_offset });
+            replica.role_state.raise(Event::MasterHeard { confirm_offset: confirm_offset.0 });
             continue;
         }
         match Link::message(&frame)? {

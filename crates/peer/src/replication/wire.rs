@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use bytes::{Buf, BufMut, Bytes};
 use gantry_engine::groups::GroupState;
 use gantry_failover::{Epochs, Introduction, Rejection};
+use gantry_model::LogOffset;
 use gantry_protocol::code::request;
 use gantry_protocol::{Encoding, Frame};
 use gantry_store::{Inheritance, KeptOffset, Reader};
@@ -26,11 +27,11 @@ pub enum FromSlave {
     },
     /// `groups` helps a master that has restarted, and so knows no consumer.
     Resume {
-        from: u64,
+        from: LogOffset,
         kept: Vec<KeptOffset>,
         groups: Vec<GroupState>,
     },
-    Holds(u64),
+    Holds(LogOffset),
     Kept(Vec<KeptOffset>),
 }
 
@@ -47,8 +48,8 @@ pub enum FromMaster {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LogShape {
-    pub start: u64,
-    pub end: u64,
+    pub start: LogOffset,
+    pub end: LogOffset,
     pub file_size: u64,
     pub epochs: Epochs,
     /// Only a master says this, and only while its log begins with files that Apache's broker wrote.
@@ -59,9 +60,9 @@ pub struct LogShape {
 /// How a slave makes its log a prefix of its master's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alignment {
-    CutTo(u64),
+    CutTo(LogOffset),
     /// The master has deleted what follows this offset, up to which the two logs agree.
-    Expired(u64),
+    Expired(LogOffset),
     /// Its log cannot be continued from the master's files.
     StartAgain,
     /// Its log has nothing in common with the master's, and is not empty.
@@ -86,7 +87,7 @@ impl LogShape {
     }
 
     pub fn align_with(&self, master: &Self) -> Alignment {
-        match self.epochs.shared_end(self.end, &master.epochs, master.end) {
+        match self.epochs.shared_end(self.end.0, &master.epochs, master.end.0).map(LogOffset) {
             Some(shared) if shared >= master.start && shared > self.start => Alignment::CutTo(shared),
             Some(shared) if shared > self.start => Alignment::Expired(shared),
             None if !self.epochs.starts().is_empty() => Alignment::Unrelated,
@@ -97,23 +98,23 @@ impl LogShape {
 
 /// Log bytes for the slave to write at `offset`. With none, it is a heartbeat.
 pub struct LogFrame {
-    pub offset: u64,
-    pub confirm_offset: u64,
+    pub offset: LogOffset,
+    pub confirm_offset: LogOffset,
     pub bytes: Bytes,
 }
 
 impl LogFrame {
     /// The two offsets follow the bytes, so that adding them copies nothing.
-    pub fn encode(offset: u64, confirm_offset: u64, mut bytes: Vec<u8>) -> Frame {
-        bytes.put_u64(offset);
-        bytes.put_u64(confirm_offset);
+    pub fn encode(offset: LogOffset, confirm_offset: LogOffset, mut bytes: Vec<u8>) -> Frame {
+        bytes.put_u64(offset.0);
+        bytes.put_u64(confirm_offset.0);
         Frame::request(request::PEER_LOG).with_encoding(Encoding::Binary).with_body(bytes)
     }
 
     pub fn decode(frame: Frame) -> Result<Self> {
         let mut bytes = frame.body;
         let mut offsets = bytes.split_off(bytes.len().checked_sub(16).context("a log frame is cut short")?);
-        Ok(Self { offset: offsets.get_u64(), confirm_offset: offsets.get_u64(), bytes })
+        Ok(Self { offset: LogOffset(offsets.get_u64()), confirm_offset: LogOffset(offsets.get_u64()), bytes })
     }
 }
 
@@ -126,15 +127,15 @@ mod tests {
     fn log(start: u64, end: u64, starts: &[(u64, u64)]) -> LogShape {
         let mut epochs = Epochs::default();
         starts.iter().for_each(|&(epoch, offset)| epochs.push(EpochStart { epoch, run: RunId(epoch), offset }));
-        LogShape { start, end, file_size: 100, epochs, inheritance: None }
+        LogShape { start: LogOffset(start), end: LogOffset(end), file_size: 100, epochs, inheritance: None }
     }
 
     #[test]
     fn a_slave_keeps_what_it_shares_if_the_master_can_continue_from_there() {
         let master = log(100, 300, &[(1, 0), (2, 150)]);
-        assert_eq!(log(0, 180, &[(1, 0)]).align_with(&master), Alignment::CutTo(150));
-        assert_eq!(log(0, 120, &[(1, 0)]).align_with(&master), Alignment::CutTo(120));
-        assert_eq!(log(0, 80, &[(1, 0)]).align_with(&master), Alignment::Expired(80));
+        assert_eq!(log(0, 180, &[(1, 0)]).align_with(&master), Alignment::CutTo(LogOffset(150)));
+        assert_eq!(log(0, 120, &[(1, 0)]).align_with(&master), Alignment::CutTo(LogOffset(120)));
+        assert_eq!(log(0, 80, &[(1, 0)]).align_with(&master), Alignment::Expired(LogOffset(80)));
         assert_eq!(log(200, 250, &[(1, 0)]).align_with(&master), Alignment::StartAgain);
         assert_eq!(log(0, 0, &[]).align_with(&master), Alignment::StartAgain);
         assert_eq!(log(0, 50, &[(7, 0)]).align_with(&master), Alignment::Unrelated);

@@ -128,7 +128,7 @@ impl Registrar {
         let listeners: Vec<_> = directives.listeners.iter().map(|(name, at)| format!("{name}={at}")).collect();
         let registration = Registration { topic_config_serialize_wrapper: table, ..Registration::default() };
         let body = Bytes::from(fastjson::to_vec(&registration));
-        for claim in now.claims(config, position) {
+        for claim in now.claims(config, position.0) {
             let listeners = (claim.shared == Some(true) && !listeners.is_empty()).then(|| listeners.join(","));
             let claim = RegisterBroker { body_crc: Some(masked_crc(&body)), listeners, ..claim };
             let request = Frame::request(request::REGISTER_BROKER).with_header(&claim).with_body(body.clone());

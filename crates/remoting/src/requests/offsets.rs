@@ -3,6 +3,7 @@
 use gantry_engine::consume::Consumer;
 use gantry_engine::manage::{OffsetCloner, OffsetResets, ResetTarget};
 use gantry_engine::offsets::QueueKey;
+use gantry_model::QueueOffset;
 use gantry_protocol::Language;
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{CloneOffsets, CommitOffset, Offset, OffsetAtTime, QueryOffset, Timestamp};
@@ -23,14 +24,14 @@ pub async fn query(consumer: &Consumer, call: &Call<'_>) -> Answer {
         .await?;
     let offset =
         offset.ok_or_else(|| Failure::new(response::QUERY_NOT_FOUND, "the group has no offset in this queue"))?;
-    Ok(call.success().with_header(&Offset { offset }))
+    Ok(call.success().with_header(&Offset { offset: offset.0 }))
 }
 
 pub async fn commit(consumer: &Consumer, call: &Call<'_>) -> Answer {
     let CommitOffset { group, topic, queue_id, offset } = call.frame.header()?;
     // Consumers commit without waiting for the answer, though Go's do not say so.
     let may_be_a_tool = !call.frame.is_one_way() && call.frame.language != Language::GO;
-    consumer.commit(call.caller, QueueKey::new(&group, &topic, queue_id), offset, may_be_a_tool).await?;
+    consumer.commit(call.caller, QueueKey::new(&group, &topic, queue_id), QueueOffset(offset), may_be_a_tool).await?;
     if !call.frame.is_one_way() {
         consumer.make_commits_durable(call.caller).await?;
     }
@@ -40,7 +41,9 @@ pub async fn commit(consumer: &Consumer, call: &Call<'_>) -> Answer {
 pub async fn bound(consumer: &Consumer, call: &Call<'_>) -> Answer {
     let Queue { topic, queue_id } = call.frame.header()?;
     let Bounds { min, max } = consumer.bounds(call.caller, &topic, queue_id).await?;
-    Ok(call.success().with_header(&Offset { offset: if call.frame.code == request::MIN_OFFSET { min } else { max } }))
+    Ok(call
+        .success()
+        .with_header(&Offset { offset: if call.frame.code == request::MIN_OFFSET { min.0 } else { max.0 } }))
 }
 
 pub async fn at_time(consumer: &Consumer, call: &Call<'_>) -> Answer {
@@ -48,7 +51,7 @@ pub async fn at_time(consumer: &Consumer, call: &Call<'_>) -> Answer {
     let is_upper = boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
     let boundary = if is_upper { Boundary::Upper } else { Boundary::Lower };
     let offset = consumer.offset_at_time(call.caller, topic, queue_id, timestamp, boundary).await?;
-    Ok(call.success().with_header(&Offset { offset }))
+    Ok(call.success().with_header(&Offset { offset: offset.0 }))
 }
 
 pub async fn earliest_time(consumer: &Consumer, call: &Call<'_>) -> Answer {
@@ -64,7 +67,7 @@ pub async fn reset(resets: &OffsetResets, call: &Call<'_>) -> Answer {
         Some(offset @ ..0) => {
             return Err(Failure::new(response::SYSTEM_ERROR, format!("a queue has no offset {offset}")));
         }
-        Some(offset) => ResetTarget::Offset(offset as u64),
+        Some(offset) => ResetTarget::Offset(QueueOffset(offset as u64)),
         None => {
             ResetTarget::Time { millis: (timestamp != UNSET).then_some(timestamp), may_skip: may_skip != Some(false) }
         }

@@ -1,5 +1,6 @@
 //! Pulls, whose reply's body is the log's own bytes, and send-backs.
 
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_protocol::header::{Pull, PullPosition, SendBack};
 use std::time::{Duration, Instant};
 
@@ -30,9 +31,9 @@ pub async fn pull(consumer: &Consumer, call: &Call<'_>, received: Instant, parki
     };
     let request = PullRequest {
         key: QueueKey::new(&pull.group, &pull.topic, pull.queue_id),
-        from: pull.queue_offset.try_into().ok(),
+        from: pull.queue_offset.try_into().ok().map(QueueOffset),
         max_messages: pull.max_messages,
-        commit: pull.commit_offset.try_into().ok().filter(|_| pull.has(Pull::COMMITS)),
+        commit: pull.commit_offset.try_into().ok().map(QueueOffset).filter(|_| pull.has(Pull::COMMITS)),
         filter,
         received,
         wait: Duration::from_millis(if pull.has(Pull::MAY_PARK) { pull.park_millis.max(0) as u64 } else { 0 }),
@@ -57,9 +58,9 @@ fn reply(request: &Frame, Pulled { status, bounds, next_slave, records }: Pulled
         PullStatus::Reset(_) => (response::PULL_OFFSET_MOVED, "OFFSET_RESET"),
     };
     let position = PullPosition {
-        next_offset: status.next(),
-        min_offset: bounds.min,
-        max_offset: bounds.max,
+        next_offset: status.next().0,
+        min_offset: bounds.min.0,
+        max_offset: bounds.max.0,
         suggested_broker_id: next_slave.unwrap_or(MASTER_ID),
     };
     request.reply_to().with_code(code).with_remark(remark).with_header(&position).with_body(records)
@@ -67,13 +68,18 @@ fn reply(request: &Frame, Pulled { status, bounds, next_slave, records }: Pulled
 
 /// Tells the client to pull again from where it is, without a look at the queue.
 pub fn empty_pull_reply(request: &Frame) -> Frame {
-    let from = request.header::<Pull>().map_or(0, |pull| pull.queue_offset.max(0) as u64);
-    let (status, bounds) = (PullStatus::Nothing(from), Bounds { min: 0, max: from });
+    let from = QueueOffset(request.header::<Pull>().map_or(0, |pull| pull.queue_offset.max(0) as u64));
+    let (status, bounds) = (PullStatus::Nothing(from), Bounds { min: QueueOffset::ZERO, max: from });
     reply(request, Pulled { status, bounds, next_slave: None, records: Vec::new() })
 }
 
 pub async fn send_back(consumer: &Consumer, call: &Call<'_>) -> Answer {
     let SendBack { group, log_offset, delay_level, max_reconsume_times } = call.frame.header()?;
-    consumer.send_back(call.caller, &FailedMessage { group, log_offset, delay_level, max_reconsume_times }).await?;
+    consumer
+        .send_back(
+            call.caller,
+            &FailedMessage { group, log_offset: LogOffset(log_offset), delay_level, max_reconsume_times },
+        )
+        .await?;
     Ok(call.success())
 }

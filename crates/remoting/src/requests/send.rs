@@ -1,5 +1,6 @@
 //! What producers send: messages, replies to requests, and the ends of transactions.
 
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_protocol::ReplyTo;
 use gantry_protocol::header::{Acknowledgement, EndTransaction};
 use std::sync::Arc;
@@ -142,8 +143,14 @@ fn write_reply(
             later.push_to(id);
         }
         let Receipt { queue_id, queue_offset, unique_key, .. } = receipt;
-        Acknowledgement { message_id: id, queue_id, queue_offset, unique_key, region: names::DEFAULT_REGION }
-            .encode(to, code, out);
+        Acknowledgement {
+            message_id: id,
+            queue_id,
+            queue_offset: queue_offset.0,
+            unique_key,
+            region: names::DEFAULT_REGION,
+        }
+        .encode(to, code, out);
     }
     (code, None)
 }
@@ -165,7 +172,17 @@ pub async fn end_transaction(transactions: &Transactions, call: &Call<'_>) -> An
         0 => return Ok(call.success()),
         other => return Err(Refusal::invalid(format!("commitOrRollback is 0, 8 or 12, not {other}")).into()),
     };
-    let written = transactions.end(call.caller, &Verdict { producer_group, log_offset, queue_offset, commits }).await?;
+    let written = transactions
+        .end(
+            call.caller,
+            &Verdict {
+                producer_group,
+                log_offset: LogOffset(log_offset),
+                queue_offset: QueueOffset(queue_offset),
+                commits,
+            },
+        )
+        .await?;
     if !call.frame.is_one_way() {
         written.confirmed().await?;
     }

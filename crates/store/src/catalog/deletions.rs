@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use gantry_model::LogOffset;
 use gantry_model::names;
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
@@ -22,13 +23,13 @@ pub(super) struct Deletions {
     topics_by_reader: Multimap,
     /// The topics that have not come back, by the log offset of their deletion.
     #[serde(skip)]
-    absent: OrdMap<u64, Arc<str>>,
+    absent: OrdMap<LogOffset, Arc<str>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Deletion {
     /// The log offset of the latest deletion.
-    pub at: u64,
+    pub at: LogOffset,
     /// The groups that had an offset in the topic, then or at an earlier deletion.
     pub readers: OrdSet<Arc<str>>,
 }
@@ -60,7 +61,7 @@ impl Deletions {
         }
     }
 
-    pub fn note_deleted(&mut self, topic: Arc<str>, at: u64, readers: OrdSet<Arc<str>>) {
+    pub fn note_deleted(&mut self, topic: Arc<str>, at: LogOffset, readers: OrdSet<Arc<str>>) {
         let deletion = self.by_topic.entry(topic.clone()).or_default();
         deletion.at = at;
         for group in readers {
@@ -102,7 +103,7 @@ mod tests {
     fn only_the_oldest_topic_that_has_not_come_back_is_forgotten() {
         let mut deletions = Deletions::default();
         for number in 0..MAX_ABSENT as u64 + 2 {
-            deletions.note_deleted(number.to_string().into(), number, OrdSet::unit("G".into()));
+            deletions.note_deleted(number.to_string().into(), LogOffset(number), OrdSet::unit("G".into()));
             deletions.note_created("0");
         }
         assert_eq!(["0", "1", "2"].map(|name| deletions.of(name).is_some()), [true, false, true]);

@@ -9,6 +9,8 @@ mod offsets;
 use std::sync::Arc;
 
 use gantry_failover::{EpochStart, Epochs};
+use gantry_model::LogOffset;
+use gantry_model::QueueOffset;
 use gantry_model::settings::{GroupConfig, TopicConfig};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -41,7 +43,7 @@ pub(crate) struct Tables {
 #[serde(rename_all = "camelCase")]
 struct Topic {
     config: Arc<TopicConfig>,
-    created_at: u64,
+    created_at: LogOffset,
 }
 
 /// Counters that rise whenever a table may have changed, by about one for each row. They start again at each open.
@@ -81,7 +83,7 @@ impl Catalog {
     }
 
     /// The log offset at which a topic of this name was last deleted.
-    pub fn deleted_at(&self, topic: &str) -> Option<u64> {
+    pub fn deleted_at(&self, topic: &str) -> Option<LogOffset> {
         self.tables.deleted.of(topic).map(|deletion| deletion.at)
     }
 
@@ -90,7 +92,11 @@ impl Catalog {
     pub fn position(&self, group: &str, topic: &str, queue: u32) -> Option<Committed> {
         self.offset(group, topic, queue).or_else(|| {
             let deletion = self.tables.deleted.of(topic).filter(|deletion| deletion.readers.contains(group))?;
-            self.topic(topic).map(|_| Committed { offset: 0, rewound_at: Some(deletion.at), is_reset: true })
+            self.topic(topic).map(|_| Committed {
+                offset: QueueOffset::ZERO,
+                rewound_at: Some(deletion.at),
+                is_reset: true,
+            })
         })
     }
 
@@ -153,7 +159,7 @@ impl Catalog {
     }
 
     /// Applies the change recorded at log offset `at`.
-    pub(crate) fn apply(&mut self, change: Change, at: u64, has_messages: impl Fn(&str) -> bool) {
+    pub(crate) fn apply(&mut self, change: Change, at: LogOffset, has_messages: impl Fn(&str) -> bool) {
         let (tables, versions) = (&mut self.tables, &mut self.versions);
         let is_reset = matches!(change, Change::ResetOffsets(_));
         match change {
@@ -193,7 +199,7 @@ impl Catalog {
                 }
             }
             Change::EpochStart { epoch, run } => {
-                Arc::make_mut(&mut tables.epochs).push(EpochStart { epoch, run, offset: at });
+                Arc::make_mut(&mut tables.epochs).push(EpochStart { epoch, run, offset: at.0 });
             }
             Change::Resolve { .. } => {}
         }

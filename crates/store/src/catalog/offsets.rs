@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use gantry_model::{LogOffset, QueueOffset};
 use imbl::{OrdMap, OrdSet};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -14,10 +15,10 @@ use crate::change::Commit;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Committed {
-    pub offset: u64,
+    pub offset: QueueOffset,
     /// The log offset of the record that last moved it backwards, or reset it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rewound_at: Option<u64>,
+    pub rewound_at: Option<LogOffset>,
     /// It was last set by [`Change::ResetOffsets`](crate::Change::ResetOffsets).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reset: bool,
@@ -39,8 +40,8 @@ pub(crate) struct TopicOffsets(Arc<[Slot]>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Slot {
     queue: u32,
-    offset: u64,
-    rewound_at: u64,
+    offset: QueueOffset,
+    rewound_at: LogOffset,
     is_rewound: bool,
     is_reset: bool,
 }
@@ -68,7 +69,7 @@ impl Offsets {
         found.flat_map(|(group, topics)| topics.iter().map(move |(topic, queues)| (group, topic, queues)))
     }
 
-    pub fn commit(&mut self, Commit { group, topic, queue, offset }: Commit, at: u64, is_reset: bool) {
+    pub fn commit(&mut self, Commit { group, topic, queue, offset }: Commit, at: LogOffset, is_reset: bool) {
         let next = |last: Committed| {
             let rewound_at = if is_reset || offset < last.offset { Some(at) } else { last.rewound_at };
             Committed { offset, rewound_at, is_reset }

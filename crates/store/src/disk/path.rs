@@ -31,7 +31,7 @@ impl DiskPath {
     }
 
     /// Log and queue files are named by the offset of their first byte.
-    pub fn numbered(&self, offset: u64) -> DiskPath {
+    pub fn numbered(&self, offset: impl std::fmt::Display) -> DiskPath {
         self.join(format!("{offset:020}"))
     }
 

@@ -13,6 +13,7 @@ mod waiting;
 use std::time::{Duration, Instant};
 
 use gantry_failover::RunId;
+use gantry_model::LogOffset;
 use gantry_model::record::Record;
 
 pub(crate) use self::survey::{Plan, survey};
@@ -83,7 +84,8 @@ pub(crate) fn prepare(options: &Options, log_dir: &DiskPath) -> Result<Option<Pl
     root.join("kept-offsets.json").remove()?;
 
     let layout = Layout::new(root, log_dir.clone(), plan.file_size, plan.until());
-    let first_image = (plan.until() > 0).then(|| inherited::first_image(RunId(plan.id), plan.queues.clone()));
+    let first_image =
+        (plan.until() > LogOffset::ZERO).then(|| inherited::first_image(RunId(plan.id), plan.queues.clone()));
     inherited::begin(&layout.inherited, plan.start, first_image)?;
     end_inherited_files(&plan, &layout)?;
     let mut marks = MarksFile::open(root)?;
@@ -101,7 +103,7 @@ pub(crate) fn finish(
     flusher: &Flusher,
 ) -> Result<()> {
     let (topics, groups, waiting) = (plan.topics.len(), plan.groups.len(), plan.waiting.len());
-    let epoch = (plan.until() == 0).then_some(Change::EpochStart { epoch: 0, run: RunId(plan.id) });
+    let epoch = (plan.until() == LogOffset::ZERO).then_some(Change::EpochStart { epoch: 0, run: RunId(plan.id) });
     let settings = plan.topics.into_iter().map(Change::PutTopic).chain(plan.groups.into_iter().map(Change::PutGroup));
     for change in epoch.into_iter().chain(settings).chain([Change::Offsets(plan.offsets)]) {
         writer.record(&change)?;

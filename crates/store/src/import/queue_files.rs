@@ -3,13 +3,15 @@
 
 use std::collections::BTreeMap;
 
+use gantry_model::QueueOffset;
+
 use crate::Result;
 use crate::disk::DiskFile;
 use crate::disk::DiskPath;
 use crate::queues::{ENTRY_SIZE, Entry, partition_point};
 
 /// A queue's last entry and its offset, by topic and queue id.
-pub(super) type LastEntries = BTreeMap<(String, u32), (u64, Entry)>;
+pub(super) type LastEntries = BTreeMap<(String, u32), (QueueOffset, Entry)>;
 
 pub(super) fn last_entries(root: &DiskPath) -> Result<LastEntries> {
     let mut entries = LastEntries::new();
@@ -28,8 +30,8 @@ pub(super) fn last_entries(root: &DiskPath) -> Result<LastEntries> {
 }
 
 /// One entry of a queue, whatever the size of its files.
-pub(crate) fn entry(root: &DiskPath, topic: &str, id: u32, queue_offset: u64) -> Result<Option<Entry>> {
-    let (dir, position) = (queue_dir(root, topic, id), queue_offset.saturating_mul(ENTRY_SIZE));
+pub(crate) fn entry(root: &DiskPath, topic: &str, id: u32, queue_offset: QueueOffset) -> Result<Option<Entry>> {
+    let (dir, position) = (queue_dir(root, topic, id), queue_offset.0.saturating_mul(ENTRY_SIZE));
     let Some(start) = dir.list_numbered()?.into_iter().rfind(|&start| start <= position) else { return Ok(None) };
     let (file, index) = (QueueFile::open(&dir, start)?, (position - start) / ENTRY_SIZE);
     Ok((index < file.entries).then(|| file.entry(index)).transpose()?.filter(|entry| entry.size > 0))
@@ -39,12 +41,13 @@ fn queue_dir(root: &DiskPath, topic: &str, id: u32) -> DiskPath {
     root.join("consumequeue").join(topic).join(id.to_string())
 }
 
-fn last_entry(dir: &DiskPath) -> Result<Option<(u64, Entry)>> {
+fn last_entry(dir: &DiskPath) -> Result<Option<(QueueOffset, Entry)>> {
     for start in dir.list_numbered()?.into_iter().rev() {
         let file = QueueFile::open(dir, start)?;
         let used = partition_point(0..file.entries, |index| Ok(file.entry(index)?.size > 0))?;
         if let Some(last) = used.checked_sub(1) {
-            return Ok(Some((start / ENTRY_SIZE + last, file.entry(last)?)).filter(|(_, last)| *last != Entry::PADDING));
+            return Ok(Some((QueueOffset(start / ENTRY_SIZE + last), file.entry(last)?))
+                .filter(|(_, last)| *last != Entry::PADDING));
         }
     }
     Ok(None)

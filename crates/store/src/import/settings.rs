@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gantry_model::QueueOffset;
 use gantry_model::fastjson;
 use gantry_model::settings::{GroupTable, TopicTable};
 use serde::Deserialize;
@@ -16,7 +17,7 @@ pub(super) struct Settings {
     /// By `topic@group` and queue.
     pub offsets: BTreeMap<String, BTreeMap<u32, i64>>,
     /// For each delay level, the first queue offset that is not delivered.
-    pub delivered: BTreeMap<u32, u64>,
+    pub delivered: BTreeMap<u32, QueueOffset>,
 }
 
 #[derive(Default, Deserialize)]

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use gantry_model::names;
 use gantry_model::record::{Record, RecordError, properties};
 use gantry_model::settings::{GroupConfig, TopicConfig};
+use gantry_model::{LogOffset, QueueOffset};
 use serde::{Deserialize, Serialize};
 
 use super::queue_files::{self, LastEntries};
@@ -16,7 +17,7 @@ use super::{refuse, unsupported};
 use crate::disk::DiskPath;
 use crate::identity::random_id;
 use crate::log::item::Content;
-use crate::log::{Layout, Scanner, Step};
+use crate::log::{self, Layout, Scanner, Step};
 use crate::options::check_log_file_size;
 use crate::queues::{QueueImage, QueueImages, check_topic_name};
 use crate::{Commit, Options, PendingQueue, Result};
@@ -31,8 +32,8 @@ pub(crate) struct Plan {
     pub id: u64,
     pub file_size: u64,
     /// The span of Apache's log.
-    pub start: u64,
-    pub end: u64,
+    pub start: LogOffset,
+    pub end: LogOffset,
     pub messages: u64,
     /// As they are at `start`.
     pub queues: QueueImages,
@@ -45,16 +46,20 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// The end of the inherited files.
-    pub fn until(&self) -> u64 {
-        if self.end == 0 { 0 } else { self.end.max(self.start + 1).next_multiple_of(self.file_size) }
+    pub fn until(&self) -> LogOffset {
+        if self.end == LogOffset::ZERO {
+            LogOffset::ZERO
+        } else {
+            self.end.max(self.start + 1).align_up(self.file_size)
+        }
     }
 }
 
 /// What the log holds of a queue since it last began at offset 0.
 struct Queue {
-    created_at: u64,
-    offsets: Range<u64>,
-    end: u64,
+    created_at: LogOffset,
+    offsets: Range<QueueOffset>,
+    end: LogOffset,
 }
 
 type Queues = BTreeMap<Arc<str>, BTreeMap<u32, Queue>>;
@@ -75,7 +80,7 @@ pub(crate) fn survey(
     let (layout, span) = log_files(options, log_dir)?;
 
     let (mut queues, tracker, end) = scan(root, &layout, span.clone(), progress)?;
-    let listed_until = last_entries.values().map(|(_, entry)| entry.end()).max().unwrap_or(0);
+    let listed_until = last_entries.values().map(|(_, entry)| entry.end()).max().unwrap_or(LogOffset::ZERO);
     check_end(root, &layout, end..span.end, listed_until)?;
     if !queues.is_empty() && !settings::exist(root)? {
         return Err(refuse(root, "it has messages, but no config/topics.json"));
@@ -96,7 +101,7 @@ pub(crate) fn survey(
         id,
         created_at: queue.created_at,
         next: queue.offsets.start,
-        end: 0,
+        end: LogOffset::ZERO,
     };
     Ok(Plan {
         id: random_id(root)?,
@@ -122,8 +127,8 @@ fn is_imported(topic: &str) -> bool {
     !names::is_reserved_topic(topic) || topic == ABANDONED_TOPIC
 }
 
-fn log_files(options: &Options, log_dir: &DiskPath) -> Result<(Layout, Range<u64>)> {
-    let starts = log_dir.list_numbered()?;
+fn log_files(options: &Options, log_dir: &DiskPath) -> Result<(Layout, Range<LogOffset>)> {
+    let starts = log::list(log_dir)?;
     let mut file_size = options.log_file_size;
     if let Some(path) = starts.first().map(|&first| log_dir.numbered(first)) {
         file_size = path.metadata()?.len();
@@ -134,8 +139,8 @@ fn log_files(options: &Options, log_dir: &DiskPath) -> Result<(Layout, Range<u64
         let reason = format!("{} is missing; Gantry reads no log on several paths", missing.display());
         return Err(refuse(&options.root_dir(), reason));
     }
-    let layout = Layout::new(&options.root_dir(), log_dir.clone(), file_size, u64::MAX);
-    let span = layout.survey(0)?;
+    let layout = Layout::new(&options.root_dir(), log_dir.clone(), file_size, LogOffset::MAX);
+    let span = layout.survey(LogOffset::ZERO)?;
     Ok((layout, span))
 }
 
@@ -143,9 +148,9 @@ fn log_files(options: &Options, log_dir: &DiskPath) -> Result<(Layout, Range<u64
 fn scan(
     root: &DiskPath,
     layout: &Layout,
-    span: Range<u64>,
+    span: Range<LogOffset>,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<(Queues, Tracker, u64)> {
+) -> Result<(Queues, Tracker, LogOffset)> {
     let (mut queues, mut tracker) = (Queues::new(), Tracker::default());
     let mut scanner = Scanner::new(layout, span.start, span.end);
     while let Step::Item(item) = scanner.step()? {
@@ -158,7 +163,7 @@ fn scan(
             Content::Change(json) => serde_json::from_slice(json).into_iter().for_each(|it| tracker.note_change(it)),
             _ => {}
         }
-        if item.offset >> 20 != item.end >> 20 {
+        if item.offset.align_down(1 << 20) != item.end.align_down(1 << 20) {
             progress(item.end - span.start, span.end - span.start);
         }
     }
@@ -167,7 +172,7 @@ fn scan(
 
 fn enqueue(queues: &mut Queues, record: &Record) -> Result<(), String> {
     let Record { topic, queue_id, queue_offset, log_offset, .. } = *record;
-    if queue_offset >= i64::MAX as u64 / 20 {
+    if queue_offset >= QueueOffset(i64::MAX as u64 / 20) {
         return Err(format!("{queue_offset} is not a possible queue offset"));
     }
     let new = Queue {
@@ -177,7 +182,7 @@ fn enqueue(queues: &mut Queues, record: &Record) -> Result<(), String> {
     };
     match queues.get_mut(topic).and_then(|queues| queues.get_mut(&queue_id)) {
         Some(queue) if queue_offset == queue.offsets.end => (queue.offsets.end, queue.end) = (new.offsets.end, new.end),
-        Some(queue) if queue_offset == 0 => *queue = new,
+        Some(queue) if queue_offset == QueueOffset::ZERO => *queue = new,
         Some(queue) => {
             let next = queue.offsets.end;
             return Err(format!(
@@ -193,10 +198,9 @@ fn enqueue(queues: &mut Queues, record: &Record) -> Result<(), String> {
 }
 
 /// Tells the log's end, or a torn tail, from damage that has messages after it.
-fn check_end(root: &DiskPath, layout: &Layout, unread: Range<u64>, listed_until: u64) -> Result<()> {
+fn check_end(root: &DiskPath, layout: &Layout, unread: Range<LogOffset>, listed_until: LogOffset) -> Result<()> {
     let mut is_followed = false;
-    for start in ((unread.start + 1).next_multiple_of(layout.file_size)..unread.end).step_by(layout.file_size as usize)
-    {
+    for start in ((unread.start + 1).align_up(layout.file_size)).steps_to(unread.end, layout.file_size) {
         is_followed |= matches!(Scanner::new(layout, start, unread.end).step()?, Step::Item(_));
     }
     if !is_followed && listed_until <= unread.start {
@@ -214,7 +218,7 @@ fn check_end(root: &DiskPath, layout: &Layout, unread: Range<u64>, listed_until:
 }
 
 /// A queue whose messages have all expired must still go on from its last offset.
-fn add_expired(root: &DiskPath, queues: &mut Queues, last_entries: LastEntries, start: u64) -> Result<()> {
+fn add_expired(root: &DiskPath, queues: &mut Queues, last_entries: LastEntries, start: LogOffset) -> Result<()> {
     for ((topic, id), (last, entry)) in last_entries {
         let queues = queues.entry(topic.as_str().into()).or_default();
         match queues.get(&id) {
@@ -270,7 +274,7 @@ fn still_waiting(
 
 /// Our properties may be the ones too many, and that must be known before anything is changed.
 fn check_fits(root: &DiskPath, layout: &Layout, waiting: &Waiting) -> Result<()> {
-    let mut scanner = Scanner::new(layout, waiting.log_offset, u64::MAX);
+    let mut scanner = Scanner::new(layout, waiting.log_offset, LogOffset::MAX);
     let Step::Item(item) = scanner.step()? else { return Err(layout.corrupt(waiting.log_offset, "it has changed")) };
     let Content::Message(record) = item.content else { return Ok(()) };
     let failed = |error| refuse(root, format!("the message that waits at log offset {}: {error}", waiting.log_offset));
@@ -288,8 +292,11 @@ fn offsets(settings: &Settings, queues: &Queues) -> Vec<Commit> {
         let Some((topic, group)) = key.split_once('@').filter(|(topic, _)| is_imported(topic)) else { continue };
         let (topic, group) = (Arc::<str>::from(topic), Arc::<str>::from(group));
         for (&queue, &offset) in offsets {
-            let Ok(offset) = u64::try_from(offset) else { continue };
-            let end = queues.get(&topic).and_then(|queues| queues.get(&queue)).map_or(0, |queue| queue.offsets.end);
+            let Ok(offset) = u64::try_from(offset).map(QueueOffset) else { continue };
+            let end = queues
+                .get(&topic)
+                .and_then(|queues| queues.get(&queue))
+                .map_or(QueueOffset::ZERO, |queue| queue.offsets.end);
             commits.push(Commit { group: group.clone(), topic: topic.clone(), queue, offset: offset.min(end) });
         }
     }

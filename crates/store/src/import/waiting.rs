@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use gantry_model::record::{Draft, Record, RecordError, properties, sys_flag};
+use gantry_model::{LogOffset, QueueOffset};
 use serde::{Deserialize, Serialize};
 
 use crate::{Change, PendingQueue};
@@ -40,7 +41,7 @@ const DELAY_SECONDS: [i64; 18] =
 pub(crate) struct Waiting {
     #[serde(rename = "agenda")]
     pub kind: PendingQueue,
-    pub log_offset: u64,
+    pub log_offset: LogOffset,
     pub due: i64,
 }
 
@@ -69,7 +70,7 @@ pub(super) struct Entry {
     pub topic: &'static str,
     pub queue_id: u32,
     /// Its own, and before that those of the half messages that it is a copy of.
-    pub queue_offsets: Vec<u64>,
+    pub queue_offsets: Vec<QueueOffset>,
 }
 
 /// What a message has in common with the copies that the broker makes of it.
@@ -102,11 +103,11 @@ pub(super) struct Tracker {
     /// Oldest first, where several are alike.
     entries: HashMap<Fingerprint, VecDeque<Entry>>,
     /// By queue offset, which is how op messages name them.
-    halves: HashMap<u64, Fingerprint>,
+    halves: HashMap<QueueOffset, Fingerprint>,
     /// The keys of cancelled timers, each with its slot.
     cancelled: HashSet<(String, i64)>,
     /// From an earlier time under Gantry, by pending queue and queue offset.
-    own: HashMap<(PendingQueue, u64), Waiting>,
+    own: HashMap<(PendingQueue, QueueOffset), Waiting>,
 }
 
 impl Tracker {
@@ -187,7 +188,7 @@ impl Tracker {
         record: &Record,
         topic: &'static str,
         due: i64,
-        mut earlier: Vec<u64>,
+        mut earlier: Vec<QueueOffset>,
     ) {
         earlier.push(record.queue_offset);
         let waiting = Waiting { kind: fingerprint.kind, log_offset: record.log_offset, due };

@@ -6,6 +6,7 @@
 use std::ops::{ControlFlow, Range};
 
 use bytes::{Buf, BufMut};
+use gantry_model::LogOffset;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::DiskFile;
@@ -30,8 +31,8 @@ const ENTRIES_PER_READ: u32 = 8192;
 pub(super) struct Header {
     pub first_time: i64,
     pub last_time: i64,
-    pub first_offset: u64,
-    pub last_offset: u64,
+    pub first_offset: LogOffset,
+    pub last_offset: LogOffset,
     pub used_slots: u32,
     /// The number of the next entry. They count from 1, since 0 ends a chain.
     pub next: u32,
@@ -41,7 +42,7 @@ impl Header {
     fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(HEADER_SIZE as usize);
         [self.first_time, self.last_time].into_iter().for_each(|time| bytes.put_i64(time));
-        [self.first_offset, self.last_offset].into_iter().for_each(|offset| bytes.put_u64(offset));
+        [self.first_offset, self.last_offset].into_iter().for_each(|offset| bytes.put_u64(offset.0));
         [self.used_slots, self.next].into_iter().for_each(|count| bytes.put_u32(count));
         bytes
     }
@@ -50,7 +51,7 @@ impl Header {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
     pub hash: u32,
-    pub offset: u64,
+    pub offset: LogOffset,
     /// Since the file's first time, rounded down. 0 for an earlier time too.
     pub seconds: u32,
     previous: u32,
@@ -58,7 +59,12 @@ pub(super) struct Entry {
 
 impl Entry {
     fn decode(mut bytes: &[u8]) -> Entry {
-        Entry { hash: bytes.get_u32(), offset: bytes.get_u64(), seconds: bytes.get_u32(), previous: bytes.get_u32() }
+        Entry {
+            hash: bytes.get_u32(),
+            offset: LogOffset(bytes.get_u64()),
+            seconds: bytes.get_u32(),
+            previous: bytes.get_u32(),
+        }
     }
 }
 
@@ -86,10 +92,10 @@ impl IndexFile {
         self.buffered.len() / ENTRY_SIZE
     }
 
-    pub fn push(&mut self, hash: u32, offset: u64, time: i64) {
+    pub fn push(&mut self, hash: u32, offset: LogOffset, time: i64) {
         let seconds = (time.saturating_sub(self.header.first_time) / 1000).clamp(0, i32::MAX.into());
         self.buffered.put_u32(hash);
-        self.buffered.put_u64(offset);
+        self.buffered.put_u64(offset.0);
         self.buffered.put_u32(seconds as u32);
         self.buffered.put_u32(0);
         self.header = Header { last_time: time, last_offset: offset, next: self.header.next + 1, ..self.header };
@@ -154,7 +160,7 @@ impl IndexFile {
     pub fn search(
         &self,
         hash: u32,
-        start: u64,
+        start: LogOffset,
         mut visit: impl FnMut(Entry) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         for entry in self.buffered_entries().rev().filter(|entry| entry.hash == hash) {
@@ -201,7 +207,7 @@ impl IndexFile {
     }
 
     /// Forgets the entries from the log offset `position` on, and all that a crash left after the header's count.
-    pub fn rewind(&mut self, position: u64) -> Result<()> {
+    pub fn rewind(&mut self, position: LogOffset) -> Result<()> {
         let file = self.open()?;
         if self.header.last_offset >= position {
             self.header.next = self.first_from(&file, position)?;
@@ -246,7 +252,7 @@ impl IndexFile {
     }
 
     /// Gives back the blocks of the entries below the log offset `start`. Zeroed, they end a chain for upstream too.
-    pub fn free_below(&self, start: u64) -> Result<()> {
+    pub fn free_below(&self, start: LogOffset) -> Result<()> {
         if self.header.first_offset >= start || self.first_buffered() == 1 {
             return Ok(());
         }
@@ -268,7 +274,7 @@ impl IndexFile {
     }
 
     /// The number of the first written entry at or past a log offset.
-    fn first_from(&self, file: &DiskFile, offset: u64) -> Result<u32> {
+    fn first_from(&self, file: &DiskFile, offset: LogOffset) -> Result<u32> {
         let is_before = |number| Ok(self.entry(file, number as u32)?.offset < offset);
         Ok(partition_point(1..self.first_buffered().into(), is_before)? as u32)
     }

@@ -1,5 +1,6 @@
 //! The keys of a record, and a quick walk over the log's records to collect them.
 
+use gantry_model::LogOffset;
 use gantry_model::record::{Record, java_hash, properties};
 
 use crate::Result;
@@ -30,21 +31,21 @@ pub(crate) fn hash(topic: &str, key: &str) -> u32 {
 /// Reads records without their checksums, which were verified when they were written and are again in a look-up.
 pub(super) struct Walk<'a> {
     layout: &'a Layout,
-    limit: u64,
+    limit: LogOffset,
     buffer: Vec<u8>,
     /// The last log file read, by its start.
-    file: Option<(u64, DiskFile)>,
+    file: Option<(LogOffset, DiskFile)>,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(layout: &'a Layout, limit: u64) -> Walk<'a> {
+    pub fn new(layout: &'a Layout, limit: LogOffset) -> Walk<'a> {
         Walk { layout, limit, buffer: Vec::new(), file: None }
     }
 
     /// Visits at least one item from `offset` on, and moves `offset` past each for which `visit` succeeds.
-    pub fn step(&mut self, offset: &mut u64, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<()> {
+    pub fn step(&mut self, offset: &mut LogOffset, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<()> {
         let layout = self.layout;
-        let room = |offset: u64| layout.file_size - offset % layout.file_size;
+        let room = |offset: LogOffset| layout.file_size - offset % layout.file_size;
         let available = room(*offset).min(self.limit - *offset) as usize;
         self.read(*offset, available.min(READ_SIZE))?;
         let first = item::extent(&self.buffer, room(*offset)).map_err(|reason| layout.corrupt(*offset, reason))?;
@@ -66,7 +67,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn read(&mut self, offset: u64, size: usize) -> Result<()> {
+    fn read(&mut self, offset: LogOffset, size: usize) -> Result<()> {
         let start = self.layout.file_start(offset);
         let (_, file) = match self.file.take().filter(|(open, _)| *open == start) {
             Some(same) => self.file.insert(same),

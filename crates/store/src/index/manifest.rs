@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use gantry_model::LogOffset;
 use serde::{Deserialize, Serialize};
 
 use super::file::Header;
@@ -14,7 +15,7 @@ use crate::{Error, IndexShape, Result};
 pub(super) struct Manifest {
     pub shape: IndexShape,
     /// The files hold the keys of every record below this log offset. Entries from there on do not count.
-    pub position: u64,
+    pub position: LogOffset,
     /// By name.
     pub files: BTreeMap<u64, Header>,
 }
@@ -34,7 +35,7 @@ impl Manifest {
     }
 
     /// Durably takes back any claim beyond `position`, also on a full disk.
-    pub fn lower_to(root: &DiskPath, position: u64) -> Result<()> {
+    pub fn lower_to(root: &DiskPath, position: LogOffset) -> Result<()> {
         let Some(manifest) = Manifest::load(root)?.filter(|saved| saved.position > position) else { return Ok(()) };
         match (Manifest { position, ..manifest }).save(root) {
             Err(Error::Full { .. }) => Manifest::remove(root),

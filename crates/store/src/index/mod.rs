@@ -9,6 +9,7 @@ mod manifest;
 
 use std::ops::{ControlFlow, Range, RangeInclusive};
 
+use gantry_model::LogOffset;
 use gantry_model::now_millis;
 use gantry_model::record::Record;
 
@@ -41,10 +42,10 @@ struct Files {
     /// Oldest first. Only the last has buffered entries.
     list: Vec<IndexFile>,
     /// Every record below this log offset is indexed.
-    position: u64,
-    saved_position: u64,
+    position: LogOffset,
+    saved_position: LogOffset,
     /// The log's start when expired entries were last freed.
-    expired_below: u64,
+    expired_below: LogOffset,
 }
 
 impl KeyIndex {
@@ -53,7 +54,7 @@ impl KeyIndex {
     }
 
     /// Durably forgets all that lies past `log`, which is what a recovery or a cut leaves.
-    pub fn fit_to(&mut self, log: Range<u64>) -> Result<()> {
+    pub fn fit_to(&mut self, log: Range<LogOffset>) -> Result<()> {
         self.files = None;
         if self.shape.is_none() || log.is_empty() {
             return self.discard();
@@ -62,12 +63,12 @@ impl KeyIndex {
     }
 
     /// Indexes about `max_bytes` more of the log, and returns how far below `limit` that leaves it.
-    pub fn advance(&mut self, log: &Log, limit: u64, max_bytes: u64) -> Result<u64> {
+    pub fn advance(&mut self, log: &Log, limit: LogOffset, max_bytes: u64) -> Result<u64> {
         let limit = limit.min(log.end());
         let behind = self.with_files(log, |files| {
             files.expire(log.start())?;
             files.advance(log, limit.min(files.position.saturating_add(max_bytes)))?;
-            Ok(limit.saturating_sub(files.position))
+            Ok(limit.since(files.position))
         })?;
         Ok(behind.unwrap_or(0))
     }
@@ -90,11 +91,11 @@ impl KeyIndex {
         log: &Log,
         hash: u32,
         times: &RangeInclusive<i64>,
-        visit: impl FnMut(u64) -> Result<ControlFlow<()>>,
-    ) -> Result<(i64, u64)> {
+        visit: impl FnMut(LogOffset) -> Result<ControlFlow<()>>,
+    ) -> Result<(i64, LogOffset)> {
         let newest = self.with_files(log, |files| {
             files.search(log.start(), hash, times, visit)?;
-            Ok(files.list.last().map_or((0, 0), |file| (file.header.last_time, file.header.last_offset)))
+            Ok(files.list.last().map_or((0, LogOffset::ZERO), |file| (file.header.last_time, file.header.last_offset)))
         })?;
         newest.ok_or_else(|| Error::Invalid("this broker keeps no key index: messageIndexEnable is false".into()))
     }
@@ -126,8 +127,8 @@ impl KeyIndex {
             shape,
             list: Vec::new(),
             position: log.start(),
-            saved_position: 0,
-            expired_below: 0,
+            saved_position: LogOffset::ZERO,
+            expired_below: LogOffset::ZERO,
         };
         if let Some(manifest) = Manifest::load(&self.root)?.filter(|manifest| manifest.shape == shape) {
             let mut files = empty();
@@ -179,7 +180,7 @@ impl Files {
         Ok(())
     }
 
-    fn advance(&mut self, log: &Log, until: u64) -> Result<()> {
+    fn advance(&mut self, log: &Log, until: LogOffset) -> Result<()> {
         if self.position >= until {
             return Ok(());
         }
@@ -232,7 +233,7 @@ impl Files {
         Ok(())
     }
 
-    fn expire(&mut self, start: u64) -> Result<()> {
+    fn expire(&mut self, start: LogOffset) -> Result<()> {
         // Once for each start, so that a failure cannot keep the index from moving on.
         if std::mem::replace(&mut self.expired_below, start) == start {
             return Ok(());
@@ -246,10 +247,10 @@ impl Files {
 
     fn search(
         &self,
-        start: u64,
+        start: LogOffset,
         hash: u32,
         times: &RangeInclusive<i64>,
-        mut visit: impl FnMut(u64) -> Result<ControlFlow<()>>,
+        mut visit: impl FnMut(LogOffset) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let (from, until, mut steps) = (*times.start(), *times.end(), 0);
         let may_match = |file: &&IndexFile| file.header.first_time.saturating_sub(CLOCK_SLACK_MILLIS) <= until;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gantry_model::record::{CHECKSUM_BYTES, MIN_RECORD_BYTES, Record};
+use gantry_model::{LogOffset, QueueOffset};
 
 use super::queue_entries::QueueEntries;
 use super::{Closed, Damage, Lost, Report, resync};
@@ -22,7 +23,7 @@ const NAMED_QUEUES: usize = 10;
 pub(super) struct Audit {
     pub report: Report,
     /// The part of the log that can stay.
-    pub kept: Range<u64>,
+    pub kept: Range<LogOffset>,
     pub holes: Vec<Hole>,
     /// With what later checkpoints tell of the changes that were lost.
     pub catalog: Catalog,
@@ -30,7 +31,7 @@ pub(super) struct Audit {
 
 /// Damage within the part that can stay.
 pub(super) struct Hole {
-    pub span: Range<u64>,
+    pub span: Range<LogOffset>,
     reason: String,
     /// The store time of the record before it.
     pub time: i64,
@@ -42,17 +43,17 @@ pub(super) struct Hole {
 pub(super) struct Missing {
     pub topic: Arc<str>,
     pub queue: u32,
-    pub queue_offset: u64,
+    pub queue_offset: QueueOffset,
     /// Where its queue's files say that it was.
-    pub place: Option<Range<u64>>,
+    pub place: Option<Range<LogOffset>>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Cursor {
-    created_at: u64,
-    next: u64,
+    created_at: LogOffset,
+    next: QueueOffset,
     /// Where its last record ends.
-    end: u64,
+    end: LogOffset,
 }
 
 struct Auditor<'a> {
@@ -92,7 +93,7 @@ pub(super) fn audit(store: &Closed, progress: &mut dyn FnMut(u64, u64)) -> Resul
             }
             Step::Invalid(_) | Step::Done => break,
         }
-        if at >> 20 != scanner.offset() >> 20 {
+        if at.align_down(1 << 20) != scanner.offset().align_down(1 << 20) {
             progress(scanner.offset() - span.start, span.end - span.start);
         }
     }
@@ -122,12 +123,12 @@ pub(super) fn audit(store: &Closed, progress: &mut dyn FnMut(u64, u64)) -> Resul
 }
 
 /// The first file at which a replay can begin, and what is known there.
-fn first_checkpoint(store: &Closed, flushed: u64) -> Result<(u64, Snapshot)> {
+fn first_checkpoint(store: &Closed, flushed: LogOffset) -> Result<(LogOffset, Snapshot)> {
     let Closed { layout, span, .. } = store;
     if let Some(image) = inherited::at_start(layout, span.start, span.end)? {
         return Ok((span.start, image));
     }
-    for start in (span.start..span.end.max(1)).step_by(layout.file_size as usize) {
+    for start in span.start.steps_to(span.end.max(LogOffset(1)), layout.file_size) {
         match Snapshot::from_checkpoint(layout, start, span.end) {
             Ok(Some(oldest)) => return Ok((start, oldest)),
             Ok(None) | Err(Error::Corrupt { .. }) => {}
@@ -140,7 +141,7 @@ fn first_checkpoint(store: &Closed, flushed: u64) -> Result<(u64, Snapshot)> {
 }
 
 /// An offset at which the log stops making sense, and why.
-type Break = Option<(u64, String)>;
+type Break = Option<(LogOffset, String)>;
 
 impl Auditor<'_> {
     fn new(store: &Closed) -> Result<Auditor<'_>> {
@@ -176,9 +177,9 @@ impl Auditor<'_> {
 
     fn begin(&mut self, image: Image) {
         for (topic, queues) in image.queues {
-            let cursors = queues
-                .iter()
-                .map(|queue| (queue.id, Cursor { created_at: queue.created_at, next: queue.next, end: 0 }));
+            let cursors = queues.iter().map(|queue| {
+                (queue.id, Cursor { created_at: queue.created_at, next: queue.next, end: LogOffset::ZERO })
+            });
             self.queues.insert(topic, cursors.collect());
         }
         self.catalog.replace(image.catalog);
@@ -239,7 +240,7 @@ impl Auditor<'_> {
         Ok(None)
     }
 
-    fn apply_change(&mut self, json: &[u8], at: u64) -> Result<()> {
+    fn apply_change(&mut self, json: &[u8], at: LogOffset) -> Result<()> {
         let change = serde_json::from_slice(json).map_err(|_| self.newer(at))?;
         match &change {
             Change::DeleteTopic { name } => {
@@ -255,7 +256,7 @@ impl Auditor<'_> {
         Ok(())
     }
 
-    fn pass_snapshot(&mut self, at: u64) -> Result<Break> {
+    fn pass_snapshot(&mut self, at: LogOffset) -> Result<Break> {
         let Some(Snapshot { position, image }) = self.snapshot.take_if(|snapshot| snapshot.position <= at) else {
             return Ok(None);
         };
@@ -273,14 +274,18 @@ impl Auditor<'_> {
     }
 
     /// A checkpoint or the snapshot was written by a broker that had seen what is now lost.
-    fn learn_from(&mut self, image: Image, at: u64) -> Result<Break> {
+    fn learn_from(&mut self, image: Image, at: LogOffset) -> Result<Break> {
         if self.holes.is_empty() {
             return Ok(None);
         }
         self.catalog.replace(image.catalog);
         for (topic, queues) in &image.queues {
             for queue in queues {
-                let known = self.queues.get(topic).and_then(|queues| queues.get(&queue.id)).map_or(0, |it| it.next);
+                let known = self
+                    .queues
+                    .get(topic)
+                    .and_then(|queues| queues.get(&queue.id))
+                    .map_or(QueueOffset::ZERO, |it| it.next);
                 if let Some(reason) = self.advance(topic, queue.id, queue.next.max(known))? {
                     return Ok(Some((at, reason)));
                 }
@@ -290,7 +295,7 @@ impl Auditor<'_> {
     }
 
     /// Brings a queue up to offset `to`, by finding a hole for each message that is missing. Otherwise says why not.
-    fn advance(&mut self, topic: &str, queue: u32, to: u64) -> Result<Option<String>> {
+    fn advance(&mut self, topic: &str, queue: u32, to: QueueOffset) -> Result<Option<String>> {
         let Cursor { next, mut end, .. } = *self.cursor(topic, queue);
         let unexplained =
             || Ok(Some(format!("queue {queue} of {topic} goes on at offset {to}, where {next} comes next")));
@@ -298,10 +303,11 @@ impl Auditor<'_> {
             return unexplained();
         }
         let size = (MIN_RECORD_BYTES + topic.len() + CHECKSUM_BYTES) as u64;
-        for queue_offset in next..to {
+        for queue_offset in next.steps_to(to, 1) {
             let listed = self.queue_entries.entry(topic, queue, queue_offset)?.map(|entry| entry.offset..entry.end());
             let is_possible = |hole: &Hole| hole.span.end > end && hole.room >= size;
-            let holds = |hole: &Hole, place: &Range<u64>| hole.span.start <= place.start && place.end <= hole.span.end;
+            let holds =
+                |hole: &Hole, place: &Range<LogOffset>| hole.span.start <= place.start && place.end <= hole.span.end;
             let is_listed = |hole: &Hole| is_possible(hole) && listed.as_ref().is_some_and(|place| holds(hole, place));
             let Some(index) = self.holes.iter().position(is_listed).or(self.holes.iter().position(is_possible)) else {
                 return unexplained();
@@ -323,19 +329,19 @@ impl Auditor<'_> {
         self.queues.get_mut(topic).expect("it was just inserted").entry(queue).or_default()
     }
 
-    fn note_hole(&mut self, mut span: Range<u64>, reason: String) {
+    fn note_hole(&mut self, mut span: Range<LogOffset>, reason: String) {
         span.start = self.checkpoint.take().map_or(span.start, |assembly| assembly.start);
-        let marker = if span.end.is_multiple_of(self.store.layout.file_size) { PREFIX_SIZE as u64 } else { 0 };
+        let marker = if span.end % self.store.layout.file_size == 0 { PREFIX_SIZE as u64 } else { 0 };
         let room = (span.end - span.start).saturating_sub(marker);
         self.holes.push(Hole { span, reason, time: self.time, messages: Vec::new(), room });
     }
 
-    fn newer(&self, at: u64) -> Error {
+    fn newer(&self, at: LogOffset) -> Error {
         let detail = format!("the record at log offset {at} is of an unknown kind");
         Error::NewerFormat { path: self.store.layout.path(at).to_path_buf(), detail }
     }
 
-    fn conclude(mut self, kept: Range<u64>, dropped: Vec<(Range<u64>, String)>) -> Result<Audit> {
+    fn conclude(mut self, kept: Range<LogOffset>, dropped: Vec<(Range<LogOffset>, String)>) -> Result<Audit> {
         let layout = &self.store.layout;
         let mut report = self.report;
         for (topic, queue) in self.bad_entries.iter().take(NAMED_QUEUES) {
@@ -344,7 +350,7 @@ impl Auditor<'_> {
         if let more @ 1.. = self.bad_entries.len().saturating_sub(NAMED_QUEUES) {
             report.problems.push(format!("nor do those of {more} more queues"));
         }
-        let damage = |span: &Range<u64>, reason: &str, lost, readable| {
+        let damage = |span: &Range<LogOffset>, reason: &str, lost, readable| {
             let (file, reason) = (layout.path(span.start).to_path_buf(), reason.into());
             Damage { file, start: span.start, end: span.end, reason, lost, readable }
         };
@@ -371,7 +377,7 @@ impl Hole {
 }
 
 /// The messages that can still be read in a stretch that has to go, and their number.
-fn readable_in(store: &Closed, queue_entries: &mut QueueEntries, span: &Range<u64>) -> Result<(Vec<Lost>, u64)> {
+fn readable_in(store: &Closed, queue_entries: &mut QueueEntries, span: &Range<LogOffset>) -> Result<(Vec<Lost>, u64)> {
     let (mut lost, mut count) = (Losses::default(), 0);
     let mut scanner = Scanner::new(&store.layout, span.start, span.end);
     loop {
@@ -395,7 +401,7 @@ fn readable_in(store: &Closed, queue_entries: &mut QueueEntries, span: &Range<u6
 struct Losses(BTreeMap<(String, u32), Lost>);
 
 impl Losses {
-    fn add(&mut self, topic: &str, queue: u32, queue_offset: u64) {
+    fn add(&mut self, topic: &str, queue: u32, queue_offset: QueueOffset) {
         let none = || Lost { topic: topic.into(), queue, from: queue_offset, to: queue_offset };
         let lost = self.0.entry((topic.into(), queue)).or_insert_with(none);
         (lost.from, lost.to) = (lost.from.min(queue_offset), lost.to.max(queue_offset.saturating_add(1)));

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use gantry_model::LogOffset;
 use gantry_model::record::Record;
 
 use super::queue_entries::QueueEntries;
@@ -30,15 +31,15 @@ pub fn dump(options: &Options) -> Result<Dump> {
 
 impl Dump {
     /// The offsets that the log's files cover.
-    pub fn span(&self) -> Range<u64> {
+    pub fn span(&self) -> Range<LogOffset> {
         self.0.span.clone()
     }
 
     /// Shows `visit` each item that starts within `offsets`, with the offsets that it spans.
     pub fn for_each<E: From<Error>>(
         &self,
-        offsets: Range<u64>,
-        mut visit: impl FnMut(Range<u64>, Dumped) -> Result<(), E>,
+        offsets: Range<LogOffset>,
+        mut visit: impl FnMut(Range<LogOffset>, Dumped) -> Result<(), E>,
     ) -> Result<(), E> {
         let Closed { options, layout, span, .. } = &self.0;
         let flushed = damage::flushed(&options.root_dir(), layout)?.min(span.end);

@@ -12,6 +12,7 @@ mod resync;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use gantry_model::{LogOffset, QueueOffset};
 use serde::Serialize;
 
 pub use self::dump::{Dump, Dumped, dump};
@@ -20,7 +21,7 @@ pub(crate) use self::resync::readable_spans;
 use crate::disk::DiskFile;
 use crate::identity::IdentityFile;
 use crate::lock::{ABORT_FILE, lock};
-use crate::log::Layout;
+use crate::log::{self, Layout};
 use crate::options::check_log_file_size;
 use crate::{Error, Options, PendingQueue, Result, import};
 
@@ -33,8 +34,8 @@ pub struct Report {
     pub needs_import: bool,
     pub stopped_cleanly: bool,
     pub log_file_size: u64,
-    pub start: u64,
-    pub end: u64,
+    pub start: LogOffset,
+    pub end: LogOffset,
     pub messages: u64,
     pub topics: usize,
     pub groups: usize,
@@ -52,8 +53,8 @@ pub struct Report {
 #[non_exhaustive]
 pub struct Damage {
     pub file: PathBuf,
-    pub start: u64,
-    pub end: u64,
+    pub start: LogOffset,
+    pub end: LogOffset,
     pub reason: String,
     /// The messages that it is known to have held.
     pub lost: Vec<Lost>,
@@ -67,8 +68,8 @@ pub struct Damage {
 pub struct Lost {
     pub topic: String,
     pub queue: u32,
-    pub from: u64,
-    pub to: u64,
+    pub from: QueueOffset,
+    pub to: QueueOffset,
 }
 
 /// Checks every record, and the queues and the snapshot against them. It changes nothing.
@@ -101,7 +102,7 @@ struct Closed {
     identity_file: Option<IdentityFile>,
     layout: Layout,
     /// From the first file's start to the last one's end, whatever is missing between.
-    span: Range<u64>,
+    span: Range<LogOffset>,
     lock: DiskFile,
 }
 
@@ -124,28 +125,30 @@ impl Closed {
         };
 
         let dir = options.log_dir();
-        let starts = dir.list_numbered()?;
+        let starts = log::list(&dir)?;
         let file_size = match (&identity_file, starts.first()) {
             (Some(identity_file), _) => identity_file.log_file_size,
             (None, Some(&first)) => dir.numbered(first).metadata()?.len(),
             (None, None) => options.log_file_size,
         };
         check_log_file_size(file_size)?;
-        if let Some(&stray) = starts.iter().find(|&&start| start % file_size != 0 || start > i64::MAX as u64) {
+        if let Some(&stray) = starts.iter().find(|&&start| start % file_size != 0 || start > LogOffset(i64::MAX as u64))
+        {
             let reason = format!("this store's files have {file_size} bytes");
             return Err(dir.numbered(stray).corrupt(0, reason));
         }
         let until = match &identity_file {
             Some(identity_file) => identity_file.inherited_until,
-            None if is_apaches => u64::MAX,
-            None => root.join("inherited").list_numbered()?.last().map_or(0, |last| last + file_size),
+            None if is_apaches => LogOffset::MAX,
+            None => log::list(&root.join("inherited"))?.last().map_or(LogOffset::ZERO, |&last| last + file_size),
         };
         let queue_file_size = queue_entries::file_size(root)?.unwrap_or(options.queue_file_size);
         Ok(Closed {
             options: Options { log_file_size: file_size, queue_file_size, ..options.clone() },
             identity_file,
             layout: Layout::new(root, dir, file_size, until),
-            span: starts.first().copied().unwrap_or(0)..starts.last().map_or(0, |last| last + file_size),
+            span: starts.first().copied().unwrap_or(LogOffset::ZERO)
+                ..starts.last().map_or(LogOffset::ZERO, |&last| last + file_size),
             lock,
         })
     }

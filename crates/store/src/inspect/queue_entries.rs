@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use gantry_model::QueueOffset;
+
 use crate::disk::DiskPath;
 use crate::error::Optional;
 use crate::queues::{ENTRY_SIZE, Entry};
@@ -13,7 +15,7 @@ pub(super) struct QueueEntries {
     dir: DiskPath,
     entries_per_file: u64,
     /// For each queue, the entries last read and the offset of the first.
-    read: HashMap<(String, u32), (u64, Vec<Entry>)>,
+    read: HashMap<(String, u32), (QueueOffset, Vec<Entry>)>,
 }
 
 impl QueueEntries {
@@ -22,11 +24,11 @@ impl QueueEntries {
         QueueEntries { dir: options.root_dir().join("consumequeue"), entries_per_file, read: HashMap::new() }
     }
 
-    pub fn entry(&mut self, topic: &str, id: u32, queue_offset: u64) -> Result<Option<Entry>> {
+    pub fn entry(&mut self, topic: &str, id: u32, queue_offset: QueueOffset) -> Result<Option<Entry>> {
         let (first, entries) = self.read.entry((topic.into(), id)).or_default();
-        if queue_offset.checked_sub(*first).is_none_or(|index| index >= entries.len() as u64) {
+        if queue_offset.checked_since(*first).is_none_or(|index| index >= entries.len() as u64) {
             let skipped = queue_offset % self.entries_per_file;
-            let file_start = (queue_offset - skipped).saturating_mul(ENTRY_SIZE);
+            let file_start = (queue_offset - skipped).0.saturating_mul(ENTRY_SIZE);
             let path = self.dir.join(topic).join(id.to_string()).numbered(file_start);
             let mut bytes = Vec::new();
             if let Some(mut file) = path.open().optional()? {

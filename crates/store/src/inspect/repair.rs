@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use gantry_failover::RunId;
 use gantry_model::now_millis;
 use gantry_model::record::{CHECKSUM_BYTES, Draft, MIN_RECORD_BYTES, Placement, seal, sys_flag};
+use gantry_model::{LogOffset, QueueOffset};
 use serde::Serialize;
 
 use super::audit::{Audit, Hole, Missing, audit};
@@ -95,8 +96,8 @@ fn give_up(root: &DiskPath, layout: &Layout, audit: &Audit) -> Result<PathBuf> {
     let Audit { kept, holes, report, .. } = audit;
     for damage in &report.damage {
         // What was written after the last flush goes with a tail that is cut.
-        let end = if damage.start >= kept.end { u64::MAX } else { damage.end };
-        for file_start in layout.dir.list_numbered()? {
+        let end = if damage.start >= kept.end { LogOffset::MAX } else { damage.end };
+        for file_start in layout.list()? {
             let span = damage.start.max(file_start)..end.min(file_start + layout.file_size);
             if !span.is_empty() {
                 let within = span.start - file_start..span.end - file_start;
@@ -108,10 +109,10 @@ fn give_up(root: &DiskPath, layout: &Layout, audit: &Audit) -> Result<PathBuf> {
 
     holes.iter().try_for_each(|hole| fill(layout, hole))?;
     Snapshot::remove(root)?;
-    let confirmed = marks::load(root)?.map_or(0, |marks| marks.confirmed.min(kept.end));
+    let confirmed = marks::load(root)?.map_or(LogOffset::ZERO, |marks| marks.confirmed.min(kept.end));
     MarksFile::create(root, Marks { flushed: kept.end, confirmed })?;
     layout.truncate(kept.start, kept.end)?;
-    for file_start in layout.dir.list_numbered()?.into_iter().filter(|&start| start < kept.start) {
+    for file_start in layout.list()?.into_iter().filter(|&start| start < kept.start) {
         layout.path(file_start).remove()?;
     }
     Ok(dir.to_path_buf())
@@ -119,8 +120,8 @@ fn give_up(root: &DiskPath, layout: &Layout, audit: &Audit) -> Result<PathBuf> {
 
 fn fill(layout: &Layout, hole: &Hole) -> Result<()> {
     let file = layout.path(hole.span.start).open_with_len(layout.file_size)?;
-    let write = |bytes: &[u8], offset: u64| file.write_all_at(bytes, offset % layout.file_size);
-    let ends_file = hole.span.end.is_multiple_of(layout.file_size);
+    let write = |bytes: &[u8], offset: LogOffset| file.write_all_at(bytes, offset % layout.file_size);
+    let ends_file = hole.span.end % layout.file_size == 0;
     let slots = lay_out(hole, ends_file);
     for (span, missing) in &slots {
         write(&placeholder(span, *missing, hole.time)?, span.start)?;
@@ -135,10 +136,10 @@ fn fill(layout: &Layout, hole: &Hole) -> Result<()> {
 
 /// Covers a hole with records, up to the end-of-file marker if it gets one. Each placeholder stands where its message
 /// did if that is known for all, since checkpoints know a queue by the offset of its first record.
-fn lay_out(hole: &Hole, ends_file: bool) -> Vec<(Range<u64>, Option<&Missing>)> {
+fn lay_out(hole: &Hole, ends_file: bool) -> Vec<(Range<LogOffset>, Option<&Missing>)> {
     let limit = hole.span.end - if ends_file { PREFIX_SIZE as u64 } else { 0 };
     let placed = hole.messages.iter().map(|missing| Some((missing.place.clone()?, Some(missing))));
-    let mut slots: Vec<_> = placed.collect::<Option<_>>().unwrap_or_default();
+    let mut slots: Vec<(Range<LogOffset>, _)> = placed.collect::<Option<_>>().unwrap_or_default();
     slots.sort_by_key(|(place, _)| place.start);
     let starts = slots.iter().map(|(place, _)| place.start).chain([limit + if ends_file { MIN_FILLER } else { 0 }]);
     let ends = [hole.span.start].into_iter().chain(slots.iter().map(|(place, _)| place.end));
@@ -168,9 +169,9 @@ fn lay_out(hole: &Hole, ends_file: bool) -> Vec<(Range<u64>, Option<&Missing>)> 
 }
 
 /// A record of exactly this span. It is in a queue only if it stands for a message.
-fn placeholder(span: &Range<u64>, missing: Option<&Missing>, store_timestamp: i64) -> Result<Vec<u8>> {
+fn placeholder(span: &Range<LogOffset>, missing: Option<&Missing>, store_timestamp: i64) -> Result<Vec<u8>> {
     let (topic, queue, queue_offset) =
-        missing.map_or((FILLER_TOPIC, 0, 0), |it| (&it.topic, it.queue, it.queue_offset));
+        missing.map_or((FILLER_TOPIC, 0, QueueOffset::ZERO), |it| (&it.topic, it.queue, it.queue_offset));
     let cannot = || Error::Invalid(format!("no record fits the damage at log offset {}", span.start));
     let padding = (span.end - span.start).checked_sub(MIN_FILLER - 1 + topic.len() as u64).ok_or_else(cannot)?;
     let (body, mut record) = (vec![0; padding as usize], Vec::new());
@@ -188,7 +189,7 @@ fn restore_settings(store: &mut Store, wanted: &Catalog, run: RunId) -> Result<(
     let groups = wanted.groups().filter(|group| has.group(&group.group_name) != Some(group));
     let mut commits = Vec::new();
     for mut commit in wanted.offsets() {
-        commit.offset = commit.offset.min(store.reader.queue_bounds(&commit.topic, commit.queue, u64::MAX)?.max);
+        commit.offset = commit.offset.min(store.reader.queue_bounds(&commit.topic, commit.queue, LogOffset::MAX)?.max);
         if has.offset(&commit.group, &commit.topic, commit.queue).is_none_or(|had| had.offset != commit.offset) {
             commits.push(commit);
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use gantry_model::LogOffset;
 use gantry_model::record::{LONG_TOPIC_MAGIC, MAGIC, MAX_RECORD_BYTES, MIN_RECORD_BYTES};
 
 use super::queue_entries::QueueEntries;
@@ -13,10 +14,14 @@ use crate::{Options, Result};
 const WINDOW: u64 = 1 << 20;
 
 /// The unbroken runs of items in a part of the log.
-pub(crate) fn readable_spans(options: &Options, layout: &Layout, span: Range<u64>) -> Result<Vec<Range<u64>>> {
+pub(crate) fn readable_spans(
+    options: &Options,
+    layout: &Layout,
+    span: Range<LogOffset>,
+) -> Result<Vec<Range<LogOffset>>> {
     let (mut queue_entries, mut spans, mut start) = (QueueEntries::new(options), Vec::new(), span.start);
     while start < span.end {
-        let mut scanner = Scanner::new(layout, start, u64::MAX);
+        let mut scanner = Scanner::new(layout, start, LogOffset::MAX);
         while scanner.offset() < span.end && matches!(scanner.step()?, Step::Item(_)) {}
         let end = scanner.offset();
         spans.extend((start < end).then_some(start..end));
@@ -26,7 +31,12 @@ pub(crate) fn readable_spans(options: &Options, layout: &Layout, span: Range<u64
 }
 
 /// Where reading can go on after an invalid item at `offset`: at the latest at the end of its file, or at `limit`.
-pub(super) fn next_item(layout: &Layout, queue_entries: &mut QueueEntries, offset: u64, limit: u64) -> Result<u64> {
+pub(super) fn next_item(
+    layout: &Layout,
+    queue_entries: &mut QueueEntries,
+    offset: LogOffset,
+    limit: LogOffset,
+) -> Result<LogOffset> {
     let file_end = layout.file_start(offset) + layout.file_size;
     let limit = limit.min(file_end);
     // Most damage spares the size.
@@ -37,9 +47,9 @@ pub(super) fn next_item(layout: &Layout, queue_entries: &mut QueueEntries, offse
         }
     }
     let magics = [MAGIC, LONG_TOPIC_MAGIC].map(u32::to_be_bytes);
-    for start in (offset + MIN_RECORD_BYTES as u64..limit).step_by(WINDOW as usize) {
+    for start in (offset + MIN_RECORD_BYTES as u64).steps_to(limit, WINDOW) {
         let bytes = read(layout, start, WINDOW.min(limit - start) + PREFIX_SIZE as u64 - 1)?;
-        for (candidate, prefix) in (start..).zip(bytes.windows(PREFIX_SIZE)) {
+        for (candidate, prefix) in start.steps_to(limit, 1).zip(bytes.windows(PREFIX_SIZE)) {
             if magics.iter().any(|magic| prefix[4..] == *magic) && is_true(layout, queue_entries, candidate, limit)? {
                 return Ok(candidate);
             }
@@ -49,7 +59,7 @@ pub(super) fn next_item(layout: &Layout, queue_entries: &mut QueueEntries, offse
 }
 
 /// A queue lists the record, or an unbroken run of records leads further from it than a body could.
-fn is_true(layout: &Layout, queue_entries: &mut QueueEntries, candidate: u64, limit: u64) -> Result<bool> {
+fn is_true(layout: &Layout, queue_entries: &mut QueueEntries, candidate: LogOffset, limit: LogOffset) -> Result<bool> {
     let mut scanner = Scanner::new(layout, candidate, layout.file_start(candidate) + layout.file_size);
     while let Step::Item(item) = scanner.step()? {
         match item.content {
@@ -68,8 +78,8 @@ fn is_true(layout: &Layout, queue_entries: &mut QueueEntries, candidate: u64, li
 }
 
 /// Whether there are only zeroes from `from` to `to`, within one file.
-pub(super) fn is_blank(layout: &Layout, from: u64, to: u64) -> Result<bool> {
-    for start in (from..to).step_by(WINDOW as usize) {
+pub(super) fn is_blank(layout: &Layout, from: LogOffset, to: LogOffset) -> Result<bool> {
+    for start in from.steps_to(to, WINDOW) {
         if read(layout, start, WINDOW.min(to - start))?.iter().any(|&byte| byte != 0) {
             return Ok(false);
         }

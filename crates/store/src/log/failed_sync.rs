@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use gantry_model::LogOffset;
+
 use super::layout::Layout;
 use super::scan::{Scanner, Step};
 use crate::Result;
@@ -20,7 +22,7 @@ pub(super) fn note(root: &DiskPath) {
 }
 
 /// Whether a write to `unflushed` has failed. The last run noted that, unless it was killed before it was told.
-pub(crate) fn happened(root: &DiskPath, layout: &Layout, unflushed: Range<u64>) -> Result<bool> {
+pub(crate) fn happened(root: &DiskPath, layout: &Layout, unflushed: Range<LogOffset>) -> Result<bool> {
     if let Err(error) = layout.sync(unflushed.start, unflushed.end) {
         tracing::warn!(%error, "some of the last run's writes did not reach the disk");
         note(root);
@@ -34,7 +36,7 @@ pub(crate) fn forget(root: &DiskPath) -> Result<()> {
 }
 
 /// Writes the items in `span` over themselves, so that the next sync has to take them to the disk.
-pub(crate) fn write_again(layout: &Layout, span: Range<u64>) -> Result<()> {
+pub(crate) fn write_again(layout: &Layout, span: Range<LogOffset>) -> Result<()> {
     let mut scanner = Scanner::new(layout, span.start, span.end);
     while scanner.offset() < span.end {
         let (from, mut bytes) = (scanner.offset(), Vec::new());

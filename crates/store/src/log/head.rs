@@ -3,6 +3,8 @@
 use std::io::IoSlice;
 use std::sync::Arc;
 
+use gantry_model::LogOffset;
+
 use super::{Log, OpenFile};
 use crate::disk::ReadMode;
 use crate::{Error, Result};
@@ -34,7 +36,7 @@ impl Head {
 
     /// Whether `size` more bytes fit the open file's reserved blocks.
     pub fn has_reserved(&self, log: &Log, size: u64) -> bool {
-        let position = self.open.as_ref().and_then(|open| log.end().checked_sub(open.start));
+        let position = self.open.as_ref().and_then(|open| log.end().checked_since(open.start));
         position.is_some_and(|position| position + size <= self.reserved)
     }
 
@@ -50,8 +52,8 @@ impl Head {
             .map_err(|error| log.stop_unsynced(error))
     }
 
-    fn open_at(&mut self, log: &Log, end: u64) -> Result<Arc<OpenFile>> {
-        let start = end - end % log.file_size();
+    fn open_at(&mut self, log: &Log, end: LogOffset) -> Result<Arc<OpenFile>> {
+        let start = end.align_down(log.file_size());
         if let Some(open) = self.open.as_ref().filter(|open| open.start == start) {
             return Ok(open.clone());
         }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use bytes::Buf;
+use gantry_model::LogOffset;
 use gantry_model::record::{
     Draft, END_OF_FILE_MAGIC, LONG_TOPIC_MAGIC, MAGIC, MIN_RECORD_BYTES, Record, RecordError, sys_flag,
 };
@@ -24,9 +25,9 @@ const CHANGE: [u8; 2] = [1, 1];
 const CHECKPOINT_PART: [u8; 2] = [1, 2];
 
 pub(crate) struct Item<'a> {
-    pub offset: u64,
+    pub offset: LogOffset,
     /// Where the next item starts.
-    pub end: u64,
+    pub end: LogOffset,
     pub content: Content<'a>,
 }
 
@@ -70,7 +71,11 @@ pub(crate) fn extent(bytes: &[u8], room: u64) -> Result<Extent, String> {
 }
 
 /// Reads a record, and checks that it is whole and was sealed for `offset`.
-pub(crate) fn verified_record(bytes: &[u8], offset: u64, inherited_until: u64) -> Result<Record<'_>, String> {
+pub(crate) fn verified_record(
+    bytes: &[u8],
+    offset: LogOffset,
+    inherited_until: LogOffset,
+) -> Result<Record<'_>, String> {
     let record = Record::parse(bytes).map_err(|error| error.to_string())?;
     if offset < inherited_until { record.verify_body() } else { record.verify() }.map_err(|error| error.to_string())?;
     if record.log_offset != offset {
@@ -81,7 +86,12 @@ pub(crate) fn verified_record(bytes: &[u8], offset: u64, inherited_until: u64) -
 
 impl<'a> Item<'a> {
     /// Reads and verifies the item at the start of `bytes`.
-    pub fn decode(bytes: &'a [u8], offset: u64, room: u64, inherited_until: u64) -> Result<Item<'a>, String> {
+    pub fn decode(
+        bytes: &'a [u8],
+        offset: LogOffset,
+        room: u64,
+        inherited_until: LogOffset,
+    ) -> Result<Item<'a>, String> {
         let extent = extent(bytes, room)?;
         let content = match extent.stored {
             PREFIX_SIZE => Content::EndOfFile,

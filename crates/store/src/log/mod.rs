@@ -10,11 +10,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
+use gantry_model::LogOffset;
 use memmap2::Advice;
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::head::Head;
-pub(crate) use self::layout::{Inherited, Layout};
+pub(crate) use self::layout::{Inherited, Layout, list};
 pub(crate) use self::scan::{Scanner, Step};
 use crate::disk::DiskPath;
 use crate::disk::{DiskFile, Mapping, Mappings, ReadMode};
@@ -31,7 +32,7 @@ pub(crate) struct Log {
     start: AtomicU64,
     flushed: AtomicU64,
     end: AtomicU64,
-    mappings: Mappings<u64>,
+    mappings: Mappings<LogOffset>,
     unsynced: Mutex<Vec<Arc<OpenFile>>>,
     /// Held for a whole flush, and for a whole cut.
     flushing: Mutex<Flushing>,
@@ -39,13 +40,13 @@ pub(crate) struct Log {
 }
 
 struct OpenFile {
-    start: u64,
+    start: LogOffset,
     file: DiskFile,
 }
 
 pub(crate) struct Flushing {
     /// The newest file whose directory entry is durable.
-    listed: Option<u64>,
+    listed: Option<LogOffset>,
 }
 
 impl Log {
@@ -54,7 +55,7 @@ impl Log {
             root: root.clone(),
             dir: layout.dir,
             file_size: layout.file_size.into(),
-            inherited_until: layout.inherited.until.into(),
+            inherited_until: layout.inherited.until.0.into(),
             start: 0.into(),
             flushed: 0.into(),
             end: 0.into(),
@@ -70,45 +71,45 @@ impl Log {
     }
 
     /// Below this offset, records have a checksum of their body only.
-    pub fn inherited_until(&self) -> u64 {
-        self.inherited_until.load(Acquire)
+    pub fn inherited_until(&self) -> LogOffset {
+        LogOffset(self.inherited_until.load(Acquire))
     }
 
-    pub fn set_inherited_until(&self, until: u64) {
-        self.inherited_until.store(until, Release);
+    pub fn set_inherited_until(&self, until: LogOffset) {
+        self.inherited_until.store(until.0, Release);
     }
 
     pub fn file_size(&self) -> u64 {
         self.file_size.load(Acquire)
     }
 
-    pub fn start(&self) -> u64 {
-        self.start.load(Acquire)
+    pub fn start(&self) -> LogOffset {
+        LogOffset(self.start.load(Acquire))
     }
 
-    pub fn flushed(&self) -> u64 {
-        self.flushed.load(Acquire)
+    pub fn flushed(&self) -> LogOffset {
+        LogOffset(self.flushed.load(Acquire))
     }
 
-    pub fn end(&self) -> u64 {
-        self.end.load(Acquire)
+    pub fn end(&self) -> LogOffset {
+        LogOffset(self.end.load(Acquire))
     }
 
     /// Shows readers and the flusher everything written below `end`.
-    pub fn publish(&self, end: u64) {
-        self.end.store(end, Release);
+    pub fn publish(&self, end: LogOffset) {
+        self.end.store(end.0, Release);
     }
 
     /// The bytes from `offset` to the end of its file.
-    pub fn room(&self, offset: u64) -> u64 {
+    pub fn room(&self, offset: LogOffset) -> u64 {
         let file_size = self.file_size();
         file_size - offset % file_size
     }
 
     /// The file that holds `offset`, and the position in it.
-    pub fn map(&self, offset: u64, mode: ReadMode) -> Result<(Arc<Mapping>, usize)> {
+    pub fn map(&self, offset: LogOffset, mode: ReadMode) -> Result<(Arc<Mapping>, usize)> {
         let file_size = self.file_size();
-        let start = offset - offset % file_size;
+        let start = offset.align_down(file_size);
         let mapping = self.mappings.get(start, file_size, mode, || self.dir.numbered(start))?;
         if start < self.start() {
             // Retention deleted the file while it was being mapped.
@@ -122,29 +123,29 @@ impl Log {
     }
 
     /// Makes everything published durable, and returns how far that is.
-    pub fn flush(&self, flushing: &mut Flushing) -> Result<u64> {
+    pub fn flush(&self, flushing: &mut Flushing) -> Result<LogOffset> {
         self.check_running()?;
         let end = self.end();
         if end > self.flushed() {
             // After a failed sync the kernel may have dropped the pages, so a second try could succeed untruly.
             self.sync_files(flushing, end).map_err(|error| self.stop_unsynced(error))?;
-            self.flushed.store(end, Release);
+            self.flushed.store(end.0, Release);
         }
         Ok(end)
     }
 
     /// Begins to write the log between two offsets to the disk, and does not wait.
-    pub fn start_writeback(&self, from: u64, to: u64) {
+    pub fn start_writeback(&self, from: LogOffset, to: LogOffset) {
         let files = self.unsynced.lock().clone();
         for OpenFile { start, file } in files.iter().map(Arc::as_ref) {
-            let part = from.saturating_sub(*start)..to.saturating_sub(*start).min(self.file_size());
+            let part = from.since(*start)..to.since(*start).min(self.file_size());
             if !part.is_empty() {
                 file.start_writeback(part);
             }
         }
     }
 
-    fn sync_files(&self, flushing: &mut Flushing, end: u64) -> Result<()> {
+    fn sync_files(&self, flushing: &mut Flushing, end: LogOffset) -> Result<()> {
         let files = self.unsynced.lock().clone();
         for open in &files {
             open.file.sync_data()?;
@@ -159,19 +160,19 @@ impl Log {
     }
 
     /// Takes the files on disk, all durable, as the log from `start` to `end`.
-    pub fn adopt(&self, flushing: &mut Flushing, file_size: u64, start: u64, end: u64) {
+    pub fn adopt(&self, flushing: &mut Flushing, file_size: u64, start: LogOffset, end: LogOffset) {
         flushing.listed = None;
         self.unsynced.lock().clear();
         self.mappings.forget(|_| true);
         self.file_size.store(file_size, Release);
-        self.start.store(start, Release);
-        self.flushed.store(end, Release);
-        self.end.store(end, Release);
+        self.start.store(start.0, Release);
+        self.flushed.store(end.0, Release);
+        self.end.store(end.0, Release);
     }
 
     /// Follows the removal of the files below `start`, each of which keeps its blocks for as long as it is mapped.
-    pub fn raise_start(&self, start: u64) {
-        self.start.store(start, Release);
+    pub fn raise_start(&self, start: LogOffset) {
+        self.start.store(start.0, Release);
         self.mappings.forget(|&file| file < start);
     }
 

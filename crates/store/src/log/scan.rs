@@ -2,6 +2,8 @@
 //!
 //! It reads rather than maps, so that a bad sector or a short file is an error and not a signal.
 
+use gantry_model::LogOffset;
+
 use super::item::{self, Item};
 use super::layout::Layout;
 use crate::Result;
@@ -21,22 +23,22 @@ pub(crate) enum Step<'a> {
 
 pub(crate) struct Scanner {
     layout: Layout,
-    offset: u64,
-    limit: u64,
+    offset: LogOffset,
+    limit: LogOffset,
     buffer: Vec<u8>,
     /// The log offset of the buffer's first byte.
-    buffer_at: u64,
+    buffer_at: LogOffset,
     read_size: usize,
 }
 
 impl Scanner {
-    pub fn new(layout: &Layout, from: u64, limit: u64) -> Scanner {
+    pub fn new(layout: &Layout, from: LogOffset, limit: LogOffset) -> Scanner {
         let layout = layout.clone();
         Scanner { layout, offset: from, limit, buffer: Vec::new(), buffer_at: from, read_size: FIRST_READ }
     }
 
     /// Where the next item starts.
-    pub fn offset(&self) -> u64 {
+    pub fn offset(&self) -> LogOffset {
         self.offset
     }
 
@@ -61,7 +63,7 @@ impl Scanner {
     }
 
     /// The bytes of the item that the last step gave.
-    pub fn last_bytes(&self, offset: u64, stored_size: usize) -> &[u8] {
+    pub fn last_bytes(&self, offset: LogOffset, stored_size: usize) -> &[u8] {
         &self.buffer[(offset - self.buffer_at) as usize..][..stored_size]
     }
 

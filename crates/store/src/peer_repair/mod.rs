@@ -6,6 +6,7 @@
 
 mod spool;
 
+use gantry_model::LogOffset;
 use gantry_model::record::{CHECKSUM_BYTES, MIN_RECORD_BYTES};
 
 use self::spool::Spool;
@@ -23,9 +24,9 @@ use crate::{Error, Options, Result, diverged, inspect};
 /// The intact items from `offset` on, within one file: about `max_bytes`, or none if none starts there.
 ///
 /// It needs no lock, and works whether the store is open, closed, or damaged elsewhere.
-pub fn serve_range(options: &Options, offset: u64, max_bytes: usize) -> Result<Vec<u8>> {
+pub fn serve_range(options: &Options, offset: LogOffset, max_bytes: usize) -> Result<Vec<u8>> {
     let (_, layout) = describe(options)?;
-    let (mut scanner, mut length) = (Scanner::new(&layout, offset, i64::MAX as u64), 0);
+    let (mut scanner, mut length) = (Scanner::new(&layout, offset, LogOffset(i64::MAX as u64)), 0);
     while length < max_bytes {
         let Step::Item(item) = scanner.step()? else { break };
         length += item.stored_size();
@@ -52,10 +53,10 @@ pub struct PeerRepair {
     options: Options,
     identity_file: IdentityFile,
     layout: Layout,
-    flushed: u64,
-    written: u64,
+    flushed: LogOffset,
+    written: LogOffset,
     bad: BadItem,
-    wanted: u64,
+    wanted: LogOffset,
     /// What was fetched, from the bad item up to `wanted`.
     spool: Spool,
     _lock: DiskFile,
@@ -83,7 +84,7 @@ impl PeerRepair {
     }
 
     /// The log offset at which the next fetched bytes must begin.
-    pub fn wanted(&self) -> u64 {
+    pub fn wanted(&self) -> LogOffset {
         self.wanted
     }
 
@@ -132,15 +133,15 @@ impl PeerRepair {
         self.take_new_id()?;
         self.readable_rest()?.into_iter().try_for_each(|span| diverged::set_aside(&root, &self.layout, span))?;
         MarksFile::open(&root)?.lower_to(end)?;
-        let start = self.layout.dir.list_numbered()?.first().copied().unwrap_or(0);
+        let start = self.layout.list()?.first().copied().unwrap_or(LogOffset::ZERO);
         self.layout.truncate(start, end)?;
         damage::forget(&root)
     }
 
-    fn write(&mut self, start: u64, last: &[u8]) -> Result<Progress> {
+    fn write(&mut self, start: LogOffset, last: &[u8]) -> Result<Progress> {
         self.spool.add(start, last)?;
         self.spool.write_to(&self.layout)?;
-        tracing::info!(from = self.bad.offset, to = self.wanted, "wrote another member's bytes over the damage");
+        tracing::info!(from = self.bad.offset.0, to = self.wanted.0, "wrote another member's bytes over the damage");
         let Some(next) = damage::scan_file(&self.layout, self.wanted, self.flushed)? else {
             return damage::forget(&self.options.root_dir()).map(|()| Progress::Repaired);
         };
@@ -153,7 +154,7 @@ impl PeerRepair {
         self.spool.clear().map(|()| Progress::Useless)
     }
 
-    fn readable_rest(&self) -> Result<Vec<std::ops::Range<u64>>> {
+    fn readable_rest(&self) -> Result<Vec<std::ops::Range<LogOffset>>> {
         inspect::readable_spans(&self.options, &self.layout, self.bad.offset..self.written)
     }
 

@@ -1,5 +1,7 @@
 //! Fetched bytes, kept on disk until they are known to be the right ones. A lost log file is too large for memory.
 
+use gantry_model::LogOffset;
+
 use crate::Result;
 use crate::disk::DiskFile;
 use crate::disk::DiskPath;
@@ -8,7 +10,7 @@ use crate::log::Layout;
 pub(super) struct Spool {
     file: DiskFile,
     /// The log offset and the length of each piece, none of which spans two log files.
-    pieces: Vec<(u64, usize)>,
+    pieces: Vec<(LogOffset, usize)>,
     length: u64,
 }
 
@@ -17,7 +19,7 @@ impl Spool {
         Ok(Spool { file: root.join("mending.tmp").create_unnamed()?, pieces: Vec::new(), length: 0 })
     }
 
-    pub fn add(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+    pub fn add(&mut self, offset: LogOffset, bytes: &[u8]) -> Result<()> {
         self.file.write_all_at(bytes, self.length)?;
         self.pieces.push((offset, bytes.len()));
         self.length += bytes.len() as u64;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use gantry_model::QueueOffset;
 use parking_lot::MutexGuard;
 
 use super::{ENTRY_SIZE, Entry, Queue, QueueImages, Queues};
@@ -19,7 +20,7 @@ pub(crate) struct FilesGuard<'a> {
 }
 
 /// Queues, each with the queue offsets that it has lost.
-type Expired = Vec<(Arc<Queue>, Range<u64>)>;
+type Expired = Vec<(Arc<Queue>, Range<QueueOffset>)>;
 
 impl Queues {
     pub fn lock_files(&self) -> FilesGuard<'_> {
@@ -27,7 +28,7 @@ impl Queues {
     }
 
     /// Whether retention has taken an entry. It first waits for a deletion that is under way.
-    pub fn has_expired(&self, queue: &Queue, index: u64) -> bool {
+    pub fn has_expired(&self, queue: &Queue, index: QueueOffset) -> bool {
         let _files_guard = self.changing_files.lock();
         index < queue.min()
     }
@@ -40,7 +41,7 @@ impl Queues {
             let Some(queue) = self.get(topic, image.id).filter(is_behind) else { continue };
             let mut state = queue.state.lock();
             // On a full disk they may never have been written out.
-            let buffered = image.next.saturating_sub(state.written) as usize;
+            let buffered = image.next.since(state.written) as usize;
             if let Some(last) = buffered.checked_sub(1).and_then(|last| state.tail.get(last).copied()) {
                 self.note_first_write(&state);
                 state.tail.drain(..buffered);
@@ -48,7 +49,7 @@ impl Queues {
                 self.buffered.fetch_sub(buffered, Relaxed);
                 self.tail_shrank(&queue, &state);
             }
-            let lost = queue.min.swap(image.next, Release)..image.next;
+            let lost = QueueOffset(queue.min.swap(image.next.0, Release))..image.next;
             drop(state);
             expired.push((queue, lost));
         }

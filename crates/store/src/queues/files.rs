@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use gantry_model::{LogOffset, QueueOffset};
 use memmap2::Advice;
 use parking_lot::Mutex;
 
@@ -42,7 +43,7 @@ impl QueueFiles {
     }
 
     /// Up to `count` entries from `index` on, stopping at the end of a file.
-    pub fn read(&self, queue: &Queue, index: u64, count: u64, mode: ReadMode) -> Result<Vec<Entry>> {
+    pub fn read(&self, queue: &Queue, index: QueueOffset, count: u64, mode: ReadMode) -> Result<Vec<Entry>> {
         let skipped = index % self.entries_per_file;
         let key = (queue.created_at, index - skipped);
         let until = self.entries_per_file.min(skipped + count);
@@ -57,7 +58,7 @@ impl QueueFiles {
         Ok(decode(bytes))
     }
 
-    pub fn write(&self, queue: &Queue, mut index: u64, mut entries: &[Entry]) -> Result<()> {
+    pub fn write(&self, queue: &Queue, mut index: QueueOffset, mut entries: &[Entry]) -> Result<()> {
         while !entries.is_empty() {
             let skipped = index % self.entries_per_file;
             let (here, later) = entries.split_at(entries.len().min((self.entries_per_file - skipped) as usize));
@@ -74,7 +75,7 @@ impl QueueFiles {
     }
 
     /// Writes to the file that begins with entry `first`, or to what stands in for it.
-    fn write_at(&self, queue: &Queue, first: u64, position: u64, bytes: &[u8]) -> Result<()> {
+    fn write_at(&self, queue: &Queue, first: QueueOffset, position: u64, bytes: &[u8]) -> Result<()> {
         let (key, path) = ((queue.created_at, first), self.path(queue, first));
         if let Some(start) = self.spill.find(key) {
             return self.spill.write(start + position, bytes);
@@ -92,7 +93,7 @@ impl QueueFiles {
         Ok(())
     }
 
-    pub fn rewrite(&self, queue: &Queue, index: u64, entries: &[Entry]) -> Result<()> {
+    pub fn rewrite(&self, queue: &Queue, index: QueueOffset, entries: &[Entry]) -> Result<()> {
         let path = self.path(queue, index);
         if path.exists()? {
             // It may have the wrong length.
@@ -120,15 +121,15 @@ impl QueueFiles {
         synced.inspect_err(|_| self.note_unsynced(paths))
     }
 
-    pub fn remove_topic(&self, topic: &str, queues: &HashSet<u64>) -> Result<()> {
+    pub fn remove_topic(&self, topic: &str, queues: &HashSet<LogOffset>) -> Result<()> {
         self.mappings.forget(|(created_at, _)| queues.contains(created_at));
         self.dir.join(topic).remove_tree().and(self.spill.remove(|(created_at, _)| queues.contains(created_at)))
     }
 
     /// Removes the files that a queue no longer needs, now that it has lost the entries `lost`.
-    pub fn remove_expired(&self, queue: &Queue, lost: std::ops::Range<u64>) -> Result<()> {
-        for file in lost.start / self.entries_per_file..lost.end / self.entries_per_file {
-            let index = file * self.entries_per_file;
+    pub fn remove_expired(&self, queue: &Queue, lost: std::ops::Range<QueueOffset>) -> Result<()> {
+        let per_file = self.entries_per_file;
+        for index in lost.start.align_down(per_file).steps_to(lost.end.align_down(per_file), per_file) {
             self.mappings.remove((queue.created_at, index));
             self.spill.remove(|&key| key == (queue.created_at, index))?;
             self.path(queue, index).unlink()?;
@@ -168,11 +169,11 @@ impl QueueFiles {
     }
 
     /// Drops the entries from `next` on. False unless the files reach that far, with a last record that ends at `end`.
-    fn trim(&self, queue: &Queue, next: u64, end: u64) -> Result<bool> {
+    fn trim(&self, queue: &Queue, next: QueueOffset, end: LogOffset) -> Result<bool> {
         let last = next - 1;
-        let last_file = last - last % self.entries_per_file;
-        let first_file = queue.min() - queue.min() % self.entries_per_file;
-        for index in (first_file..=last).step_by(self.entries_per_file as usize) {
+        let last_file = last.align_down(self.entries_per_file);
+        let first_file = queue.min().align_down(self.entries_per_file);
+        for index in first_file.steps_to(next, self.entries_per_file) {
             let metadata = self.path(queue, index).metadata().optional()?;
             if metadata.is_none_or(|metadata| metadata.len() != self.file_size()) {
                 return Ok(false);
@@ -191,7 +192,7 @@ impl QueueFiles {
             file.zero_from(position + ENTRY_SIZE, self.file_size())?;
         }
         let dir = self.queue_dir(queue);
-        let kept = first_file * ENTRY_SIZE..=last_file * ENTRY_SIZE;
+        let kept = first_file.0 * ENTRY_SIZE..=last_file.0 * ENTRY_SIZE;
         for start in dir.list_numbered()?.into_iter().filter(|start| !kept.contains(start)) {
             dir.numbered(start).unlink()?;
         }
@@ -218,18 +219,18 @@ impl QueueFiles {
         self.dir.join(&*queue.topic).join(queue.id.to_string())
     }
 
-    pub fn bad_entry(&self, queue: &Queue, index: u64) -> Error {
+    pub fn bad_entry(&self, queue: &Queue, index: QueueOffset) -> Error {
         Error::BadEntry { path: self.path(queue, index).to_path_buf(), index }
     }
 
     /// Where an entry lies in its file.
-    pub fn position_of(&self, index: u64) -> u64 {
+    pub fn position_of(&self, index: QueueOffset) -> u64 {
         index % self.entries_per_file * ENTRY_SIZE
     }
 
     /// The file that holds an entry.
-    pub fn path(&self, queue: &Queue, index: u64) -> DiskPath {
-        self.queue_dir(queue).numbered((index - index % self.entries_per_file) * ENTRY_SIZE)
+    pub fn path(&self, queue: &Queue, index: QueueOffset) -> DiskPath {
+        self.queue_dir(queue).numbered(index.align_down(self.entries_per_file).0 * ENTRY_SIZE)
     }
 }
 

@@ -8,10 +8,12 @@ mod queue;
 mod spill;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gantry_model::{LogOffset, QueueOffset};
 use parking_lot::{Mutex, RwLock};
 
 use self::files::QueueFiles;
@@ -79,17 +81,22 @@ impl Queues {
     }
 
     /// The queue for a message at log offset `offset`, which creates it if need be.
-    pub fn get_or_create(&self, topic: &str, id: u32, offset: u64) -> Result<Arc<Queue>, String> {
+    pub fn get_or_create(&self, topic: &str, id: u32, offset: LogOffset) -> Result<Arc<Queue>, String> {
         if let Some(queue) = self.get(topic, id) {
             return Ok(queue);
         }
         check_topic_name(topic)?;
         self.without_files.fetch_add(1, Relaxed);
-        Ok(insert(&mut self.table.write(), topic, QueueImage { id, created_at: offset, next: 0, end: 0 }, None))
+        Ok(insert(
+            &mut self.table.write(),
+            topic,
+            QueueImage { id, created_at: offset, next: QueueOffset::ZERO, end: LogOffset::ZERO },
+            None,
+        ))
     }
 
     /// Adds an entry, and returns its queue offset.
-    pub fn push(&self, queue: &Arc<Queue>, entry: Entry) -> u64 {
+    pub fn push(&self, queue: &Arc<Queue>, entry: Entry) -> QueueOffset {
         self.buffered.fetch_add(1, Relaxed);
         let mut state = queue.state.lock();
         if state.tail.is_empty() {
@@ -100,7 +107,7 @@ impl Queues {
     }
 
     /// Takes back the entries of records from `offset` on, which never reached the log.
-    pub fn retract(&self, queue: &Queue, offset: u64) {
+    pub fn retract(&self, queue: &Queue, offset: LogOffset) {
         {
             let mut state = queue.state.lock();
             let kept = state.tail_below(offset).len();
@@ -135,7 +142,7 @@ impl Queues {
     }
 
     /// Writes out the entries of all records below `limit`, which must not be past the log's end.
-    pub fn write_out(&self, limit: u64) -> Result<()> {
+    pub fn write_out(&self, limit: LogOffset) -> Result<()> {
         let queues: Vec<_> = self.with_tails.lock().values().cloned().collect();
         queues.iter().try_for_each(|queue| self.write_out_one(queue, limit))
     }
@@ -148,17 +155,17 @@ impl Queues {
 
     /// Comes before a queue has entries written out, or ends.
     fn note_first_write(&self, state: &State) {
-        if state.written == 0 {
+        if state.written == QueueOffset::ZERO {
             self.without_files.fetch_sub(1, Relaxed);
         }
     }
 
     /// Keeps memory bounded when maintenance falls behind, at the cost of the caller's time.
-    pub fn limit_buffered(&self, limit: u64) -> Result<()> {
+    pub fn limit_buffered(&self, limit: LogOffset) -> Result<()> {
         if self.buffered() >= MAX_BUFFERED { self.write_out(limit) } else { Ok(()) }
     }
 
-    fn write_out_one(&self, queue: &Queue, limit: u64) -> Result<()> {
+    fn write_out_one(&self, queue: &Queue, limit: LogOffset) -> Result<()> {
         let _files_guard = self.changing_files.lock();
         let (index, entries) = {
             let state = queue.state.lock();
@@ -181,19 +188,19 @@ impl Queues {
         self.files.sync(failed)
     }
 
-    pub fn bad_entry(&self, queue: &Queue, index: u64) -> Error {
+    pub fn bad_entry(&self, queue: &Queue, index: QueueOffset) -> Error {
         self.files.bad_entry(queue, index)
     }
 
     /// Replaces written entries, whatever has become of their files.
-    pub fn rewrite(&self, queue: &Queue, index: u64, entries: &[Entry]) -> Result<()> {
+    pub fn rewrite(&self, queue: &Queue, index: QueueOffset, entries: &[Entry]) -> Result<()> {
         let _files_guard = self.changing_files.lock();
         let is_gone = queue.state.lock().deleted || index < queue.min();
         if is_gone { Ok(()) } else { self.files.rewrite(queue, index, entries) }
     }
 
     /// One past the last queue offset whose record lies wholly below `limit`.
-    pub fn max_below(&self, queue: &Queue, limit: u64, mode: ReadMode) -> Result<u64> {
+    pub fn max_below(&self, queue: &Queue, limit: LogOffset, mode: ReadMode) -> Result<QueueOffset> {
         let written = {
             let state = queue.state.lock();
             if state.written_end <= limit {
@@ -202,16 +209,16 @@ impl Queues {
             state.written
         };
         // An entry that retention took during the search may have been padded over.
-        partition_point(queue.min()..written, |index| {
+        search_queue(queue.min()..written, |index| {
             Ok(self.files.read(queue, index, 1, mode)?[0].end() <= limit || index < queue.min())
         })
     }
 
     /// Up to `count` entries from `index` on, and whether they came from the tail. Empty only past the queue's end.
-    pub fn read(&self, queue: &Queue, index: u64, count: u64, mode: ReadMode) -> Result<(Vec<Entry>, bool)> {
+    pub fn read(&self, queue: &Queue, index: QueueOffset, count: u64, mode: ReadMode) -> Result<(Vec<Entry>, bool)> {
         let written = {
             let state = queue.state.lock();
-            if let Some(skipped) = index.checked_sub(state.written) {
+            if let Some(skipped) = index.checked_since(state.written) {
                 return Ok((state.tail.iter().skip(skipped as usize).take(count as usize).copied().collect(), true));
             }
             state.written
@@ -220,7 +227,7 @@ impl Queues {
     }
 
     /// The queues as they stood when the log ended at `limit`. Since then none may have been written out or deleted.
-    pub fn images(&self, limit: u64) -> QueueImages {
+    pub fn images(&self, limit: LogOffset) -> QueueImages {
         let mut all = self.all();
         // An imported queue exists before the log reaches its first record.
         all.retain(|queue| queue.created_at < limit || queue.is_loaded);
@@ -230,17 +237,24 @@ impl Queues {
 
     /// Replaces all queues with `images`, of which the log holds what came after `oldest`.
     pub fn load(&self, images: &QueueImages, oldest: &QueueImages) {
-        let mins: HashMap<u64, u64> = oldest.values().flatten().map(|queue| (queue.created_at, queue.next)).collect();
+        let mins: HashMap<LogOffset, QueueOffset> =
+            oldest.values().flatten().map(|queue| (queue.created_at, queue.next)).collect();
         let mut table = Table::default();
         for (topic, queues) in images {
             for &queue in queues {
-                insert(&mut table, topic, queue, Some(mins.get(&queue.created_at).copied().unwrap_or(0)));
+                insert(
+                    &mut table,
+                    topic,
+                    queue,
+                    Some(mins.get(&queue.created_at).copied().unwrap_or(QueueOffset::ZERO)),
+                );
             }
         }
         *self.table.write() = table;
         self.with_tails.lock().clear();
         self.buffered.store(0, Relaxed);
-        self.without_files.store(images.values().flatten().filter(|queue| queue.next == 0).count(), Relaxed);
+        self.without_files
+            .store(images.values().flatten().filter(|queue| queue.next == QueueOffset::ZERO).count(), Relaxed);
     }
 
     /// Drops from the files whatever the loaded queues do not have. False if the files lack something instead.
@@ -254,10 +268,10 @@ impl Queues {
 }
 
 /// Only a queue that is loaded has a `min`.
-fn insert(table: &mut Table, topic: &str, image: QueueImage, min: Option<u64>) -> Arc<Queue> {
+fn insert(table: &mut Table, topic: &str, image: QueueImage, min: Option<QueueOffset>) -> Arc<Queue> {
     let topic = table.get_key_value(topic).map_or_else(|| Arc::from(topic), |(name, _)| name.clone());
     let state = Mutex::new(State { written: image.next, written_end: image.end, tail: Vec::new(), deleted: false });
-    let (is_loaded, min) = (min.is_some(), min.unwrap_or(0).into());
+    let (is_loaded, min) = (min.is_some(), min.unwrap_or_default().0.into());
     let queue =
         Arc::new(Queue { topic: topic.clone(), id: image.id, created_at: image.created_at, is_loaded, min, state });
     table.entry(topic).or_default().insert(image.id, queue.clone());
@@ -272,10 +286,7 @@ pub(crate) fn check_topic_name(topic: &str) -> Result<(), String> {
 }
 
 /// The first index for which `is_before` is false, given that it is true up to some point and false from there.
-pub(crate) fn partition_point(
-    mut range: std::ops::Range<u64>,
-    mut is_before: impl FnMut(u64) -> Result<bool>,
-) -> Result<u64> {
+pub(crate) fn partition_point(mut range: Range<u64>, mut is_before: impl FnMut(u64) -> Result<bool>) -> Result<u64> {
     while !range.is_empty() {
         let middle = range.start.midpoint(range.end);
         if is_before(middle)? {
@@ -285,4 +296,12 @@ pub(crate) fn partition_point(
         }
     }
     Ok(range.start)
+}
+
+/// [`partition_point`], within a queue.
+pub(crate) fn search_queue(
+    range: Range<QueueOffset>,
+    is_before: impl Fn(QueueOffset) -> Result<bool>,
+) -> Result<QueueOffset> {
+    partition_point(range.start.0..range.end.0, |index| is_before(QueueOffset(index))).map(QueueOffset)
 }

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use gantry_model::{LogOffset, QueueOffset};
 use parking_lot::RwLock;
 
 use crate::disk::DiskPath;
@@ -13,7 +14,7 @@ use crate::disk::{DiskFile, ReadMode, blocks_size};
 use crate::{Error, Result};
 
 /// A queue's `created_at`, and the first entry of one of its files.
-pub(super) type Key = (u64, u64);
+pub(super) type Key = (LogOffset, QueueOffset);
 
 pub(super) struct Spill {
     path: DiskPath,

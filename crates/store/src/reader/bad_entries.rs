@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use gantry_model::{LogOffset, QueueOffset};
+
 use super::Reader;
 use crate::disk::{Mapping, ReadMode};
 use crate::log::item::{Content, Item};
@@ -18,7 +20,7 @@ impl Reader {
     }
 
     /// Checks the checksums of what [`Reader::read_log`] gives, which that leaves to the slave.
-    pub fn check_log(&self, offset: u64, max_bytes: usize) -> Result<()> {
+    pub fn check_log(&self, offset: LogOffset, max_bytes: usize) -> Result<()> {
         let next = self.read_log(offset, max_bytes)?.next;
         let _reading = self.enter()?;
         let mut scanner = Scanner::new(&self.shared.log.layout(), offset, next);
@@ -32,7 +34,7 @@ impl Reader {
     }
 
     /// A log file that has gone, or is short, is damage too.
-    pub(super) fn map_log(&self, offset: u64) -> Result<(Arc<Mapping>, usize)> {
+    pub(super) fn map_log(&self, offset: LogOffset) -> Result<(Arc<Mapping>, usize)> {
         self.shared.log.map(offset, self.mode).map_err(|error| match error.is_lost_file() {
             true => self.unreadable(offset, error),
             false => error,
@@ -40,7 +42,7 @@ impl Reader {
     }
 
     /// The error for an offset at which there should be a record. The caller has entered.
-    pub(super) fn unreadable(&self, offset: u64, reason: impl std::fmt::Display) -> Error {
+    pub(super) fn unreadable(&self, offset: LogOffset, reason: impl std::fmt::Display) -> Error {
         if self.mode == ReadMode::NonBlocking {
             return Error::WouldBlock;
         }
@@ -64,13 +66,13 @@ impl Reader {
     }
 
     /// Rewrites the run of wrong entries around `index` from the log.
-    fn rebuild_entries(&self, queue: &Queue, index: u64) -> Result<()> {
+    fn rebuild_entries(&self, queue: &Queue, index: QueueOffset) -> Result<()> {
         let (log, queues) = (&self.shared.log, &self.shared.queues);
         if queues.has_expired(queue, index) {
             return Ok(());
         }
         let (layout, written) = (log.layout(), queue.state.lock().written);
-        let earlier = (0..u64::BITS).map_while(|step| index.checked_sub(1 << step));
+        let earlier = (0..u64::BITS).map_while(|step| index.0.checked_sub(1 << step).map(QueueOffset));
         let mut earlier = earlier.take_while(|&earlier| earlier >= queue.min());
         let sound = earlier.find_map(|earlier| self.locate_in(queue, earlier).ok());
         let from = sound.map_or(layout.file_start(queue.created_at).max(log.start()), |located| located.log_offset);
@@ -101,7 +103,8 @@ impl Reader {
                 found.clear();
             }
             if is_last {
-                tracing::warn!(topic = %queue.topic, queue = queue.id, index, "rebuilt a queue's entries from the log");
+                let (topic, index) = (&queue.topic, index.0);
+                tracing::warn!(%topic, queue = queue.id, index, "rebuilt a queue's entries from the log");
                 return Ok(());
             }
         }

@@ -2,6 +2,7 @@
 
 use std::ops::{ControlFlow, RangeInclusive};
 
+use gantry_model::LogOffset;
 use gantry_model::record::Record;
 use parking_lot::MutexGuard;
 
@@ -25,7 +26,7 @@ pub struct KeyQuery<'a> {
     /// The newest message is returned even if it is larger.
     pub max_bytes: usize,
     /// Only records wholly below this log offset are seen.
-    pub limit: u64,
+    pub limit: LogOffset,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,7 +36,7 @@ pub struct KeyMatches {
     pub count: u32,
     /// The store time and the log offset of the newest record in the index.
     pub indexed_timestamp: i64,
-    pub indexed_offset: u64,
+    pub indexed_offset: LogOffset,
 }
 
 impl Reader {

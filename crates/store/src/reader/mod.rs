@@ -9,6 +9,7 @@ mod space;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use gantry_model::LogOffset;
 use parking_lot::RwLockReadGuard;
 
 pub use self::keys::{KeyMatches, KeyQuery};
@@ -24,7 +25,7 @@ use crate::{Catalog, Error, Inheritance, Result};
 pub struct Reader {
     shared: Arc<Shared>,
     mode: ReadMode,
-    saved_confirm_offset: u64,
+    saved_confirm_offset: LogOffset,
 }
 
 /// A stretch of the log, for [`Writer::copy`](crate::Writer::copy).
@@ -32,11 +33,11 @@ pub struct Reader {
 pub struct LogChunk {
     pub bytes: Vec<u8>,
     /// Where to read next. After an end-of-file marker that is further on than the length of `bytes`.
-    pub next: u64,
+    pub next: LogOffset,
 }
 
 impl Reader {
-    pub(crate) fn new(shared: Arc<Shared>, saved_confirm_offset: u64) -> Reader {
+    pub(crate) fn new(shared: Arc<Shared>, saved_confirm_offset: LogOffset) -> Reader {
         Reader { shared, mode: ReadMode::Blocking, saved_confirm_offset }
     }
 
@@ -48,16 +49,16 @@ impl Reader {
     }
 
     /// The offset of the oldest log file.
-    pub fn start(&self) -> u64 {
+    pub fn start(&self) -> LogOffset {
         self.shared.log.start()
     }
 
-    pub fn end(&self) -> u64 {
+    pub fn end(&self) -> LogOffset {
         self.shared.log.end()
     }
 
     /// The offset up to which the log is durable.
-    pub fn flushed(&self) -> u64 {
+    pub fn flushed(&self) -> LogOffset {
         self.shared.log.flushed()
     }
 
@@ -72,7 +73,7 @@ impl Reader {
     }
 
     /// The confirm offset that the last run saved, for use right after open. It may be low, and is within the log.
-    pub fn saved_confirm_offset(&self) -> u64 {
+    pub fn saved_confirm_offset(&self) -> LogOffset {
         self.saved_confirm_offset.max(self.start()).min(self.end())
     }
 
@@ -90,7 +91,7 @@ impl Reader {
     /// Whole records from `offset` on, within one file: as many as fit `max_bytes`, but at least one.
     ///
     /// The chunk is empty only at the log's end.
-    pub fn read_log(&self, offset: u64, max_bytes: usize) -> Result<LogChunk> {
+    pub fn read_log(&self, offset: LogOffset, max_bytes: usize) -> Result<LogChunk> {
         let _reading = self.enter()?;
         let log = &self.shared.log;
         let (start, end) = (log.start(), log.end());

@@ -1,5 +1,7 @@
 //! Reads the pending queues. Like the catalog, what is pending follows the log's end.
 
+use gantry_model::{LogOffset, QueueOffset};
+
 use super::Reader;
 use crate::{PendingQueue, Result};
 
@@ -8,8 +10,8 @@ const WINDOW: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PendingEntry {
-    pub queue_offset: u64,
-    pub log_offset: u64,
+    pub queue_offset: QueueOffset,
+    pub log_offset: LogOffset,
     /// Milliseconds since 1970.
     pub due: i64,
 }
@@ -18,12 +20,12 @@ pub struct PendingEntry {
 pub struct Pending {
     pub entries: Vec<PendingEntry>,
     /// Where to go on. With fewer entries than were asked for, there are no more below the limit.
-    pub next: u64,
+    pub next: QueueOffset,
 }
 
 impl Reader {
-    pub fn is_pending(&self, kind: PendingQueue, queue_offset: u64) -> bool {
-        self.shared.pending.read().of(kind).contains(queue_offset)
+    pub fn is_pending(&self, kind: PendingQueue, queue_offset: QueueOffset) -> bool {
+        self.shared.pending.read().contains(kind, queue_offset)
     }
 
     pub fn pending_count(&self, kind: PendingQueue) -> u64 {
@@ -31,7 +33,13 @@ impl Reader {
     }
 
     /// Up to `max_count` pending entries from the queue offset `from` on, whose records lie below `limit`.
-    pub fn pending(&self, kind: PendingQueue, from: u64, max_count: usize, limit: u64) -> Result<Pending> {
+    pub fn pending(
+        &self,
+        kind: PendingQueue,
+        from: QueueOffset,
+        max_count: usize,
+        limit: LogOffset,
+    ) -> Result<Pending> {
         let pending = self.in_queue(kind.topic(), 0, limit, |queue, bounds| {
             let (mut entries, mut next) = (Vec::new(), from.max(bounds.min));
             while entries.len() < max_count && next < bounds.max {
@@ -53,12 +61,17 @@ impl Reader {
     }
 
     /// The first pending queue offset in `range`, and those within a window of it.
-    fn next_pending(&self, kind: PendingQueue, range: std::ops::Range<u64>, max_count: usize) -> Vec<u64> {
+    fn next_pending(
+        &self,
+        kind: PendingQueue,
+        range: std::ops::Range<QueueOffset>,
+        max_count: usize,
+    ) -> Vec<QueueOffset> {
         let pending = self.shared.pending.read();
         let mut offsets = pending.of(kind).iter();
-        offsets.advance_to(range.start);
-        let mut offsets = offsets.peekable();
-        let until = offsets.peek().map_or(0, |first| range.end.min(first + WINDOW));
+        offsets.advance_to(range.start.0);
+        let mut offsets = offsets.map(QueueOffset).peekable();
+        let until = offsets.peek().map_or(QueueOffset::ZERO, |&first| range.end.min(first + WINDOW));
         offsets.take_while(|&offset| offset < until).take(max_count).collect()
     }
 }

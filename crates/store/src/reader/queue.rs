@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use gantry_model::record::Record;
+use gantry_model::{LogOffset, QueueOffset};
 
 use super::Reader;
 use crate::disk::Mapping;
 use crate::log::item::{self, PREFIX_SIZE};
-use crate::queues::{Entry, Queue, partition_point};
+use crate::queues::{Entry, Queue, search_queue};
 use crate::{Error, PendingQueue, Result};
 
 /// Records that lie within this many bytes are checked for being in memory with one system call.
@@ -16,16 +17,16 @@ const RESIDENCY_SPAN: u64 = 1 << 20;
 /// The queue offsets that can be read: from `min` up to, but not including, `max`. Both are 0 for an unknown queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
-    pub min: u64,
-    pub max: u64,
+    pub min: QueueOffset,
+    pub max: QueueOffset,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct QueueRead<'a> {
     pub topic: &'a str,
     pub queue: u32,
-    pub from: u64,
-    pub limit: u64,
+    pub from: QueueOffset,
+    pub limit: LogOffset,
     pub max_messages: u32,
     /// The first message is returned even if it is larger.
     pub max_bytes: usize,
@@ -39,20 +40,20 @@ pub struct Messages {
     pub bytes: Vec<u8>,
     pub count: u32,
     /// One past the last entry that was returned or filtered out. It is `from` if that is out of bounds.
-    pub next: u64,
+    pub next: QueueOffset,
     pub bounds: Bounds,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Located {
-    pub log_offset: u64,
+    pub log_offset: LogOffset,
     pub store_timestamp: i64,
 }
 
 /// An entry of a consume queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listed {
-    pub log_offset: u64,
+    pub log_offset: LogOffset,
     pub size: u32,
     pub tag_code: i64,
 }
@@ -68,7 +69,7 @@ pub enum Boundary {
 
 /// An entry that was chosen for reading.
 struct Chosen {
-    index: u64,
+    index: QueueOffset,
     entry: Entry,
     /// It is still in the queue's tail, so its record was written or verified moments ago.
     fresh: bool,
@@ -80,7 +81,7 @@ impl Reader {
         self.shared.queues.ids(topic)
     }
 
-    pub fn queue_bounds(&self, topic: &str, queue: u32, limit: u64) -> Result<Bounds> {
+    pub fn queue_bounds(&self, topic: &str, queue: u32, limit: LogOffset) -> Result<Bounds> {
         Ok(self.in_queue(topic, queue, limit, |_, bounds| Ok(bounds))?.unwrap_or_default())
     }
 
@@ -98,9 +99,9 @@ impl Reader {
         &self,
         topic: &str,
         queue: u32,
-        from: u64,
+        from: QueueOffset,
         count: u32,
-        limit: u64,
+        limit: LogOffset,
     ) -> Result<(Bounds, Vec<Listed>)> {
         let listing = self.in_queue(topic, queue, limit, |queue, bounds| {
             let (mut listed, mut index) = (Vec::new(), from);
@@ -120,29 +121,42 @@ impl Reader {
     }
 
     /// Where and when the message at a queue offset was stored. `None` if the offset is out of bounds.
-    pub fn locate(&self, topic: &str, queue: u32, queue_offset: u64, limit: u64) -> Result<Option<Located>> {
+    pub fn locate(
+        &self,
+        topic: &str,
+        queue: u32,
+        queue_offset: QueueOffset,
+        limit: LogOffset,
+    ) -> Result<Option<Located>> {
         let located = self.in_queue(topic, queue, limit, |queue, bounds| {
             (bounds.min..bounds.max).contains(&queue_offset).then(|| self.locate_in(queue, queue_offset)).transpose()
         })?;
         Ok(located.flatten())
     }
 
-    pub fn offset_at_time(&self, topic: &str, queue: u32, time: i64, boundary: Boundary, limit: u64) -> Result<u64> {
+    pub fn offset_at_time(
+        &self,
+        topic: &str,
+        queue: u32,
+        time: i64,
+        boundary: Boundary,
+        limit: LogOffset,
+    ) -> Result<QueueOffset> {
         let offset = self.in_queue(topic, queue, limit, |queue, Bounds { min, max }| {
             let stored = |index| self.locate_in(queue, index).map(|located| located.store_timestamp);
             match boundary {
-                Boundary::Lower => partition_point(min..max, |index| Ok(stored(index)? < time)),
+                Boundary::Lower => search_queue(min..max, |index| Ok(stored(index)? < time)),
                 Boundary::Upper => {
-                    let later = partition_point(min..max, |index| Ok(stored(index)? <= time))?;
+                    let later = search_queue(min..max, |index| Ok(stored(index)? <= time))?;
                     Ok(later.saturating_sub(1).max(min))
                 }
             }
         })?;
-        Ok(offset.unwrap_or(0))
+        Ok(offset.unwrap_or(QueueOffset::ZERO))
     }
 
     /// The record of the message at a log offset, which may come from a client. `None` if no message starts there.
-    pub fn read_message(&self, offset: u64, limit: u64) -> Result<Option<Vec<u8>>> {
+    pub fn read_message(&self, offset: LogOffset, limit: LogOffset) -> Result<Option<Vec<u8>>> {
         let Some(bytes) = self.retrying(|| self.record_like(offset, limit))? else { return Ok(None) };
         let Ok(record) = item::verified_record(&bytes, offset, self.shared.log.inherited_until()) else {
             return Ok(None);
@@ -152,7 +166,7 @@ impl Reader {
         Ok(located.is_some_and(|located| located.log_offset == offset).then_some(bytes))
     }
 
-    fn record_like(&self, offset: u64, limit: u64) -> Result<Option<Vec<u8>>> {
+    fn record_like(&self, offset: LogOffset, limit: LogOffset) -> Result<Option<Vec<u8>>> {
         let _reading = self.enter()?;
         let log = &self.shared.log;
         let limit = limit.min(log.end());
@@ -171,7 +185,7 @@ impl Reader {
         &self,
         topic: &str,
         id: u32,
-        limit: u64,
+        limit: LogOffset,
         read: impl Fn(&Queue, Bounds) -> Result<T>,
     ) -> Result<Option<T>> {
         let _reading = self.enter()?;
@@ -193,7 +207,7 @@ impl Reader {
         bounds: Bounds,
         read: &QueueRead,
         filter: &dyn Fn(i64) -> bool,
-    ) -> Result<(Vec<Chosen>, u64)> {
+    ) -> Result<(Vec<Chosen>, QueueOffset)> {
         let (mut chosen, mut size, mut index) = (Vec::new(), 0, read.from);
         let until = bounds.max.min(read.from.saturating_add(read.max_scanned.into()));
         while (bounds.min..until).contains(&index) && chosen.len() < read.max_messages as usize {
@@ -217,7 +231,7 @@ impl Reader {
     }
 
     /// At least one entry, each of which points into the log.
-    pub(super) fn entries(&self, queue: &Queue, index: u64, count: u64) -> Result<(Vec<Entry>, bool)> {
+    pub(super) fn entries(&self, queue: &Queue, index: QueueOffset, count: u64) -> Result<(Vec<Entry>, bool)> {
         let log = &self.shared.log;
         let (entries, fresh) = self.shared.queues.read(queue, index, count, self.mode)?;
         if index < queue.min() {
@@ -240,12 +254,13 @@ impl Reader {
     /// Copies records out of the log. Those that have been on disk are verified.
     fn gather(&self, queue: &Queue, chosen: &[Chosen]) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(chosen.iter().map(|chosen| chosen.entry.size as usize).sum());
-        let last_end = chosen.last().map_or(0, |last| last.entry.end());
-        let mut file: Option<(Arc<Mapping>, u64)> = None;
-        let mut admitted = 0;
+        let last_end = chosen.last().map_or(LogOffset::ZERO, |last| last.entry.end());
+        let mut file: Option<(Arc<Mapping>, LogOffset)> = None;
+        let mut admitted = LogOffset::ZERO;
         for &Chosen { entry, fresh, .. } in chosen {
-            let holds_entry =
-                |(mapping, start): &(Arc<Mapping>, u64)| (*start..start + mapping.len() as u64).contains(&entry.offset);
+            let holds_entry = |(mapping, start): &(Arc<Mapping>, LogOffset)| {
+                (*start..*start + mapping.len() as u64).contains(&entry.offset)
+            };
             let (mapping, start) = match file.take().filter(holds_entry) {
                 Some(same) => file.insert(same),
                 None => {
@@ -272,7 +287,7 @@ impl Reader {
         Ok(bytes)
     }
 
-    fn verify<'a>(&self, queue: &Queue, index: u64, entry: Entry, bytes: &'a [u8]) -> Result<Record<'a>> {
+    fn verify<'a>(&self, queue: &Queue, index: QueueOffset, entry: Entry, bytes: &'a [u8]) -> Result<Record<'a>> {
         let record = item::verified_record(bytes, entry.offset, self.shared.log.inherited_until())
             .map_err(|_| self.bad_entry(queue, index))?;
         let found = (record.topic, record.queue_id, record.queue_offset, record.bytes.len());
@@ -283,7 +298,7 @@ impl Reader {
         }
     }
 
-    pub(super) fn locate_in(&self, queue: &Queue, index: u64) -> Result<Located> {
+    pub(super) fn locate_in(&self, queue: &Queue, index: QueueOffset) -> Result<Located> {
         let entry = self.entries(queue, index, 1)?.0[0];
         let (mapping, position) = self.map_log(entry.offset)?;
         let bytes = mapping.read(position..position + entry.size as usize, self.mode)?;
@@ -293,7 +308,7 @@ impl Reader {
         })
     }
 
-    fn bad_entry(&self, queue: &Queue, index: u64) -> Error {
+    fn bad_entry(&self, queue: &Queue, index: QueueOffset) -> Error {
         self.shared.queues.bad_entry(queue, index)
     }
 }

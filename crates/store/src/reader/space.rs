@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gantry_model::LogOffset;
+
 use super::Reader;
 use crate::{DiskUsage, Missed, Outlook, Result, Retention};
 
@@ -28,8 +30,8 @@ impl Reader {
     }
 
     /// The log below this offset is gone, or goes as soon as nothing in it is pending.
-    pub fn expiring_below(&self) -> u64 {
-        self.shared.space.expiring_below.load(Relaxed).max(self.start())
+    pub fn expiring_below(&self) -> LogOffset {
+        LogOffset(self.shared.space.expiring_below.load(Relaxed)).max(self.start())
     }
 
     /// What retention has deleted ahead of committed offsets since the store was opened, by group and topic.

@@ -6,27 +6,29 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
+use gantry_model::LogOffset;
+
 use crate::Moment;
 
 /// When this run first saw each of the log's files.
 #[derive(Default)]
 pub(super) struct FirstSeen {
     /// The log's end, and the moment at which it was there. Oldest first, and at most one for each file.
-    seen: VecDeque<(u64, Moment)>,
+    seen: VecDeque<(LogOffset, Moment)>,
 }
 
 impl FirstSeen {
-    pub fn note(&mut self, log: Range<u64>, file_size: u64, now: Moment) {
+    pub fn note(&mut self, log: Range<LogOffset>, file_size: u64, now: Moment) {
         while self.seen.front().is_some_and(|&(end, _)| end <= log.start) {
             self.seen.pop_front();
         }
-        if self.seen.back().is_none_or(|&(end, _)| end.div_ceil(file_size) < log.end.div_ceil(file_size)) {
+        if self.seen.back().is_none_or(|&(end, _)| end.align_up(file_size) < log.end.align_up(file_size)) {
             self.seen.push_back((log.end, now));
         }
     }
 
     /// Of the file that starts at `offset`.
-    pub fn first(&self, offset: u64) -> Option<Moment> {
+    pub fn first(&self, offset: LogOffset) -> Option<Moment> {
         self.seen.get(self.seen.partition_point(|&(end, _)| end <= offset)).map(|&(_, moment)| moment)
     }
 }
@@ -65,9 +67,10 @@ mod tests {
     fn each_file_is_seen_once_it_has_a_record() {
         let mut first_seen = FirstSeen::default();
         for (steady, log) in (0..).zip([0..250, 0..300, 0..301, 0..390, 100..520]) {
-            first_seen.note(log, 100, Moment { wall: 0, steady });
+            first_seen.note(LogOffset(log.start)..LogOffset(log.end), 100, Moment { wall: 0, steady });
         }
-        let first = [100, 200, 300, 400, 500, 600].map(|offset| first_seen.first(offset).map(|seen| seen.steady));
+        let first =
+            [100, 200, 300, 400, 500, 600].map(|offset| first_seen.first(LogOffset(offset)).map(|seen| seen.steady));
         assert_eq!(first, [Some(0), Some(0), Some(2), Some(4), Some(4), None]);
     }
 }

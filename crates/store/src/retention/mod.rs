@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gantry_model::record::Record;
+use gantry_model::{LogOffset, QueueOffset};
 
 use self::age::{FirstSeen, age};
 pub(crate) use self::intent::finish_deletion;
@@ -37,22 +38,22 @@ pub(crate) struct Cleaner {
 
 /// The second-oldest place at which the log can start.
 struct NextStart {
-    offset: u64,
+    offset: LogOffset,
     /// When the file there was begun, which is after all before it was written.
     time: i64,
     /// When this run first saw that file.
     seen: Moment,
     /// The end of its checkpoint.
-    checkpoint_end: u64,
+    checkpoint_end: LogOffset,
     /// Each pending queue with entries that were pending at the checkpoint, and one past the last of those.
-    waiting: Vec<(PendingQueue, u64)>,
+    waiting: Vec<(PendingQueue, QueueOffset)>,
     /// The log's end when none of them was pending any more.
-    resolved_by: Option<u64>,
+    resolved_by: Option<LogOffset>,
 }
 
 impl Cleaner {
     /// One round: keeps the reserve, and deletes what `retention` lets go of the log below `confirm_offset`.
-    pub fn run(&mut self, shared: &Shared, retention: &Retention, confirm_offset: u64) -> Result<()> {
+    pub fn run(&mut self, shared: &Shared, retention: &Retention, confirm_offset: LogOffset) -> Result<()> {
         let (log, space) = (&shared.log, &shared.space);
         let reviewed = space.review(log, &shared.queues, retention);
         let mut saved_state = shared.saved_state.lock();
@@ -68,7 +69,12 @@ impl Cleaner {
     }
 
     /// Where the log should start now, if that is not where it does.
-    fn due(&mut self, shared: &Shared, retention: &Retention, confirmed: u64) -> Result<Option<(u64, Reason)>> {
+    fn due(
+        &mut self,
+        shared: &Shared,
+        retention: &Retention,
+        confirmed: LogOffset,
+    ) -> Result<Option<(LogOffset, Reason)>> {
         let (log, space) = (&shared.log, &shared.space);
         let (end, now) = (log.end(), Moment::now());
         self.first_seen.note(log.start()..end, log.file_size(), now);
@@ -83,24 +89,25 @@ impl Cleaner {
             file_size: log.file_size(),
             usage: space.usage(log)?,
         });
-        space.expiring_below.store(reason.map_or(0, |_| next.offset), Relaxed);
+        space.expiring_below.store(reason.map_or(0, |_| next.offset.0), Relaxed);
         let reason = reason.filter(|_| next.is_safe(shared, confirmed));
         Ok(reason.and_then(|reason| Some((self.next_start.take()?.offset, reason))))
     }
 }
 
 impl NextStart {
-    fn find(shared: &Shared, first_seen: &FirstSeen, end: u64, now: Moment) -> Result<Option<NextStart>> {
+    fn find(shared: &Shared, first_seen: &FirstSeen, end: LogOffset, now: Moment) -> Result<Option<NextStart>> {
         let log = &shared.log;
         let file_size = log.file_size();
-        for offset in (log.start() + file_size..end).step_by(file_size as usize) {
+        for offset in (log.start() + file_size).steps_to(end, file_size) {
             let layout = log.layout();
             let Some(Snapshot { position, image }) = Snapshot::<NoCatalog>::from_checkpoint(&layout, offset, end)?
             else {
                 continue;
             };
             let Some((time, seen)) = begun(shared, first_seen, offset..end, now)? else { continue };
-            let waiting = PendingQueue::ALL.map(|kind| image.pending.of(kind).max().map(|last| (kind, last + 1)));
+            let waiting =
+                PendingQueue::ALL.map(|kind| image.pending.of(kind).max().map(|last| (kind, QueueOffset(last + 1))));
             let waiting = waiting.into_iter().flatten().collect();
             return Ok(Some(NextStart { offset, time, seen, checkpoint_end: position, waiting, resolved_by: None }));
         }
@@ -108,11 +115,15 @@ impl NextStart {
     }
 
     /// Whether no cut can take the checkpoint away, or make an entry before it pending again.
-    fn is_safe(&mut self, shared: &Shared, confirmed: u64) -> bool {
+    fn is_safe(&mut self, shared: &Shared, confirmed: LogOffset) -> bool {
         if !self.waiting.is_empty() && self.resolved_by.is_none() {
             let _between_writes = shared.projector.lock();
             let pending = shared.pending.read();
-            if self.waiting.iter().any(|&(kind, until)| pending.of(kind).min().is_some_and(|first| first < until)) {
+            if self
+                .waiting
+                .iter()
+                .any(|&(kind, until)| pending.of(kind).min().is_some_and(|first| QueueOffset(first) < until))
+            {
                 return false;
             }
             self.resolved_by = Some(shared.log.end());
@@ -123,9 +134,14 @@ impl NextStart {
 
 /// The stamp of the first of `files`, and when it was first seen. If that stamp lies in the future, a clock was wrong,
 /// and the file is at least as old as the next one whose stamp does not.
-fn begun(shared: &Shared, first_seen: &FirstSeen, files: Range<u64>, now: Moment) -> Result<Option<(i64, Moment)>> {
+fn begun(
+    shared: &Shared,
+    first_seen: &FirstSeen,
+    files: Range<LogOffset>,
+    now: Moment,
+) -> Result<Option<(i64, Moment)>> {
     let mut own = None;
-    for offset in files.step_by(shared.log.file_size() as usize) {
+    for offset in files.start.steps_to(files.end, shared.log.file_size()) {
         let (mapping, _) = shared.log.map(offset, ReadMode::Blocking)?;
         let Ok(first) = Record::parse(mapping.read(0..mapping.len(), ReadMode::Blocking)?) else { break };
         let (stamp, seen) = (first.store_timestamp, first_seen.first(offset).unwrap_or(now));
@@ -137,7 +153,7 @@ fn begun(shared: &Shared, first_seen: &FirstSeen, files: Range<u64>, now: Moment
     Ok(own)
 }
 
-fn start_at(shared: &Shared, saved_state: &mut SavedState, start: u64, reason: Reason) -> Result<()> {
+fn start_at(shared: &Shared, saved_state: &mut SavedState, start: LogOffset, reason: Reason) -> Result<()> {
     let (log, layout) = (&shared.log, shared.log.layout());
     let checkpoint = Snapshot::<NoCatalog>::from_checkpoint(&layout, start, log.end())?;
     let checkpoint = checkpoint.ok_or_else(|| layout.corrupt(start, "the file's checkpoint is unreadable"))?;
@@ -149,7 +165,7 @@ fn start_at(shared: &Shared, saved_state: &mut SavedState, start: u64, reason: R
     let catalog = shared.catalog_snapshot();
     let missed = MissedCounts::before(&checkpoint.image.queues, &catalog, &shared.queues);
 
-    let paths: Vec<_> = (log.start()..start).step_by(layout.file_size as usize).map(|file| layout.path(file)).collect();
+    let paths: Vec<_> = log.start().steps_to(start, layout.file_size).map(|file| layout.path(file)).collect();
     // While a file is open, removing it is quick. Its blocks are freed afterwards, with no lock held.
     let held: Vec<_> = paths.iter().filter_map(|path| path.open().ok()).collect();
     if paths.len() > 1 {
@@ -172,7 +188,7 @@ fn start_at(shared: &Shared, saved_state: &mut SavedState, start: u64, reason: R
     ];
     drop(held);
 
-    tracing::info!(start, files = paths.len(), ?reason, "deleted the oldest part of the log");
+    tracing::info!(start = start.0, files = paths.len(), ?reason, "deleted the oldest part of the log");
     let totals = shared.space.missed.lock().clone();
     *shared.space.missed.lock() = Arc::new(missed.report(&totals, &catalog));
     cleaned.into_iter().collect::<Result<()>>().and_then(|()| punch_queue_holes(shared))

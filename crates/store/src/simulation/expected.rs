@@ -5,6 +5,7 @@ use std::path::Path;
 
 use gantry_failover::StoreId;
 use gantry_model::record::{Record, records};
+use gantry_model::{LogOffset, QueueOffset};
 
 use crate::{KeyQuery, QueueRead, Store, diverged};
 
@@ -14,7 +15,7 @@ pub const QUEUES: u32 = 2;
 #[derive(Clone)]
 pub enum Event {
     Sent(&'static str, u32, String),
-    Committed(&'static str, u32, u64),
+    Committed(&'static str, u32, QueueOffset),
     Created(&'static str),
     Deleted(&'static str),
 }
@@ -22,11 +23,11 @@ pub enum Event {
 #[derive(Default)]
 pub struct Expected {
     /// Each with the log offset at which it ends.
-    pub events: Vec<(u64, Event)>,
+    pub events: Vec<(LogOffset, Event)>,
     /// What a broker would have acknowledged.
-    pub flushed: u64,
+    pub flushed: LogOffset,
     /// Retention may have deleted the log up to here.
-    pub expirable: u64,
+    pub expirable: LogOffset,
     pub store_id: Option<StoreId>,
     pub epoch: u64,
     pub kept_offset: u64,
@@ -41,17 +42,17 @@ pub struct View {
     queues: BTreeMap<(String, u32), Vec<String>>,
     /// By topic, what the key index finds.
     keyed: BTreeMap<String, Vec<String>>,
-    offsets: BTreeMap<(String, u32), u64>,
+    offsets: BTreeMap<(String, u32), QueueOffset>,
 }
 
 impl Expected {
-    pub fn begin_cut(&mut self, offset: u64, log_start: u64) {
+    pub fn begin_cut(&mut self, offset: LogOffset, log_start: LogOffset) {
         self.flushed = offset;
-        self.cut = self.bodies(offset.max(log_start)..u64::MAX).cloned().collect();
+        self.cut = self.bodies(offset.max(log_start)..LogOffset::MAX).cloned().collect();
     }
 
     /// The log is now known to end here, durably.
-    pub fn ends_at(&mut self, end: u64) {
+    pub fn ends_at(&mut self, end: LogOffset) {
         self.events.retain(|event| event.0 <= end);
         self.flushed = end;
     }
@@ -67,9 +68,12 @@ impl Expected {
         require(self.store_id.is_none_or(|id| id == store.identity.store_id()), "the store has a new id")?;
         require(store.identity.stamp().epoch >= self.epoch, "an epoch is forgotten")?;
         let kept = store.kept_offsets.load().map_err(|error| error.to_string())?;
-        require(kept.first().map_or(0, |kept| kept.offset) >= self.kept_offset, "a kept offset is forgotten")?;
+        require(
+            kept.first().map_or(QueueOffset::ZERO, |kept| kept.offset) >= QueueOffset(self.kept_offset),
+            "a kept offset is forgotten",
+        )?;
 
-        let mut held: BTreeSet<_> = self.bodies(0..end).cloned().collect();
+        let mut held: BTreeSet<_> = self.bodies(LogOffset::ZERO..end).cloned().collect();
         for tail in diverged::list(root).map_err(|error| error.to_string())? {
             for message in tail.messages() {
                 held.insert(body(&Record::parse(&message.map_err(|error| error.to_string())?).unwrap()));
@@ -79,14 +83,14 @@ impl Expected {
     }
 
     /// Of the messages that lie within `span`.
-    fn bodies(&self, span: std::ops::Range<u64>) -> impl Iterator<Item = &String> {
+    fn bodies(&self, span: std::ops::Range<LogOffset>) -> impl Iterator<Item = &String> {
         self.events.iter().filter_map(move |(end, event)| match event {
             Event::Sent(.., body) if span.start < *end && *end <= span.end => Some(body),
             _ => None,
         })
     }
 
-    fn view_of(&self, log: std::ops::Range<u64>) -> View {
+    fn view_of(&self, log: std::ops::Range<LogOffset>) -> View {
         let mut view = View::default();
         if log.is_empty() {
             // A new slave knows nothing until it has copied a checkpoint.
@@ -125,15 +129,16 @@ impl View {
         let mut view = View::default();
         for (topic, queue) in TOPICS.into_iter().flat_map(|topic| (0..QUEUES).map(move |queue| (topic, queue))) {
             let (max_messages, max_bytes, max_scanned) = (u32::MAX, usize::MAX, u32::MAX);
-            let from = store.reader.queue_bounds(topic, queue, u64::MAX)?.min;
-            let read = QueueRead { topic, queue, from, limit: u64::MAX, max_messages, max_bytes, max_scanned };
+            let from = store.reader.queue_bounds(topic, queue, LogOffset::MAX)?.min;
+            let read = QueueRead { topic, queue, from, limit: LogOffset::MAX, max_messages, max_bytes, max_scanned };
             for record in records(&store.reader.read_queue(&read, |_| true)?.bytes) {
                 view.queues.entry((topic.into(), queue)).or_default().push(body(&record.unwrap()));
             }
         }
         for topic in TOPICS {
             let (max_messages, max_bytes) = (u32::MAX, usize::MAX);
-            let query = KeyQuery { topic, key: "key", times: 0..=i64::MAX, max_messages, max_bytes, limit: u64::MAX };
+            let query =
+                KeyQuery { topic, key: "key", times: 0..=i64::MAX, max_messages, max_bytes, limit: LogOffset::MAX };
             for record in records(&store.reader.find_by_key(&query)?.bytes) {
                 view.keyed.entry(topic.into()).or_default().push(body(&record.unwrap()));
             }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use gantry_failover::Stamp;
+use gantry_model::{LogOffset, QueueOffset};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -89,7 +90,8 @@ impl Run {
             self.require(check_after_power_loss(&device.lose_power(), &self.expected));
         }
         // Not every call that stops the store has an error to return.
-        let is_running = |store: &Store| !matches!(store.reader.queue_bounds("A", 0, 0), Err(Error::Stopped(_)));
+        let is_running =
+            |store: &Store| !matches!(store.reader.queue_bounds("A", 0, LogOffset::ZERO), Err(Error::Stopped(_)));
         if self.store.as_ref().is_some_and(is_running) {
             self.check();
         } else {
@@ -169,7 +171,8 @@ fn a_master_survives_the_failure_of_any_disk_call() {
         run.flush_and_maintain();
         run.write([Event::Deleted("A")].into_iter().chain(events(2, 4)));
         run.step(|run| run.store().identity.persist(Stamp { epoch: 1, version: 0 }), |expected, ()| expected.epoch = 1);
-        let kept = KeptOffset { group: "G".into(), topic: "A".into(), queue: 0, offset: 1, at: 0 };
+        let kept =
+            KeptOffset { group: "G".into(), topic: "A".into(), queue: 0, offset: QueueOffset(1), at: LogOffset::ZERO };
         run.step(|run| run.store().kept_offsets.save(&[kept]), |expected, ()| expected.kept_offset = 1);
         run.reopen();
         run.close_and_reopen();
@@ -182,7 +185,7 @@ fn a_slave_survives_the_failure_of_any_disk_call() {
     let mut master = crate::open(options(dir.path(), None)).unwrap();
     let written: Vec<_> = events(3, 45).map(|event| (write(&mut master, &event).unwrap(), event)).collect();
     let (master, cut_at) = (&master.reader, written[written.len() - 4].0);
-    assert!(cut_at > 2 * FILE_SIZE);
+    assert!(cut_at > LogOffset(2 * FILE_SIZE));
 
     let catch_up = |run: &mut Run| {
         while run.store().reader.end() < master.end() {
@@ -193,8 +196,8 @@ fn a_slave_survives_the_failure_of_any_disk_call() {
         }
     };
     fail_each_call(|run| {
-        run.expected.expirable = FILE_SIZE;
-        run.step(|run| run.store().writer.restart_at(FILE_SIZE, FILE_SIZE), |_, ()| ());
+        run.expected.expirable = LogOffset(FILE_SIZE);
+        run.step(|run| run.store().writer.restart_at(LogOffset(FILE_SIZE), FILE_SIZE), |_, ()| ());
         catch_up(run);
         run.flush_and_maintain();
         let start = run.store().reader.start();

@@ -8,6 +8,8 @@ mod power_loss;
 use std::path::Path;
 
 use fastrand::Rng;
+use gantry_model::LogOffset;
+use gantry_model::QueueOffset;
 use gantry_model::record::Draft;
 use gantry_model::settings::TopicConfig;
 use tempfile::TempDir;
@@ -37,13 +39,13 @@ fn random_event(rng: &mut Rng) -> Event {
     match rng.u8(..30) {
         0 => Event::Deleted(topic),
         1..4 => Event::Created(topic),
-        4..10 => Event::Committed(topic, queue, rng.u64(1..100)),
+        4..10 => Event::Committed(topic, queue, QueueOffset(rng.u64(1..100))),
         _ => Event::Sent(topic, queue, rng.u32(..).to_string().repeat(rng.usize(1..100))),
     }
 }
 
 /// Returns the log offset at which the event ends.
-fn write(store: &mut Store, event: &Event) -> Result<u64> {
+fn write(store: &mut Store, event: &Event) -> Result<LogOffset> {
     let change = match *event {
         Event::Deleted(topic) => Change::DeleteTopic { name: topic.into() },
         Event::Created(topic) => Change::PutTopic(TopicConfig::new(topic, QUEUES)),

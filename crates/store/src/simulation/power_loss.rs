@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use gantry_failover::Stamp;
+use gantry_model::{LogOffset, QueueOffset};
 use tempfile::TempDir;
 
 use super::device::{Device, IgnoredSyncs, Surviving};
@@ -96,10 +97,16 @@ impl History {
     fn cut(&mut self, store: &mut Store) -> Result<(), String> {
         let ends = self.expected.events.iter().rev().take(20).map(|&(end, _)| end);
         let ends = ends.filter(|&end| end > store.reader.start()).collect::<Vec<_>>();
-        let offset = self.rng.choice(ends).filter(|_| self.rng.u8(..8) > 0).unwrap_or(0);
+        let offset = self.rng.choice(ends).filter(|_| self.rng.u8(..8) > 0).unwrap_or(LogOffset::ZERO);
         self.expected.flushed = self.attempt(|| store.flusher.flush())?;
         self.expected.begin_cut(offset, store.reader.start());
-        self.attempt(|| if offset == 0 { store.writer.restart_at(0, FILE_SIZE) } else { store.writer.cut(offset) })?;
+        self.attempt(|| {
+            if offset == LogOffset::ZERO {
+                store.writer.restart_at(LogOffset::ZERO, FILE_SIZE)
+            } else {
+                store.writer.cut(offset)
+            }
+        })?;
         self.expected.ends_at(offset);
         Ok(())
     }
@@ -109,7 +116,13 @@ impl History {
         let next = self.expected.epoch + 1;
         self.attempt(|| store.identity.persist(Stamp { epoch: next, version: 0 }))?;
         self.expected.epoch = next;
-        let kept = KeptOffset { group: "G".into(), topic: "A".into(), queue: 0, offset: next, at: 0 };
+        let kept = KeptOffset {
+            group: "G".into(),
+            topic: "A".into(),
+            queue: 0,
+            offset: QueueOffset(next),
+            at: LogOffset::ZERO,
+        };
         self.attempt(|| store.kept_offsets.save(&[kept]))?;
         self.expected.kept_offset = next;
         Ok(())

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use gantry_model::LogOffset;
+use gantry_model::QueueOffset;
 use gantry_model::names;
 
 use crate::Catalog;
@@ -18,7 +20,7 @@ pub struct Missed {
 
 /// By group and topic, and then by when each queue was created, which tells it from its namesake in a deleted topic.
 #[derive(Clone, Default)]
-pub(crate) struct MissedCounts(BTreeMap<(Arc<str>, Arc<str>), BTreeMap<u64, u64>>);
+pub(crate) struct MissedCounts(BTreeMap<(Arc<str>, Arc<str>), BTreeMap<LogOffset, u64>>);
 
 impl MissedCounts {
     /// What each group has not consumed of the messages before `oldest`. A group that has an offset in any queue of a
@@ -34,8 +36,9 @@ impl MissedCounts {
                     continue;
                 };
                 for group in &groups {
-                    let committed = catalog.offset(group, topic, image.id).map_or(0, |committed| committed.offset);
-                    let messages = image.next.saturating_sub(committed.max(queue.min()));
+                    let committed =
+                        catalog.offset(group, topic, image.id).map_or(QueueOffset::ZERO, |committed| committed.offset);
+                    let messages = image.next.since(committed.max(queue.min()));
                     if messages > 0 {
                         counts.0.entry((group.clone(), topic.clone())).or_default().insert(queue.created_at, messages);
                     }
@@ -68,7 +71,7 @@ impl MissedCounts {
         sums.map(|((group, topic), messages)| Missed { group, topic, messages }).collect()
     }
 
-    pub fn in_queue(&self, group: &Arc<str>, topic: &Arc<str>, created_at: u64) -> Option<u64> {
+    pub fn in_queue(&self, group: &Arc<str>, topic: &Arc<str>, created_at: LogOffset) -> Option<u64> {
         self.0.get(&(group.clone(), topic.clone()))?.get(&created_at).copied()
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
+use gantry_model::LogOffset;
 use parking_lot::Mutex;
 
 pub use self::missed::Missed;
@@ -63,12 +64,12 @@ impl Space {
 
     /// As [`Self::usage`], for the volume of the store's root.
     pub fn root_usage(&self, log: &Log) -> Result<Option<DiskUsage>> {
-        Ok(self.quota.apply(DiskUsage::of(&self.root)?, log.end().saturating_sub(log.start())))
+        Ok(self.quota.apply(DiskUsage::of(&self.root)?, log.end().since(log.start())))
     }
 
     /// Of the log's volume, or of the size that the store is held to. `None` if there is neither.
     pub fn usage(&self, log: &Log) -> Result<Option<DiskUsage>> {
-        Ok(self.quota.apply(DiskUsage::of(&log.layout().dir)?, log.end().saturating_sub(log.start())))
+        Ok(self.quota.apply(DiskUsage::of(&log.layout().dir)?, log.end().since(log.start())))
     }
 
     pub fn hold_to(&self, size: Option<u64>) {
@@ -84,9 +85,9 @@ impl Space {
     /// Fails as full if `size` more bytes would leave less than this kind of write must. Only the writer calls it.
     pub fn admit(&self, kind: WriteKind, size: u64, log: &Log) -> Result<()> {
         let (granted, end) = (&self.granted[kind as usize], log.end());
-        if end + size > granted.load(Relaxed) {
+        if end + size > LogOffset(granted.load(Relaxed)) {
             let allowed = self.allowance(kind, size, log)?;
-            granted.store(end + allowed.min(size + GRANT_STEP), Relaxed);
+            granted.store((end + allowed.min(size + GRANT_STEP)).0, Relaxed);
         }
         Ok(())
     }

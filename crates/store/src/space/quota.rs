@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
+use gantry_model::LogOffset;
 use parking_lot::Mutex;
 
 use super::policy::Retention;
@@ -36,7 +37,7 @@ pub(crate) struct Quota {
 struct Count {
     at: Instant,
     pause: Duration,
-    log: (u64, u64),
+    log: (LogOffset, LogOffset),
 }
 
 impl Quota {
@@ -87,7 +88,7 @@ impl Quota {
             *counted = Some(Count { at: Instant::now(), pause, log: span });
         }
         // By the size alone, since a node's disk that is full for other reasons says nothing about this store.
-        let usage = self.usage_of(size, span.1.saturating_sub(span.0));
+        let usage = self.usage_of(size, span.1.since(span.0));
         let fits = (1..=size).contains(&fitted) || retention.leaves_alone(usage, log.file_size());
         if !self.is_exceeded.swap(!fits, Relaxed) && !fits {
             tracing::warn!(size, "the store is too large for storage.size, and is not held to it until it fits");

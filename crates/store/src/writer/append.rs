@@ -4,6 +4,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use gantry_model::record::{CHECKSUM_BYTES, Placement, Record, seal};
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_model::{names, now_millis};
 
 use super::system::EPOCH_ROOM;
@@ -86,7 +87,7 @@ impl LockedWriter<'_> {
     fn place(
         &self,
         mut request: &mut [u8],
-        start: u64,
+        start: LogOffset,
         now: i64,
         entries: &mut NewEntries,
         staged: &mut Staged,
@@ -97,7 +98,7 @@ impl LockedWriter<'_> {
             let record = Record::parse(request).map_err(invalid)?;
             check(&record).map_err(invalid)?;
             let entry = Entry::of(&record, log_offset);
-            let mut queue_offset = 0;
+            let mut queue_offset = QueueOffset::ZERO;
             if record.is_queued() {
                 let queue = match queues.get(record.topic, record.queue_id) {
                     Some(queue) => queue,
@@ -119,7 +120,7 @@ impl LockedWriter<'_> {
     }
 
     /// Only a producer's message can be refused its queue. All others follow from one that the broker has accepted.
-    fn start_queue(&self, record: &Record, log_offset: u64) -> Result<Arc<Queue>> {
+    fn start_queue(&self, record: &Record, log_offset: LogOffset) -> Result<Arc<Queue>> {
         let is_brokers_own =
             PendingQueue::of_topic(record.topic).is_some() || names::group_of_topic(record.topic).is_some();
         if !is_brokers_own && PendingQueue::resolved_by(record).is_none() {
@@ -133,7 +134,7 @@ impl LockedWriter<'_> {
 #[derive(Default)]
 struct Staged {
     /// Each with its record's log offset.
-    effects: Vec<(u64, Effect)>,
+    effects: Vec<(LogOffset, Effect)>,
     resolved: PendingSets,
 }
 
@@ -148,9 +149,9 @@ impl Staged {
         }
     }
 
-    fn add(&mut self, log_offset: u64, effect: Effect, pending: &PendingSets) -> Result<()> {
+    fn add(&mut self, log_offset: LogOffset, effect: Effect, pending: &PendingSets) -> Result<()> {
         if let Some((kind, entry)) = effect.resolves
-            && !(pending.of(kind).contains(entry) && self.resolved.of_mut(kind).insert(entry))
+            && !(pending.contains(kind, entry) && self.resolved.insert(kind, entry))
         {
             return Err(Error::AlreadyResolved);
         }
@@ -158,10 +159,10 @@ impl Staged {
         Ok(())
     }
 
-    fn retract(&mut self, from: u64) {
+    fn retract(&mut self, from: LogOffset) {
         let kept = self.effects.partition_point(|&(log_offset, _)| log_offset < from);
         for (kind, entry) in self.effects.drain(kept..).filter_map(|(_, effect)| effect.resolves) {
-            self.resolved.of_mut(kind).remove(entry);
+            self.resolved.remove(kind, entry);
         }
     }
 }
@@ -198,10 +199,16 @@ mod tests {
         pending.of_mut(PendingQueue::Timers).insert(0);
         let headroom = |topic| {
             let (mut properties, mut record, mut staged) = (String::new(), Vec::new(), Staged::default());
-            properties::push(&mut properties, PendingQueue::RESOLVES, &PendingQueue::Timers.resolves(0));
+            properties::push(
+                &mut properties,
+                PendingQueue::RESOLVES,
+                &PendingQueue::Timers.resolves(QueueOffset::ZERO),
+            );
             let draft = Draft::new(topic, 0, b"", ([127, 0, 0, 1], 1).into());
             Draft { prepared_offset: 1, properties: &properties, ..draft }.encode(&mut record).unwrap();
-            staged.add(0, Effect::of(&Record::parse(&record).unwrap(), 1).unwrap(), &pending).unwrap();
+            staged
+                .add(LogOffset::ZERO, Effect::of(&Record::parse(&record).unwrap(), QueueOffset(1)).unwrap(), &pending)
+                .unwrap();
             DiskUsage { total: 1 << 30, available: 0 }.headroom(staged.kind(), 64 << 20) >> 20
         };
         assert_eq!((headroom("T"), headroom(PendingQueue::Timers.topic())), (32, 8));

@@ -2,13 +2,20 @@
 
 use std::io::IoSlice;
 
+use gantry_model::LogOffset;
+
 use super::{Arrival, LockedWriter, NewEntries};
 use crate::log::item::{Content, Item};
 use crate::volume::WriteKind;
 use crate::{Error, Result};
 
 impl LockedWriter<'_> {
-    pub(super) fn copy(&mut self, offset: u64, mut bytes: &[u8], on_arrival: &mut dyn FnMut(Arrival)) -> Result<u64> {
+    pub(super) fn copy(
+        &mut self,
+        offset: LogOffset,
+        mut bytes: &[u8],
+        on_arrival: &mut dyn FnMut(Arrival),
+    ) -> Result<LogOffset> {
         let log = &self.shared.log;
         log.check_running()?;
         if offset != log.end() {

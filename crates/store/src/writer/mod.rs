@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
+use gantry_model::{LogOffset, QueueOffset};
 use parking_lot::MutexGuard;
 
 use crate::log::Head;
@@ -29,9 +30,9 @@ pub struct Writer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
     /// That of the first record.
-    pub queue_offset: u64,
-    pub log_offset: u64,
-    pub end: u64,
+    pub queue_offset: QueueOffset,
+    pub log_offset: LogOffset,
+    pub end: LogOffset,
     pub store_timestamp: i64,
 }
 
@@ -40,7 +41,7 @@ pub struct Appended {
 pub struct Arrival<'a> {
     pub topic: &'a Arc<str>,
     pub queue: u32,
-    pub end: u64,
+    pub end: LogOffset,
     /// Of its record.
     pub size: u32,
 }
@@ -71,13 +72,13 @@ impl Writer {
     }
 
     /// Writes a change and applies it to the catalog. Returns the log's new end.
-    pub fn record(&mut self, change: &Change) -> Result<u64> {
+    pub fn record(&mut self, change: &Change) -> Result<LogOffset> {
         self.lock().record(change)
     }
 
     /// Verifies and writes what [`Reader::read_log`](crate::Reader::read_log) gave on the master, at `offset`, which
     /// must be this log's end. Returns the new end. An error may leave the first few records written.
-    pub fn copy(&mut self, offset: u64, bytes: &[u8], mut on_arrival: impl FnMut(Arrival)) -> Result<u64> {
+    pub fn copy(&mut self, offset: LogOffset, bytes: &[u8], mut on_arrival: impl FnMut(Arrival)) -> Result<LogOffset> {
         self.lock().copy(offset, bytes, &mut on_arrival)
     }
 
@@ -101,15 +102,15 @@ struct LockedWriter<'a> {
 
 /// The queue and the end of each new message, in log order.
 #[derive(Default)]
-struct NewEntries(Vec<(Arc<Queue>, Range<u64>)>);
+struct NewEntries(Vec<(Arc<Queue>, Range<LogOffset>)>);
 
 impl NewEntries {
-    fn note(&mut self, queue: Arc<Queue>, record: Range<u64>) {
+    fn note(&mut self, queue: Arc<Queue>, record: Range<LogOffset>) {
         self.0.push((queue, record));
     }
 
     /// Takes back the entries of records from `offset` on.
-    fn retract(&mut self, shared: &Shared, offset: u64) {
+    fn retract(&mut self, shared: &Shared, offset: LogOffset) {
         let kept = self.0.partition_point(|(_, record)| record.end <= offset);
         self.0.drain(kept..).for_each(|(queue, _)| shared.queues.retract(&queue, offset));
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use gantry_model::LogOffset;
+
 use super::Writer;
 use crate::image::Snapshot;
 use crate::log::{Head, Layout, Scanner, Step};
@@ -12,7 +14,7 @@ use crate::{Error, Inheritance, Result, diverged, inherited};
 impl Writer {
     /// Rule 3: durably ends the log at `offset`, moves the messages after it to `diverged/`, and rewinds the catalog
     /// and the queues. Reads of the log and the queues wait meanwhile.
-    pub fn cut(&mut self, offset: u64) -> Result<()> {
+    pub fn cut(&mut self, offset: LogOffset) -> Result<()> {
         let log = &self.shared.log;
         log.check_running()?;
         let (layout, start, end) = (log.layout(), log.start(), log.end());
@@ -48,22 +50,24 @@ impl Writer {
     /// Sets the whole log aside, and starts an empty one at `offset`, where one of the master's files begins.
     ///
     /// The store keeps its id: a member that must start again holds nothing that its group counts on.
-    pub fn restart_at(&mut self, offset: u64, file_size: u64) -> Result<()> {
+    pub fn restart_at(&mut self, offset: LogOffset, file_size: u64) -> Result<()> {
         self.restart_with(offset, file_size, None)
     }
 
     /// [`Writer::restart_at`], given the master's [`Reader::inheritance`](crate::Reader::inheritance).
-    pub fn restart_with(&mut self, offset: u64, file_size: u64, inheritance: Option<&Inheritance>) -> Result<()> {
-        let until = inheritance.map_or(0, |inheritance| inheritance.until);
+    pub fn restart_with(&mut self, offset: LogOffset, file_size: u64, inheritance: Option<&Inheritance>) -> Result<()> {
+        let until = inheritance.map_or(LogOffset::ZERO, |inheritance| inheritance.until);
         let first_image = inheritance.map(Inheritance::image).transpose()?;
         let (shared, identity) = (self.shared.clone(), self.identity.clone());
         let log = &shared.log;
         check_log_file_size(file_size)?;
-        if !offset.is_multiple_of(file_size) || offset > i64::MAX as u64 {
+        if offset % file_size != 0 || offset > LogOffset(i64::MAX as u64) {
             return Err(Error::Invalid(format!("no log file of {file_size} bytes starts at offset {offset}")));
         }
         let (layout, start, end) = (log.layout(), log.start(), log.flush(&mut log.lock_flushing())?);
-        if (start, end, layout.file_size) == (offset, offset, file_size) && until.max(layout.inherited.until) == 0 {
+        if (start, end, layout.file_size) == (offset, offset, file_size)
+            && until.max(layout.inherited.until) == LogOffset::ZERO
+        {
             return Ok(());
         }
         if start < end {
@@ -71,7 +75,7 @@ impl Writer {
         }
         self.rewrite(offset..offset, file_size, || {
             Snapshot::remove(&shared.root)?;
-            layout.remove_from(0)?;
+            layout.remove_from(LogOffset::ZERO)?;
             inherited::begin(&layout.inherited, offset, first_image)?;
             identity.update(|identity_file| {
                 (identity_file.log_file_size, identity_file.inherited_until) = (file_size, until)
@@ -84,15 +88,15 @@ impl Writer {
 
     /// Empties the log of a slave whose master has deleted all that the two share, which ends at `shared_end`. Only
     /// what follows that is set aside.
-    pub fn expire_all(&mut self, shared_end: u64) -> Result<()> {
+    pub fn expire_all(&mut self, shared_end: LogOffset) -> Result<()> {
         self.cut(shared_end)?;
         let (root, layout) = (self.shared.root.clone(), self.shared.log.layout());
         let (shared, identity) = (self.shared.clone(), self.identity.clone());
-        self.rewrite(0..0, layout.file_size, || {
+        self.rewrite(LogOffset::ZERO..LogOffset::ZERO, layout.file_size, || {
             Snapshot::remove(&root)?;
-            layout.remove_from(0)?;
-            identity.update(|identity_file| identity_file.inherited_until = 0)?;
-            shared.log.set_inherited_until(0);
+            layout.remove_from(LogOffset::ZERO)?;
+            identity.update(|identity_file| identity_file.inherited_until = LogOffset::ZERO)?;
+            shared.log.set_inherited_until(LogOffset::ZERO);
             Ok((None, None))
         })
     }
@@ -102,9 +106,9 @@ impl Writer {
     /// `change_files` returns where to resume, and the position of the snapshot that is still saved.
     fn rewrite(
         &mut self,
-        span: Range<u64>,
+        span: Range<LogOffset>,
         file_size: u64,
-        change_files: impl FnOnce() -> Result<(Option<Snapshot>, Option<u64>)>,
+        change_files: impl FnOnce() -> Result<(Option<Snapshot>, Option<LogOffset>)>,
     ) -> Result<()> {
         let shared = &*self.shared;
         let mut saved_state = shared.saved_state.lock();
@@ -115,7 +119,7 @@ impl Writer {
         let mut projector = shared.projector.lock();
         let mut flushing = shared.log.lock_flushing();
         let _readers_out = shared.cutting.write();
-        saved_state.marks.lower_to(if span.is_empty() { 0 } else { span.end })?;
+        saved_state.marks.lower_to(if span.is_empty() { LogOffset::ZERO } else { span.end })?;
         self.head = Head::default();
         shared.log.adopt(&mut flushing, file_size, span.start, span.end);
 
@@ -131,7 +135,9 @@ impl Writer {
     }
 }
 
-fn latest_checkpoint(layout: &Layout, start: u64, end: u64) -> Result<Option<Snapshot>> {
-    let mut files = (start / layout.file_size..=end / layout.file_size).rev();
-    files.find_map(|file| Snapshot::from_checkpoint(layout, file * layout.file_size, end).transpose()).transpose()
+fn latest_checkpoint(layout: &Layout, start: LogOffset, end: LogOffset) -> Result<Option<Snapshot>> {
+    let mut files = (0..=(end - start) / layout.file_size).rev();
+    files
+        .find_map(|file| Snapshot::from_checkpoint(layout, start + file * layout.file_size, end).transpose())
+        .transpose()
 }

@@ -5,6 +5,7 @@ use std::io::IoSlice;
 
 use gantry_model::now_millis;
 use gantry_model::record::{Placement, seal};
+use gantry_model::{LogOffset, QueueOffset};
 
 use super::LockedWriter;
 use crate::image::Image;
@@ -34,7 +35,7 @@ struct Encoded {
 }
 
 impl LockedWriter<'_> {
-    pub(super) fn record(&mut self, change: &Change) -> Result<u64> {
+    pub(super) fn record(&mut self, change: &Change) -> Result<LogOffset> {
         let log = &self.shared.log;
         inherited::check_complete(log)?;
         let json = serde_json::to_vec(change).expect("every map has strings as keys");
@@ -85,7 +86,7 @@ impl LockedWriter<'_> {
         }
         // Refusing would stop the store for good, since even a deletion has to be written.
         tracing::warn!(
-            offset = log.end(),
+            offset = log.end().0,
             checkpoint_size,
             "a log file has no room for its checkpoint; use larger files"
         );
@@ -132,7 +133,11 @@ impl LockedWriter<'_> {
     fn write_record(&mut self, mut record: Vec<u8>, spare: u64) -> Result<()> {
         seal(
             &mut record,
-            Placement { queue_offset: 0, log_offset: self.shared.log.end(), store_timestamp: now_millis() },
+            Placement {
+                queue_offset: QueueOffset::ZERO,
+                log_offset: self.shared.log.end(),
+                store_timestamp: now_millis(),
+            },
         );
         self.write_item(&record, spare)
     }
@@ -142,7 +147,7 @@ impl LockedWriter<'_> {
         let log = &self.shared.log;
         reserve::with_reserve(&self.shared.root, || self.head.write(log, &mut [IoSlice::new(bytes)], spare))?;
         let offset = log.end();
-        let item = Item::decode(bytes, offset, log.room(offset), 0).expect("the item was just encoded");
+        let item = Item::decode(bytes, offset, log.room(offset), LogOffset::ZERO).expect("the item was just encoded");
         if let Err(error) = self.projector.apply(self.shared.projections(), &item) {
             self.head.discard_unpublished(log)?;
             return Err(Error::Invalid(format!("the change cannot be read back: {error}")));

@@ -1,6 +1,7 @@
 //! Topics, groups and offsets.
 
 use gantry_model::settings::GroupConfig;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Bounds, Change, Commit, KeptOffset};
 
 use crate::fixture::*;
@@ -24,7 +25,7 @@ fn a_topic_that_is_created_again_starts_empty_and_without_offsets() {
     assert_eq!(store.reader.queue_bounds("T", 0, ALL).unwrap(), Bounds::default());
 
     store.change(put_topic("T"));
-    assert_eq!(store.send("T", 0, "new").queue_offset, 0);
+    assert_eq!(store.send("T", 0, "new").queue_offset, QueueOffset::ZERO);
     drop(store);
     let store = disk.open();
     assert_eq!((store.bodies("T", 0), store.offset("G", "T", 0)), (vec!["new".into()], None));
@@ -50,7 +51,7 @@ fn only_a_later_rewind_or_a_new_topic_supersedes_a_kept_offset() {
     store.change(put_topic("T"));
     store.change(commit("G", "T", 0, 150));
     let at = store.change(commit("G", "T", 0, 100));
-    let kept = KeptOffset { group: "G".into(), topic: "T".into(), queue: 0, offset: 200, at };
+    let kept = KeptOffset { group: "G".into(), topic: "T".into(), queue: 0, offset: QueueOffset(200), at };
     store.change(put_topic("T"));
     store.change(commit("G", "T", 0, 120));
     assert!(!store.reader.catalog().supersedes(&kept));
@@ -67,7 +68,8 @@ fn only_a_later_rewind_or_a_new_topic_supersedes_a_kept_offset() {
 #[test]
 fn kept_offsets_survive_a_crash_until_they_are_cleared() {
     let disk = Disk::new();
-    let kept = [KeptOffset { group: "G".into(), topic: "T".into(), queue: 1, offset: 200, at: 7 }];
+    let kept =
+        [KeptOffset { group: "G".into(), topic: "T".into(), queue: 1, offset: QueueOffset(200), at: LogOffset(7) }];
     disk.open().kept_offsets.save(&kept).unwrap();
     let mut store = disk.open();
     assert_eq!(store.kept_offsets.load().unwrap(), kept);
@@ -81,7 +83,7 @@ fn more_offsets_than_fit_a_file_or_its_checkpoint_are_still_stored() {
     let mut store = disk.open();
     store.change(put_topic("T"));
     let commits: Vec<_> =
-        (0..1000).map(|queue| Commit { group: "G".into(), topic: "T".into(), queue, offset: 5 }).collect();
+        (0..1000).map(|queue| Commit { group: "G".into(), topic: "T".into(), queue, offset: QueueOffset(5) }).collect();
     store.change(Change::Offsets(commits.clone()));
     drop(store);
     assert_eq!(disk.open().reader.catalog().offsets().collect::<Vec<_>>(), commits);
@@ -97,7 +99,7 @@ fn a_snapshot_keeps_its_state_while_the_writer_goes_on() {
     store.change(commit("G", "T", 0, 2));
     let between = store.reader.snapshot();
     store.change(Change::DeleteTopic { name: "T".into() });
-    let offsets = [&before, &between, &store.reader.snapshot()].map(|it| it.offset("G", "T", 0).map(|it| it.offset));
+    let offsets = [&before, &between, &store.reader.snapshot()].map(|it| it.offset("G", "T", 0).map(|it| it.offset.0));
     assert_eq!(offsets, [Some(1), Some(2), None]);
     assert_eq!((before.topics().len(), before.readers("T").count()), (1, 1));
 }
@@ -140,7 +142,7 @@ fn a_slave_that_begins_at_a_checkpoint_gets_every_offset() {
         let (mut master, mut slave) = (disk.open(), slave_disk.open());
         master.change(put_topic("T"));
         (0..groups).for_each(|group| _ = master.change(commit(&group.to_string(), "T", 0, group)));
-        let start = master.reader.end().next_multiple_of(64 << 10);
+        let start = master.reader.end().align_up(64 << 10);
         while master.send("T", 0, &"x".repeat(5000)).log_offset < start {}
 
         slave.writer.restart_at(start, 64 << 10).unwrap();

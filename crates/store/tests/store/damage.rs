@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 
 use fastrand::Rng;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::inspect::{self, Dumped, Loss, Report};
 use gantry_store::peer_repair::{self, PeerRepair, Progress};
 use gantry_store::{Appended, Error, PendingQueue, QueueRead, Store, diverged};
@@ -25,7 +26,7 @@ fn filled() -> (Disk, Vec<Appended>) {
 }
 
 /// A closed slave that has copied `master` up to `end`.
-fn copy_of(master: &Disk, end: u64) -> Disk {
+fn copy_of(master: &Disk, end: LogOffset) -> Disk {
     let (disk, master) = (Disk::new(), master.open());
     let mut slave = disk.open();
     while slave.reader.end() < end.min(master.reader.end()) {
@@ -77,12 +78,12 @@ fn repair(disk: &Disk, loss: Loss) -> inspect::Repaired {
 }
 
 /// One to three bad bytes, bad sectors, lost files or short ones, all within `span`, which must not be empty.
-fn damage(disk: &Disk, span: std::ops::Range<u64>, rng: &mut Rng) {
+fn damage(disk: &Disk, span: std::ops::Range<LogOffset>, rng: &mut Rng) {
     for _ in 0..rng.u8(1..4) {
-        let offset = rng.u64(span.clone());
+        let offset = LogOffset(rng.u64(span.start.0..span.end.0));
         let (path, position) = (disk.log_file(offset), offset % FILE_SIZE);
         let Ok(mut bytes) = fs::read(&path) else { continue };
-        let is_inner = offset >= FILE_SIZE && offset.next_multiple_of(FILE_SIZE) < span.end;
+        let is_inner = offset >= LogOffset(FILE_SIZE) && offset.align_up(FILE_SIZE) < span.end;
         match rng.u8(..8) {
             0 if is_inner => {
                 fs::remove_file(path).unwrap();
@@ -155,7 +156,7 @@ fn a_slaves_offset_within_a_record_is_no_damage() {
 #[test]
 fn a_file_that_is_short_only_after_its_last_item_has_lost_nothing() {
     let (disk, _) = filled();
-    File::options().write(true).open(disk.log_file(0)).unwrap().set_len(FILE_SIZE - 1).unwrap();
+    File::options().write(true).open(disk.log_file(LogOffset::ZERO)).unwrap().set_len(FILE_SIZE - 1).unwrap();
     assert_eq!(disk.open().bodies("T", 0), numbered(0..200));
 }
 
@@ -171,15 +172,15 @@ fn without_marks_damage_is_not_taken_for_a_torn_tail() {
 fn a_repaired_log_is_what_it_was_and_keeps_what_the_peer_lacks() {
     let (original, sent) = filled();
     let peer = copy_of(&original, sent[190].end);
-    let intact = log_bytes(&original.open().reader, 0);
+    let intact = log_bytes(&original.open().reader, LogOffset::ZERO);
     for seed in seeds(20) {
         let disk = copy_of(&original, ALL);
         let id = store_id(&disk);
-        damage(&disk, 0..sent[175].end, &mut Rng::with_seed(seed));
+        damage(&disk, LogOffset::ZERO..sent[175].end, &mut Rng::with_seed(seed));
         fs::remove_file(disk.path("snapshot")).unwrap();
 
         let store = open_with_help(&disk, &peer);
-        assert!(log_bytes(&store.reader, 0) == intact && store_id(&disk) == id, "seed {seed}");
+        assert!(log_bytes(&store.reader, LogOffset::ZERO) == intact && store_id(&disk) == id, "seed {seed}");
         assert_eq!((store.bodies("T", 0), store.offset("G", "T", 0)), (numbered(0..200), Some(42)), "seed {seed}");
     }
 }
@@ -188,14 +189,14 @@ fn a_repaired_log_is_what_it_was_and_keeps_what_the_peer_lacks() {
 fn a_log_whose_end_is_gone_is_refused_and_takes_a_new_id_with_the_lent_bytes() {
     let losses: [fn(&Disk, u64); 3] = [
         |disk, _| fs::remove_dir_all(disk.path("commitlog")).unwrap(),
-        |disk, end| fs::remove_file(disk.log_file(end)).unwrap(),
-        |disk, end| File::options().write(true).open(disk.log_file(end)).unwrap().set_len(0).unwrap(),
+        |disk, end| fs::remove_file(disk.log_file(LogOffset(end))).unwrap(),
+        |disk, end| File::options().write(true).open(disk.log_file(LogOffset(end))).unwrap().set_len(0).unwrap(),
     ];
     let (peer, sent) = filled();
     for loss in losses {
         let disk = copy_of(&peer, ALL);
         let id = store_id(&disk);
-        loss(&disk, sent[199].end);
+        loss(&disk, sent[199].end.0);
         assert_refused_as_damaged(&disk);
 
         assert_eq!(open_with_help(&disk, &peer).bodies("T", 0), numbered(0..200));
@@ -233,10 +234,10 @@ fn repair_gives_up_only_what_verify_names_and_only_when_told_to() {
     assert_eq!((report.messages, report.topics, report.damage.len(), report.problems.len()), (200, 1, 0, 0));
     for seed in seeds(20) {
         let disk = copy_of(&original, ALL);
-        damage(&disk, 0..sent[199].end, &mut Rng::with_seed(seed));
+        damage(&disk, LogOffset::ZERO..sent[199].end, &mut Rng::with_seed(seed));
         let report = verify(&disk);
         let touches = |sent: &Appended| report.damage.iter().any(|it| it.start < sent.end && sent.log_offset < it.end);
-        let lost = report.damage.iter().flat_map(|damage| &damage.lost).flat_map(|lost| lost.from..lost.to);
+        let lost = report.damage.iter().flat_map(|damage| &damage.lost).flat_map(|lost| lost.from.0..lost.to.0);
         assert!(lost.eq((0..200).filter(|&number| touches(&sent[number as usize]))), "seed {seed}: {report:?}");
         assert_eq!(repair(&disk, Loss::Refuse).done, report.damage.is_empty());
         assert!(verify(&disk).damage == report.damage, "seed {seed}");
@@ -249,7 +250,7 @@ fn repair_gives_up_only_what_verify_names_and_only_when_told_to() {
         assert_eq!(store.bodies("T", 0), kept.collect::<Vec<_>>(), "seed {seed}");
         assert_eq!(
             (store.offset("G", "T", 0), store.send("T", 0, "next").queue_offset),
-            (Some(42), 200),
+            (Some(42), QueueOffset(200)),
             "seed {seed}"
         );
     }
@@ -278,7 +279,8 @@ fn a_record_forged_in_a_body_does_not_come_to_light_when_the_record_around_it_is
     let mut store = disk.open();
     let start = store.send("T", 0, "first").end;
     let mut forged = message("T", 0, "forged");
-    let place = gantry_model::record::Placement { queue_offset: 1, log_offset: start + 188, store_timestamp: 1 };
+    let place =
+        gantry_model::record::Placement { queue_offset: QueueOffset(1), log_offset: start + 188, store_timestamp: 1 };
     gantry_model::record::seal(&mut forged, place);
     store
         .append(encode(&gantry_model::record::Draft::new("T", 0, &[&[0; 100], &forged[..]].concat(), host())))
@@ -292,7 +294,7 @@ fn a_record_forged_in_a_body_does_not_come_to_light_when_the_record_around_it_is
         listed.push(if let Dumped::Message(record) = item { bodies_in(record.bytes).remove(0) } else { "?".into() });
         Ok::<_, Error>(())
     };
-    inspect::dump(&disk.options).unwrap().for_each(0..ALL, visit).unwrap();
+    inspect::dump(&disk.options).unwrap().for_each(LogOffset::ZERO..ALL, visit).unwrap();
     assert_eq!(listed, ["first", "?", "last"]);
     repair(&disk, Loss::Accept);
     assert_eq!(disk.open().bodies("T", 0), ["first", "last"]);
@@ -311,7 +313,7 @@ fn a_timer_that_a_repair_gave_up_is_not_pending_on_a_slave_that_begins_at_a_late
 
     let slaves_disk = Disk::new();
     let (master, mut slave) = (disk.open(), slaves_disk.open());
-    slave.writer.restart_at(FILE_SIZE, FILE_SIZE).unwrap();
+    slave.writer.restart_at(LogOffset(FILE_SIZE), FILE_SIZE).unwrap();
     slave.catch_up(&master.reader);
     assert_eq!(slave.reader.pending_count(PendingQueue::Timers), 0);
 }

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use gantry_failover::RunId;
 use gantry_model::record::{Draft, records};
 use gantry_model::settings::TopicConfig;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Appended, Change, Commit, Error, Options, QueueRead, Reader, Store};
 use tempfile::TempDir;
 
 pub const FILE_SIZE: u64 = 8192;
-pub const ALL: u64 = u64::MAX;
+pub const ALL: LogOffset = LogOffset::MAX;
 
 /// Dropping the [`Store`] that it opens is a crash that loses no write.
 pub struct Disk {
@@ -47,11 +48,11 @@ impl Disk {
         self.root().join(relative)
     }
 
-    pub fn log_file(&self, offset: u64) -> PathBuf {
+    pub fn log_file(&self, offset: LogOffset) -> PathBuf {
         self.path(&format!("commitlog/{:020}", offset - offset % self.options.log_file_size))
     }
 
-    pub fn overwrite_log(&self, offset: u64, bytes: &[u8]) {
+    pub fn overwrite_log(&self, offset: LogOffset, bytes: &[u8]) {
         overwrite(&self.log_file(offset), offset % self.options.log_file_size, bytes);
     }
 
@@ -90,7 +91,7 @@ pub fn put_topic(name: &str) -> Change {
 }
 
 pub fn commit(group: &str, topic: &str, queue: u32, offset: u64) -> Change {
-    Change::Offsets(vec![Commit { group: group.into(), topic: topic.into(), queue, offset }])
+    Change::Offsets(vec![Commit { group: group.into(), topic: topic.into(), queue, offset: QueueOffset(offset) }])
 }
 
 pub fn epoch(epoch: u64) -> Change {
@@ -98,7 +99,15 @@ pub fn epoch(epoch: u64) -> Change {
 }
 
 pub fn whole_queue(topic: &str, queue: u32, from: u64) -> QueueRead<'_> {
-    QueueRead { topic, queue, from, limit: ALL, max_messages: u32::MAX, max_bytes: usize::MAX, max_scanned: u32::MAX }
+    QueueRead {
+        topic,
+        queue,
+        from: QueueOffset(from),
+        limit: ALL,
+        max_messages: u32::MAX,
+        max_bytes: usize::MAX,
+        max_scanned: u32::MAX,
+    }
 }
 
 pub fn bodies_in(bytes: &[u8]) -> Vec<String> {
@@ -109,7 +118,7 @@ pub fn numbered(range: std::ops::Range<u64>) -> Vec<String> {
     range.map(|number| number.to_string()).collect()
 }
 
-pub fn log_bytes(reader: &Reader, mut offset: u64) -> Vec<u8> {
+pub fn log_bytes(reader: &Reader, mut offset: LogOffset) -> Vec<u8> {
     let mut bytes = Vec::new();
     while offset < reader.end() {
         let chunk = reader.read_log(offset, usize::MAX).unwrap();
@@ -124,7 +133,7 @@ pub trait Shorthands {
     fn send(&mut self, topic: &str, queue: u32, body: &str) -> Appended;
     /// Sends each number to queue 0 of topic `T`.
     fn send_numbers(&mut self, range: std::ops::Range<u64>) -> Vec<Appended>;
-    fn change(&mut self, change: Change) -> u64;
+    fn change(&mut self, change: Change) -> LogOffset;
     fn bodies(&self, topic: &str, queue: u32) -> Vec<String>;
     fn offset(&self, group: &str, topic: &str, queue: u32) -> Option<u64>;
     /// Copies one chunk.
@@ -147,17 +156,17 @@ impl Shorthands for Store {
         self.writer.append(&mut requests, |_| ()).into_iter().map(Result::unwrap).collect()
     }
 
-    fn change(&mut self, change: Change) -> u64 {
+    fn change(&mut self, change: Change) -> LogOffset {
         self.writer.record(&change).unwrap()
     }
 
     fn bodies(&self, topic: &str, queue: u32) -> Vec<String> {
         let min = self.reader.queue_bounds(topic, queue, ALL).unwrap().min;
-        bodies_in(&self.reader.read_queue(&whole_queue(topic, queue, min), |_| true).unwrap().bytes)
+        bodies_in(&self.reader.read_queue(&whole_queue(topic, queue, min.0), |_| true).unwrap().bytes)
     }
 
     fn offset(&self, group: &str, topic: &str, queue: u32) -> Option<u64> {
-        self.reader.catalog().offset(group, topic, queue).map(|committed| committed.offset)
+        self.reader.catalog().offset(group, topic, queue).map(|committed| committed.offset.0)
     }
 
     fn follow(&mut self, master: &Reader, max_bytes: usize) {

@@ -3,6 +3,8 @@
 use std::fs;
 
 use gantry_failover::RunId;
+use gantry_model::LogOffset;
+use gantry_model::QueueOffset;
 use gantry_model::record::{Draft, Record, records};
 use gantry_model::settings::GroupConfig;
 use gantry_store::Change;
@@ -10,8 +12,8 @@ use serde_json::{Value, json};
 
 use crate::fixture::*;
 
-fn entry(offset: u64, size: u32, tag_code: i64) -> Vec<u8> {
-    [&offset.to_be_bytes()[..], &size.to_be_bytes(), &tag_code.to_be_bytes()].concat()
+fn entry(offset: LogOffset, size: u32, tag_code: i64) -> Vec<u8> {
+    [&offset.0.to_be_bytes()[..], &size.to_be_bytes(), &tag_code.to_be_bytes()].concat()
 }
 
 #[test]
@@ -30,12 +32,16 @@ fn messages_lie_in_upstreams_log_and_queue_files() {
     expected[20..28].copy_from_slice(&1u64.to_be_bytes());
     expected[28..36].copy_from_slice(&154u64.to_be_bytes());
     expected[56..64].copy_from_slice(&second.store_timestamp.to_be_bytes());
-    let stored = log_bytes(&reader, 154);
+    let stored = log_bytes(&reader, LogOffset(154));
     assert_eq!((&stored[..134], &stored[134..143]), (&expected[..134], &b"__CRC32#\x01"[..]));
 
     let queue = fs::read(disk.path("consumequeue/DemoTopic/3/00000000000000000000")).unwrap();
     assert_eq!(queue.len(), 6_000_000);
-    assert_eq!(queue[..60], [entry(0, 154, 0x27_A807), entry(154, 154, 0x27_A807), entry(0, 0, 0)].concat());
+    assert_eq!(
+        queue[..60],
+        [entry(LogOffset::ZERO, 154, 0x27_A807), entry(LogOffset(154), 154, 0x27_A807), entry(LogOffset::ZERO, 0, 0)]
+            .concat()
+    );
     assert_eq!(fs::read(disk.path("lock")).unwrap(), b"lock");
 }
 
@@ -46,16 +52,16 @@ fn a_full_file_ends_with_the_marker_and_the_next_opens_with_a_checkpoint() {
     store.change(Change::EpochStart { epoch: 3, run: RunId(9) });
     let first = store.send("T", 2, &"x".repeat(5000));
     store.change(commit("G", "T", 2, 1));
-    let marker_at = store.reader.end() as usize;
+    let marker_at = store.reader.end().0 as usize;
     let second = store.send("T", 2, &"y".repeat(5000));
 
-    let full = fs::read(disk.log_file(0)).unwrap();
+    let full = fs::read(disk.log_file(LogOffset::ZERO)).unwrap();
     let left = FILE_SIZE as u32 - marker_at as u32;
     assert_eq!(full[marker_at..marker_at + 8], [left.to_be_bytes(), [0xCB, 0xD4, 0x31, 0x94]].concat());
 
     let next = fs::read(disk.path("commitlog/00000000000000008192")).unwrap();
     let checkpoint = Record::parse(&next).unwrap();
-    assert_eq!(second.log_offset, FILE_SIZE + checkpoint.bytes.len() as u64);
+    assert_eq!(second.log_offset, LogOffset(FILE_SIZE + checkpoint.bytes.len() as u64));
     assert_eq!(checkpoint.body[..10], [1, 2, 0, 0, 0, 0, 0, 0, 0, 1]);
     let expected = json!({
         "catalog": {
@@ -101,10 +107,13 @@ fn a_request_never_spans_two_files() {
     let mut store = disk.open();
     store.send("T", 0, &"x".repeat(4000));
     let batch = store.append(message("T", 0, &"y".repeat(1000)).repeat(5)).unwrap();
-    assert!(batch.log_offset > FILE_SIZE);
+    assert!(batch.log_offset > LogOffset(FILE_SIZE));
     let bytes = log_bytes(&store.reader, batch.log_offset);
     let offsets: Vec<_> = records(&bytes).map(|record| record.unwrap().queue_offset).collect();
-    assert_eq!((batch.queue_offset, batch.end, offsets), (1, store.reader.end(), vec![1, 2, 3, 4, 5]));
+    assert_eq!(
+        (batch.queue_offset, batch.end, offsets),
+        (QueueOffset(1), store.reader.end(), (1..=5).map(QueueOffset).collect())
+    );
 }
 
 #[test]
@@ -113,11 +122,11 @@ fn a_queue_that_starts_within_a_file_is_padded() {
     let (mut master, mut slave) = (master_disk.open(), disk.open());
     master.send_numbers(0..7);
     let last = master.send("T", 0, &"x".repeat(7200));
-    slave.writer.restart_at(FILE_SIZE, FILE_SIZE).unwrap();
+    slave.writer.restart_at(LogOffset(FILE_SIZE), FILE_SIZE).unwrap();
     slave.catch_up(&master.reader);
     slave.close();
 
-    let (padding, blank) = (entry(0, 0x7FFF_FFFF, 0), entry(0, 0, 0));
+    let (padding, blank) = (entry(LogOffset::ZERO, 0x7FFF_FFFF, 0), entry(LogOffset::ZERO, 0, 0));
     let real = entry(last.log_offset, (last.end - last.log_offset) as u32, 0);
     let file = fs::read(disk.path("consumequeue/T/0/00000000000000000100")).unwrap();
     assert_eq!(file, [padding.repeat(2), real, blank.repeat(2)].concat());

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use fastrand::Rng;
+use gantry_model::LogOffset;
 use gantry_store::{Change, Store};
 
 use crate::fixture::*;
@@ -36,16 +37,16 @@ impl Model {
                 let mut end = store.append(records.concat()).unwrap().log_offset;
                 for (body, record) in bodies.into_iter().zip(records) {
                     end += record.len() as u64;
-                    self.0.push((end, Event::Message { topic, queue, body }));
+                    self.0.push((end.0, Event::Message { topic, queue, body }));
                 }
                 return;
             }
         };
-        self.0.push((store.change(change.clone()), Event::Change(change)));
+        self.0.push((store.change(change.clone()).0, Event::Change(change)));
     }
 
-    fn cut(&mut self, offset: u64) {
-        self.0.retain(|&(end, _)| end <= offset);
+    fn cut(&mut self, offset: LogOffset) {
+        self.0.retain(|&(end, _)| end <= offset.0);
     }
 
     /// The store must hold what was written up to its end, and no more.
@@ -53,7 +54,7 @@ impl Model {
         let mut topics = BTreeMap::new();
         let mut queues: BTreeMap<_, Vec<String>> = BTreeMap::new();
         let mut offsets = BTreeMap::new();
-        for (_, event) in self.0.iter().filter(|&&(end, _)| end <= store.reader.end()) {
+        for (_, event) in self.0.iter().filter(|&&(end, _)| end <= store.reader.end().0) {
             match event {
                 Event::Message { topic, queue, body } => queues.entry((*topic, *queue)).or_default().push(body.clone()),
                 Event::Change(Change::PutTopic(config)) => _ = topics.insert(&config.topic_name, config),
@@ -86,15 +87,15 @@ impl Model {
 fn lose_power(disk: &Disk, store: Store, rng: &mut Rng) -> Store {
     let (flushed, end) = (store.reader.flushed(), store.reader.end());
     drop(store);
-    for sector in (flushed / 512..end.div_ceil(512)).filter(|_| rng.u8(..6) == 0) {
-        let from = flushed.max(sector * 512);
-        disk.overwrite_log(from, &vec![0; ((sector + 1) * 512 - from) as usize]);
+    for sector in (flushed.0 / 512..end.0.div_ceil(512)).filter(|_| rng.u8(..6) == 0) {
+        let from = flushed.max(LogOffset(sector * 512));
+        disk.overwrite_log(from, &vec![0; ((sector + 1) * 512 - from.0) as usize]);
     }
-    for file in flushed.div_ceil(FILE_SIZE)..end.div_ceil(FILE_SIZE) {
+    for file in flushed.0.div_ceil(FILE_SIZE)..end.0.div_ceil(FILE_SIZE) {
         match rng.u8(..6) {
             // The first file is in its directory before anything is written to it.
-            0 if file > 0 => fs::remove_file(disk.log_file(file * FILE_SIZE)).unwrap(),
-            1 => fs::write(disk.log_file(file * FILE_SIZE), b"").unwrap(),
+            0 if file > 0 => fs::remove_file(disk.log_file(LogOffset(file * FILE_SIZE))).unwrap(),
+            1 => fs::write(disk.log_file(LogOffset(file * FILE_SIZE)), b"").unwrap(),
             _ => {}
         }
     }
@@ -120,7 +121,10 @@ fn a_store_keeps_what_was_flushed_and_invents_nothing() {
                     store = disk.open();
                 }
                 1 => store.maintenance.run_once(store.flusher.flush().unwrap()).unwrap(),
-                2 => store.writer.cut(rng.choice(model.0.iter().rev().take(40)).map_or(0, |&(end, _)| end)).unwrap(),
+                2 => store
+                    .writer
+                    .cut(rng.choice(model.0.iter().rev().take(40)).map_or(LogOffset::ZERO, |&(end, _)| LogOffset(end)))
+                    .unwrap(),
                 3 | 4 => store = lose_power(&disk, store, rng),
                 _ => {}
             }
@@ -140,7 +144,7 @@ fn wherever_a_slave_is_promoted_the_epochs_show_where_the_logs_part() {
         master.change(epoch(1));
         slave.catch_up(&master.reader);
         for number in 2..14 {
-            let boundary = (master.reader.end() + 1).next_multiple_of(FILE_SIZE);
+            let boundary = (master.reader.end() + 1).align_up(FILE_SIZE);
             while master.reader.end() <= boundary {
                 model.write(&mut master, rng);
             }
@@ -158,17 +162,23 @@ fn wherever_a_slave_is_promoted_the_epochs_show_where_the_logs_part() {
                 model.write(&mut master, rng);
             }
             let (ours, theirs) = (slave.reader.catalog().epochs().clone(), master.reader.catalog().epochs().clone());
-            slave.writer.cut(ours.shared_end(slave.reader.end(), &theirs, master.reader.end()).unwrap()).unwrap();
+            slave
+                .writer
+                .cut(LogOffset(ours.shared_end(slave.reader.end().0, &theirs, master.reader.end().0).unwrap()))
+                .unwrap();
             slave.catch_up(&master.reader);
-            assert!(log_bytes(&slave.reader, 0) == log_bytes(&master.reader, 0), "seed {seed}");
+            assert!(
+                log_bytes(&slave.reader, LogOffset::ZERO) == log_bytes(&master.reader, LogOffset::ZERO),
+                "seed {seed}"
+            );
             model.check(&slave, seed);
         }
 
         model.write(&mut master, rng);
         let disk = Disk::new();
         let mut newcomer = disk.open();
-        for start in (FILE_SIZE..master.reader.end()).step_by(FILE_SIZE as usize * 3) {
-            newcomer.writer.restart_at(start, FILE_SIZE).unwrap();
+        for start in (FILE_SIZE..master.reader.end().0).step_by(FILE_SIZE as usize * 3) {
+            newcomer.writer.restart_at(LogOffset(start), FILE_SIZE).unwrap();
             newcomer.catch_up(&master.reader);
             let (ours, theirs) = (newcomer.reader.catalog(), master.reader.catalog());
             assert!(ours.epochs() == theirs.epochs() && ours.offsets().eq(theirs.offsets()), "seed {seed}");

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use gantry_model::record::Draft;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Boundary, DiskHook, DiskOp, Error, IndexShape, KeyQuery, QueueRead, Reader, Retention};
 use tempfile::TempDir;
 
@@ -55,7 +56,7 @@ fn hang_each_call(read: impl Fn(&Reader) + Sync) {
             let end = store.send("U", 0, "meanwhile").end;
             store.maintenance.run_once(end).unwrap();
             store.maintenance.reclaim(&Retention { max_bytes: Some(FILE_SIZE), ..Retention::default() }, end).unwrap();
-            assert!(store.reader.start() >= 2 * FILE_SIZE);
+            assert!(store.reader.start() >= LogOffset(2 * FILE_SIZE));
             assert!(!log_bytes(&store.reader, store.reader.start()).is_empty());
             assert_eq!(store.bodies("U", 0), ["meanwhile"]);
             release.send(()).unwrap();
@@ -64,7 +65,7 @@ fn hang_each_call(read: impl Fn(&Reader) + Sync) {
         assert!(!gave_up.load(SeqCst), "the others waited for call {call} of the read");
         assert!(store.reader.damage().is_none(), "call {call}");
         let min = store.reader.queue_bounds("T", 0, ALL).unwrap().min;
-        assert_eq!(store.bodies("T", 0), numbered(min..MESSAGES));
+        assert_eq!(store.bodies("T", 0), numbered(min.0..MESSAGES));
         if !did_hang {
             return assert!(call > 0, "the read did not reach the disk");
         }
@@ -76,16 +77,16 @@ fn a_pull_gets_its_messages_or_learns_that_they_have_expired() {
     hang_each_call(|reader| {
         let read = QueueRead { max_messages: 8, limit: reader.end() - 500, ..whole_queue("T", 0, 0) };
         let messages = reader.read_queue(&read, |_| true).unwrap();
-        let expected = if messages.bounds.min > 0 { Vec::new() } else { numbered(0..8) };
+        let expected = if messages.bounds.min > QueueOffset::ZERO { Vec::new() } else { numbered(0..8) };
         assert_eq!(bodies_in(&messages.bytes), expected);
-        assert!((MESSAGES - 6..MESSAGES).contains(&messages.bounds.max), "{:?}", messages.bounds);
+        assert!((MESSAGES - 6..MESSAGES).contains(&messages.bounds.max.0), "{:?}", messages.bounds);
     });
 }
 
 #[test]
 fn a_search_by_time_ends_within_the_queue() {
     hang_each_call(|reader| {
-        assert_eq!(reader.offset_at_time("T", 0, i64::MAX, Boundary::Upper, ALL).unwrap(), MESSAGES - 1);
+        assert_eq!(reader.offset_at_time("T", 0, i64::MAX, Boundary::Upper, ALL).unwrap(), QueueOffset(MESSAGES - 1));
     });
 }
 
@@ -102,8 +103,8 @@ fn a_look_up_by_key_finds_a_message_that_is_kept() {
 #[test]
 fn a_read_by_log_offset_gets_its_bytes_or_is_refused() {
     hang_each_call(|reader| {
-        assert!(reader.read_message(0, ALL).unwrap().is_none_or(|bytes| bodies_in(&bytes) == ["0"]));
-        assert!(matches!(reader.check_log(0, 1000), Ok(()) | Err(Error::Invalid(_))));
+        assert!(reader.read_message(LogOffset::ZERO, ALL).unwrap().is_none_or(|bytes| bodies_in(&bytes) == ["0"]));
+        assert!(matches!(reader.check_log(LogOffset::ZERO, 1000), Ok(()) | Err(Error::Invalid(_))));
     });
 }
 
@@ -117,7 +118,7 @@ fn a_non_blocking_read_declines_what_the_hook_says_is_not_in_memory() {
     }));
     let mut store = disk.open();
     store.send("T", 0, "0");
-    assert!(matches!(store.reader.without_waiting().read_log(0, 1000), Err(Error::WouldBlock)));
+    assert!(matches!(store.reader.without_waiting().read_log(LogOffset::ZERO, 1000), Err(Error::WouldBlock)));
     is_cold.store(false, SeqCst);
-    assert_eq!(bodies_in(&store.reader.without_waiting().read_log(0, 1000).unwrap().bytes), ["0"]);
+    assert_eq!(bodies_in(&store.reader.without_waiting().read_log(LogOffset::ZERO, 1000).unwrap().bytes), ["0"]);
 }

@@ -5,6 +5,7 @@ use std::fs;
 use std::time::Duration;
 
 use gantry_model::record::{Draft, END_OF_FILE_MAGIC};
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Error, PendingQueue, Retention, Store};
 
 use crate::fixture::*;
@@ -12,12 +13,12 @@ use crate::fixture::*;
 /// Writes a store as Apache's broker does.
 struct Apache {
     disk: Disk,
-    end: u64,
+    end: LogOffset,
 }
 
 impl Apache {
     fn new() -> Apache {
-        let apache = Apache { disk: Disk::new(), end: 0 };
+        let apache = Apache { disk: Disk::new(), end: LogOffset::ZERO };
         apache.write("checkpoint", "");
         let topics = r#"{"topicConfigTable":{"T":{"topicName":"T"},"Quiet":{"topicName":"Quiet"}}}"#;
         apache.write("config/topics.json", topics);
@@ -40,7 +41,7 @@ impl Apache {
     }
 
     /// Returns the record's log offset.
-    fn send(&mut self, topic: &str, body: &str, properties: &str) -> u64 {
+    fn send(&mut self, topic: &str, body: &str, properties: &str) -> LogOffset {
         let queue_file = format!("consumequeue/{topic}/0/{:020}", 0);
         let mut entries = fs::read(self.disk.path(&queue_file)).unwrap_or_default();
         let mut record = Vec::new();
@@ -52,16 +53,16 @@ impl Apache {
             self.end += room;
         }
         let at = self.end;
-        if at.is_multiple_of(FILE_SIZE) {
+        if at % FILE_SIZE == 0 {
             // It prepares the next file ahead of time.
             for start in [at, at + FILE_SIZE] {
                 self.write(&format!("commitlog/{start:020}"), [0; FILE_SIZE as usize]);
             }
         }
         record[20..28].copy_from_slice(&(entries.len() as u64 / 20).to_be_bytes());
-        record[28..36].copy_from_slice(&at.to_be_bytes());
+        record[28..36].copy_from_slice(&at.0.to_be_bytes());
         self.disk.overwrite_log(at, &record);
-        entries.extend([&at.to_be_bytes()[..], &(size as u32).to_be_bytes(), &[0; 8]].concat());
+        entries.extend([&at.0.to_be_bytes()[..], &(size as u32).to_be_bytes(), &[0; 8]].concat());
         self.write(&queue_file, entries);
         self.end += size;
         at
@@ -84,17 +85,17 @@ fn slave_of(master: &Store, disk: &Disk) -> Store {
 #[test]
 fn queues_go_on_from_their_offsets_after_their_first_files_have_expired() {
     let apache = Apache::filled();
-    fs::remove_file(apache.disk.log_file(0)).unwrap();
+    fs::remove_file(apache.disk.log_file(LogOffset::ZERO)).unwrap();
     let (master, disk) = (apache.disk.open(), Disk::new());
     let mut slave = slave_of(&master, &disk);
     slave.catch_up(&master.reader);
 
     for mut store in [master, slave] {
         let first = store.reader.queue_bounds("T", 0, ALL).unwrap().min;
-        assert!(first > 0);
-        assert_eq!(store.bodies("T", 0), numbered(first..300));
+        assert!(first > QueueOffset::ZERO);
+        assert_eq!(store.bodies("T", 0), numbered(first.0..300));
         assert_eq!((store.offset("G", "T", 0), store.offset("G", "T", 1)), (Some(150), Some(0)));
-        assert_eq!(store.send("Quiet", 0, "new").queue_offset, 2);
+        assert_eq!(store.send("Quiet", 0, "new").queue_offset, QueueOffset(2));
     }
 }
 
@@ -103,7 +104,7 @@ fn a_slave_that_restarts_within_the_inherited_files_goes_on_but_cannot_lead() {
     let apache = Apache::filled();
     let (master, disk) = (apache.disk.open(), Disk::new());
     let mut slave = slave_of(&master, &disk);
-    while slave.reader.end() < 2 * FILE_SIZE {
+    while slave.reader.end() < LogOffset(2 * FILE_SIZE) {
         slave.follow(&master.reader, 3000);
         drop(slave);
         slave = disk.open();
@@ -133,9 +134,9 @@ fn inherited_files_expire_and_a_slave_can_begin_at_any_that_is_left() {
     let apache = Apache::filled();
     let mut master = apache.disk.open();
     let retention = Retention { max_age: Duration::ZERO, hours: (0..24).collect(), ..Retention::default() };
-    for confirmed in [2 * FILE_SIZE + 1000, ALL] {
+    for confirmed in [2 * FILE_SIZE + 1000, ALL.0] {
         let (start, disk) = (master.reader.start(), Disk::new());
-        master.maintenance.reclaim(&retention, confirmed).unwrap();
+        master.maintenance.reclaim(&retention, LogOffset(confirmed)).unwrap();
         assert!(master.reader.start() > start);
         master.close();
         master = apache.disk.open();
@@ -143,8 +144,8 @@ fn inherited_files_expire_and_a_slave_can_begin_at_any_that_is_left() {
         let mut slave = slave_of(&master, &disk);
         slave.catch_up(&master.reader);
         let first = master.reader.queue_bounds("T", 0, ALL).unwrap().min;
-        assert_eq!([master.bodies("T", 0), slave.bodies("T", 0)], [numbered(first..300), numbered(first..300)]);
-        assert_eq!(slave.send("T", 0, "next").queue_offset, 300);
+        assert_eq!([master.bodies("T", 0), slave.bodies("T", 0)], [numbered(first.0..300), numbered(first.0..300)]);
+        assert_eq!(slave.send("T", 0, "next").queue_offset, QueueOffset(300));
     }
     assert!(master.reader.inheritance().unwrap().is_none());
 }
@@ -179,7 +180,7 @@ fn the_log_outranks_notes_that_a_crash_left_behind() {
     apache.write("config/delayOffset.json", r#"{"offsetTable":{1:0}}"#);
 
     let reader = apache.disk.open().reader;
-    let pending = reader.pending(PendingQueue::Timers, 0, 10, ALL).unwrap().entries;
+    let pending = reader.pending(PendingQueue::Timers, QueueOffset::ZERO, 10, ALL).unwrap().entries;
     let records = pending.iter().flat_map(|entry| reader.read_message(entry.log_offset, ALL).unwrap().unwrap());
     assert_eq!(bodies_in(&records.collect::<Vec<_>>()), ["due"]);
 }

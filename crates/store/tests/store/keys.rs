@@ -90,12 +90,15 @@ fn the_files_have_upstreams_layout_and_take_few_blocks() {
         u64::from_be_bytes(bytes)
     };
     assert_eq!([number(0, 8), number(8, 8)], sent.map(|sent| sent.store_timestamp as u64));
-    assert_eq!([number(16, 8), number(24, 8)], sent.map(|sent| sent.log_offset));
+    assert_eq!([number(16, 8), number(24, 8)], sent.map(|sent| sent.log_offset.0));
     assert_eq!([number(32, 4), number(36, 4)], [3, 5]);
     let hash = tag_code("T#key").unsigned_abs();
     let entry = |number: u64| 40 + 20_000_000 + 20 * number;
     assert_eq!(number(40 + hash % 5_000_000 * 4, 4), 3);
-    assert_eq!([number(entry(3), 4), number(entry(3) + 4, 8), number(entry(3) + 16, 4)], [hash, sent[1].log_offset, 1]);
+    assert_eq!(
+        [number(entry(3), 4), number(entry(3) + 4, 8), number(entry(3) + 16, 4)],
+        [hash, sent[1].log_offset.0, 1]
+    );
 }
 
 #[test]

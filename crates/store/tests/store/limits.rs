@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use gantry_model::LogOffset;
+use gantry_model::QueueOffset;
 use gantry_model::record::Draft;
 use gantry_store::Error;
 
@@ -34,12 +36,14 @@ fn a_bad_request_is_refused_whole_and_its_neighbours_are_stored() {
 fn a_failed_write_names_its_cause_and_leaves_the_writer_usable() {
     let disk = Disk::new();
     let mut store = disk.open();
-    for (obstacle, size, queue_offset) in [(disk.log_file(0), 5000, 0), (disk.log_file(FILE_SIZE), 5000, 1)] {
+    for (obstacle, size, queue_offset) in
+        [(disk.log_file(LogOffset::ZERO), 5000, 0), (disk.log_file(LogOffset(FILE_SIZE)), 5000, 1)]
+    {
         fs::create_dir(&obstacle).unwrap();
         let error = store.append(message("T", 0, &"x".repeat(size))).unwrap_err().to_string();
         assert!(error.starts_with(&format!("cannot open {} as user ", obstacle.display())), "{error}");
         fs::remove_dir(&obstacle).unwrap();
-        assert_eq!(store.send("T", 0, &"y".repeat(size)).queue_offset, queue_offset);
+        assert_eq!(store.send("T", 0, &"y".repeat(size)).queue_offset, QueueOffset(queue_offset));
     }
     drop(store);
     assert_eq!(disk.open().bodies("T", 0), ["y".repeat(5000), "y".repeat(5000)]);

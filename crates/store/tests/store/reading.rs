@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use gantry_model::now_millis;
 use gantry_model::record::{Draft, Placement, seal, sys_flag, tag_code};
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Boundary, Bounds, Error, QueueRead, Store};
 
 use crate::fixture::*;
@@ -21,13 +22,16 @@ fn a_read_sees_only_records_wholly_below_its_limit() {
     let mut store = disk.open();
     let sent = store.send_numbers(0..12);
     in_memory_and_in_files(&disk, store, |store| {
-        for (limit, max) in [(0, 0), (sent[6].end - 1, 6), (sent[6].end, 7), (ALL, 12)] {
-            let read = store.reader.read_queue(&QueueRead { limit, ..whole_queue("T", 0, 0) }, |_| true).unwrap();
+        for (limit, max) in [(0, 0), ((sent[6].end - 1).0, 6), (sent[6].end.0, 7), (ALL.0, 12)] {
+            let read = store
+                .reader
+                .read_queue(&QueueRead { limit: LogOffset(limit), ..whole_queue("T", 0, 0) }, |_| true)
+                .unwrap();
             assert_eq!(
                 (bodies_in(&read.bytes), read.next, read.bounds),
-                (numbered(0..max), max, Bounds { min: 0, max })
+                (numbered(0..max), QueueOffset(max), Bounds { min: QueueOffset::ZERO, max: QueueOffset(max) })
             );
-            assert_eq!(store.reader.locate("T", 0, max, limit).unwrap(), None);
+            assert_eq!(store.reader.locate("T", 0, QueueOffset(max), LogOffset(limit)).unwrap(), None);
         }
     });
 }
@@ -44,13 +48,13 @@ fn a_read_stops_at_whichever_bound_comes_first() {
             (QueueRead { max_bytes: 3 * size + 1, ..all }, 5),
             (QueueRead { max_bytes: 1, ..all }, 3),
             (QueueRead { max_scanned: 5, ..all }, 7),
-            (QueueRead { from: 11, ..all }, 11),
-            (QueueRead { from: u64::MAX, ..all }, u64::MAX),
+            (QueueRead { from: QueueOffset(11), ..all }, 11),
+            (QueueRead { from: QueueOffset::MAX, ..all }, u64::MAX),
             (QueueRead { topic: "Unknown", ..all }, 2),
         ] {
             let messages = store.reader.read_queue(&read, |_| true).unwrap();
-            assert_eq!((bodies_in(&messages.bytes), messages.next), (numbered(read.from..next), next));
-            assert_eq!(u64::from(messages.count), next - read.from);
+            assert_eq!((bodies_in(&messages.bytes), messages.next), (numbered(read.from.0..next), QueueOffset(next)));
+            assert_eq!(u64::from(messages.count), next - read.from.0);
         }
     });
 }
@@ -64,7 +68,7 @@ fn a_filter_skips_messages_and_still_advances() {
     }
     in_memory_and_in_files(&disk, store, |store| {
         let read = store.reader.read_queue(&whole_queue("T", 0, 0), |code| code == tag_code("B")).unwrap();
-        assert_eq!((bodies_in(&read.bytes).concat(), read.next), ("147".into(), 9));
+        assert_eq!((bodies_in(&read.bytes).concat(), read.next), ("147".into(), QueueOffset(9)));
     });
 }
 
@@ -82,9 +86,9 @@ fn a_time_is_found_from_either_side() {
             [(early - 1, 0, 0), (early, 0, 2), (early + 1, 3, 2), (late, 3, 6), (late + 1, 7, 6)]
         {
             let find = |boundary| store.reader.offset_at_time("T", 0, time, boundary, ALL).unwrap();
-            assert_eq!((find(Boundary::Lower), find(Boundary::Upper)), (lower, upper));
+            assert_eq!((find(Boundary::Lower), find(Boundary::Upper)), (QueueOffset(lower), QueueOffset(upper)));
         }
-        assert_eq!(store.reader.locate("T", 0, 4, ALL).unwrap().unwrap().store_timestamp, late);
+        assert_eq!(store.reader.locate("T", 0, QueueOffset(4), ALL).unwrap().unwrap().store_timestamp, late);
     });
 }
 
@@ -95,7 +99,7 @@ fn arrivals_name_each_queued_message_once_it_can_be_read() {
     let prepared = encode(&Draft { sys_flag: sys_flag::TRANSACTION_PREPARED, ..Draft::new("A", 1, b"", host()) });
     let (reader, mut arrivals) = (store.reader.clone(), Vec::new());
     let sent = store.writer.append(&mut [message("A", 1, "a"), prepared, message("B", 2, "b")], |arrival| {
-        assert_eq!(reader.queue_bounds(arrival.topic, arrival.queue, arrival.end).unwrap().max, 1);
+        assert_eq!(reader.queue_bounds(arrival.topic, arrival.queue, arrival.end).unwrap().max, QueueOffset(1));
         arrivals.push((arrival.topic.to_string(), arrival.queue, arrival.end));
     });
     let end = |index: usize| sent[index].as_ref().unwrap().end;
@@ -117,7 +121,7 @@ fn a_reader_that_may_not_wait_serves_only_what_is_in_memory() {
     assert!(matches!(read(0), Err(Error::WouldBlock)));
     assert_eq!(store.bodies("T", 0), numbered(0..5));
     assert_eq!(read(0).unwrap(), numbered(0..5));
-    assert_eq!(log_bytes(&quick, 0), log_bytes(&store.reader, 0));
+    assert_eq!(log_bytes(&quick, LogOffset::ZERO), log_bytes(&store.reader, LogOffset::ZERO));
 }
 
 #[test]
@@ -126,14 +130,15 @@ fn a_log_offset_reaches_a_message_but_not_a_record_inside_its_body() {
     let disk = Disk::new();
     let mut store = disk.open();
     let mut inner = message("T", 0, "inner");
-    seal(&mut inner, Placement { queue_offset: 0, log_offset: BODY_AT, store_timestamp: 0 });
+    seal(&mut inner, Placement { queue_offset: QueueOffset::ZERO, log_offset: LogOffset(BODY_AT), store_timestamp: 0 });
     let outer = store.append(encode(&Draft::new("T", 0, &inner, host()))).unwrap();
     let end = store.change(put_topic("T"));
 
-    let found: Vec<_> =
-        (0..end + 9).filter(|&offset| store.reader.read_message(offset, ALL).unwrap().is_some()).collect();
+    let found: Vec<_> = (0..(end + 9).0)
+        .filter(|&offset| store.reader.read_message(LogOffset(offset), ALL).unwrap().is_some())
+        .collect();
     assert_eq!(found, [0]);
-    assert_eq!(store.reader.read_message(0, outer.end - 1).unwrap(), None);
+    assert_eq!(store.reader.read_message(LogOffset::ZERO, outer.end - 1).unwrap(), None);
 }
 
 #[test]
@@ -153,7 +158,7 @@ fn readers_see_whole_messages_while_the_log_is_written_flushed_and_cut() {
         scope.spawn(|| {
             until_done(&mut || {
                 let read = reader.read_queue(&whole_queue("T", 0, 0), |_| true).unwrap();
-                assert_eq!(bodies_in(&read.bytes), numbered(0..read.bounds.max));
+                assert_eq!(bodies_in(&read.bytes), numbered(0..read.bounds.max.0));
             })
         });
         let writing = scope.spawn(|| {
@@ -168,5 +173,5 @@ fn readers_see_whole_messages_while_the_log_is_written_flushed_and_cut() {
         done.store(true, Ordering::Relaxed);
         written.unwrap();
     });
-    assert_eq!(reader.queue_bounds("T", 0, ALL).unwrap().max, 300);
+    assert_eq!(reader.queue_bounds("T", 0, ALL).unwrap().max, QueueOffset(300));
 }

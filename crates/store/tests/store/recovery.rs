@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use gantry_model::LogOffset;
 use gantry_store::{Error, FlushMode};
 use serde_json::json;
 
@@ -17,7 +18,7 @@ fn a_torn_tail_is_cut_and_what_lay_behind_it_never_returns() {
 
     let mut store = disk.open();
     assert_eq!((store.reader.end(), store.reader.flushed()), (sent[4].end, sent[4].end));
-    assert!(!disk.log_file(FILE_SIZE).exists());
+    assert!(!disk.log_file(LogOffset(FILE_SIZE)).exists());
     assert_eq!(store.send("T", 0, "5").end, sent[5].end);
     drop(store);
     assert_eq!(disk.open().bodies("T", 0), numbered(0..6));
@@ -29,13 +30,13 @@ fn damage_to_flushed_records_names_the_file_and_cuts_nothing() {
     let mut store = disk.open();
     let victim = store.send_numbers(0..100)[90];
     store.flusher.flush().unwrap();
-    store.maintenance.run_once(0).unwrap();
+    store.maintenance.run_once(LogOffset::ZERO).unwrap();
     drop(store);
     let intact = fs::read(disk.log_file(victim.log_offset)).unwrap();
     disk.overwrite_log(victim.log_offset + 17, b"!");
 
     let Error::Corrupt { path, position, .. } = disk.refusal() else { panic!() };
-    assert_eq!((&path, position), (&disk.log_file(FILE_SIZE), victim.log_offset - FILE_SIZE));
+    assert_eq!((&path, position), (&disk.log_file(LogOffset(FILE_SIZE)), (victim.log_offset - FILE_SIZE).0));
     fs::write(path, intact).unwrap();
     assert_eq!(disk.open().bodies("T", 0), numbered(0..100));
 }
@@ -46,8 +47,8 @@ fn a_file_missing_from_the_middle_of_the_log_is_an_error() {
     let mut store = disk.open();
     store.send_numbers(0..200);
     store.close();
-    fs::remove_file(disk.log_file(FILE_SIZE)).unwrap();
-    assert!(matches!(disk.refusal(), Error::Corrupt { path, .. } if path == disk.log_file(FILE_SIZE)));
+    fs::remove_file(disk.log_file(LogOffset(FILE_SIZE))).unwrap();
+    assert!(matches!(disk.refusal(), Error::Corrupt { path, .. } if path == disk.log_file(LogOffset(FILE_SIZE))));
 }
 
 #[test]
@@ -80,11 +81,11 @@ fn lost_or_damaged_projections_are_rebuilt_from_the_log() {
 fn a_log_without_its_oldest_file_starts_at_the_next_checkpoint() {
     let disk = Disk::new();
     let mut store = disk.open();
-    let gone = store.send_numbers(0..100).iter().filter(|sent| sent.end < FILE_SIZE).count() as u64;
+    let gone = store.send_numbers(0..100).iter().filter(|sent| sent.end < LogOffset(FILE_SIZE)).count() as u64;
     store.close();
-    fs::remove_file(disk.log_file(0)).unwrap();
+    fs::remove_file(disk.log_file(LogOffset::ZERO)).unwrap();
     let store = disk.open();
-    assert_eq!((store.reader.start(), store.bodies("T", 0)), (FILE_SIZE, numbered(gone..100)));
+    assert_eq!((store.reader.start(), store.bodies("T", 0)), (LogOffset(FILE_SIZE), numbered(gone..100)));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::fs;
 
 use gantry_model::record::{Draft, Placement, seal};
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Change, Error, diverged};
 
 use crate::fixture::*;
@@ -39,10 +40,10 @@ fn a_slave_can_begin_at_any_file_and_then_lead() {
     (0..150).for_each(|queue| _ = master.change(commit("G", "T", queue, 7)));
     let sent = master.send_numbers(0..100);
 
-    for start in (FILE_SIZE..master.reader.end()).step_by(FILE_SIZE as usize) {
+    for start in (FILE_SIZE..master.reader.end().0).step_by(FILE_SIZE as usize) {
         let disk = Disk::with_sizes(1 << 20, 100);
         let mut slave = disk.open();
-        slave.writer.restart_at(start, FILE_SIZE).unwrap();
+        slave.writer.restart_at(LogOffset(start), FILE_SIZE).unwrap();
         drop(slave);
         disk.open().follow(&master.reader, 1);
         let mut slave = disk.open();
@@ -50,10 +51,10 @@ fn a_slave_can_begin_at_any_file_and_then_lead() {
         slave.close();
 
         let mut slave = disk.open();
-        let min = sent.iter().filter(|sent| sent.end < start).count() as u64;
+        let min = sent.iter().filter(|sent| sent.end < LogOffset(start)).count() as u64;
         assert_eq!((slave.bodies("T", 0), slave.offset("G", "T", 149)), (numbered(min..100), Some(7)));
         assert_eq!(slave.reader.catalog().epochs(), master.reader.catalog().epochs());
-        assert_eq!(slave.send("Quiet", 1, "new").queue_offset, 1);
+        assert_eq!(slave.send("Quiet", 1, "new").queue_offset, QueueOffset(1));
         assert_eq!(slave.bodies("Quiet", 1), ["new"]);
     }
 }
@@ -63,27 +64,33 @@ fn a_copy_that_is_damaged_misplaced_or_newer_is_refused_and_leaves_nothing() {
     let (master_disk, disk) = (Disk::new(), Disk::new());
     let (mut master, mut slave) = (master_disk.open(), disk.open());
     master.send_numbers(0..3);
-    let good = log_bytes(&master.reader, 0);
+    let good = log_bytes(&master.reader, LogOffset::ZERO);
     let sealed = |draft: Draft, queue_offset| {
         let mut record = encode(&draft);
-        seal(&mut record, Placement { queue_offset, log_offset: 0, store_timestamp: 0 });
+        seal(&mut record, Placement { queue_offset, log_offset: LogOffset::ZERO, store_timestamp: 0 });
         record
     };
     let mut flipped = good.clone();
     flipped[200] ^= 1;
     let mut refusal = |offset, bytes: &[u8]| slave.writer.copy(offset, bytes, |_| panic!()).unwrap_err();
-    assert!(matches!(refusal(0, &flipped), Error::Invalid(_)));
-    assert!(matches!(refusal(0, &good[..good.len() - 1]), Error::Invalid(_)));
-    assert!(matches!(refusal(8, &good), Error::Invalid(_)));
-    assert!(matches!(refusal(0, &sealed(Draft::new("T", 0, b"", host()), 5)), Error::Corrupt { .. }));
-    assert!(matches!(refusal(0, &sealed(Draft::new("..", 0, b"", host()), 0)), Error::Corrupt { .. }));
+    assert!(matches!(refusal(LogOffset::ZERO, &flipped), Error::Invalid(_)));
+    assert!(matches!(refusal(LogOffset::ZERO, &good[..good.len() - 1]), Error::Invalid(_)));
+    assert!(matches!(refusal(LogOffset(8), &good), Error::Invalid(_)));
+    assert!(matches!(
+        refusal(LogOffset::ZERO, &sealed(Draft::new("T", 0, b"", host()), QueueOffset(5))),
+        Error::Corrupt { .. }
+    ));
+    assert!(matches!(
+        refusal(LogOffset::ZERO, &sealed(Draft::new("..", 0, b"", host()), QueueOffset::ZERO)),
+        Error::Corrupt { .. }
+    ));
     for body in [&b"\x02\x01{}"[..], b"\x01\x01{\"teleport\":{}}"] {
         assert!(matches!(
-            refusal(0, &sealed(Draft::new("rmq_sys_gantry", 0, body, host()), 0)),
+            refusal(LogOffset::ZERO, &sealed(Draft::new("rmq_sys_gantry", 0, body, host()), QueueOffset::ZERO)),
             Error::NewerFormat { .. }
         ));
     }
-    assert!(fs::read(disk.log_file(0)).unwrap().iter().all(|&byte| byte == 0));
+    assert!(fs::read(disk.log_file(LogOffset::ZERO)).unwrap().iter().all(|&byte| byte == 0));
     slave.catch_up(&master.reader);
     assert_eq!(slave.bodies("T", 0), numbered(0..3));
 }
@@ -145,8 +152,8 @@ fn a_tail_without_messages_is_not_kept() {
     let disk = Disk::new();
     let mut store = disk.open();
     store.change(epoch(1));
-    store.writer.cut(0).unwrap();
-    assert_eq!((store.reader.end(), diverged::list(disk.root()).unwrap()), (0, vec![]));
+    store.writer.cut(LogOffset::ZERO).unwrap();
+    assert_eq!((store.reader.end(), diverged::list(disk.root()).unwrap()), (LogOffset::ZERO, vec![]));
 }
 
 #[test]
@@ -154,16 +161,19 @@ fn a_restart_sets_the_whole_log_aside_and_keeps_the_store_id() {
     let disk = Disk::new();
     let mut store = disk.open();
     let first_id = store.identity.store_id();
-    store.writer.restart_at(0, 2 * FILE_SIZE).unwrap();
+    store.writer.restart_at(LogOffset::ZERO, 2 * FILE_SIZE).unwrap();
     assert_eq!(store.identity.store_id(), first_id);
     store.change(put_topic("T"));
     store.send_numbers(0..200);
-    assert!(matches!(store.writer.restart_at(50_001, 10_000), Err(Error::Invalid(_))));
-    store.writer.restart_at(50_000, 10_000).unwrap();
+    assert!(matches!(store.writer.restart_at(LogOffset(50_001), 10_000), Err(Error::Invalid(_))));
+    store.writer.restart_at(LogOffset(50_000), 10_000).unwrap();
     drop(store);
 
     let store = disk.open();
-    assert_eq!((store.reader.start(), store.reader.end(), store.reader.file_size()), (50_000, 50_000, 10_000));
+    assert_eq!(
+        (store.reader.start(), store.reader.end(), store.reader.file_size()),
+        (LogOffset(50_000), LogOffset(50_000), 10_000)
+    );
     assert_eq!((store.identity.store_id(), store.reader.catalog().topics().len()), (first_id, 0));
     assert_eq!(set_aside(&diverged::list(disk.root()).unwrap()[0]), numbered(0..200));
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use gantry_model::record::Draft;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::{Bounds, Change, Missed, PendingQueue, Retention, Store, diverged};
 
 use crate::fixture::*;
@@ -13,12 +14,12 @@ fn by_age(max_age: Duration) -> Retention {
     Retention { max_age, hours: (0..24).collect(), ..Retention::default() }
 }
 
-fn expire(store: &mut Store, confirm_offset: u64) {
+fn expire(store: &mut Store, confirm_offset: LogOffset) {
     store.maintenance.reclaim(&by_age(Duration::ZERO), confirm_offset).unwrap();
 }
 
-fn last_file(store: &Store) -> u64 {
-    store.reader.end() / FILE_SIZE * FILE_SIZE
+fn last_file(store: &Store) -> LogOffset {
+    store.reader.end().align_down(FILE_SIZE)
 }
 
 fn file_count(disk: &Disk, dir: &str) -> usize {
@@ -38,20 +39,23 @@ fn expired_files_go_with_their_queue_files_and_offsets_carry_on() {
             store = disk.open();
         }
         store.maintenance.reclaim(&by_age(Duration::from_secs(3600)), ALL).unwrap();
-        assert_eq!(store.reader.start(), 0);
+        assert_eq!(store.reader.start(), LogOffset::ZERO);
 
         expire(&mut store, ALL);
         let min = sent.iter().position(|sent| sent.log_offset >= last_file(&store)).unwrap() as u64;
         assert_eq!((store.reader.start(), file_count(&disk, "commitlog")), (last_file(&store), 1));
         assert_eq!(file_count(&disk, "consumequeue/T/0") as u64, 60 - min / 5);
         for _ in 0..2 {
-            assert_eq!(store.reader.queue_bounds("Idle", 0, ALL).unwrap(), Bounds { min: 1, max: 1 });
+            assert_eq!(
+                store.reader.queue_bounds("Idle", 0, ALL).unwrap(),
+                Bounds { min: QueueOffset(1), max: QueueOffset(1) }
+            );
             assert_eq!(store.bodies("T", 0), numbered(min..300));
             assert_eq!(store.reader.read_message(sent[0].log_offset, ALL).unwrap(), None);
             drop(store);
             store = disk.open();
         }
-        assert_eq!(store.send("Idle", 0, "new").queue_offset, 1);
+        assert_eq!(store.send("Idle", 0, "new").queue_offset, QueueOffset(1));
         store.close();
         fs::remove_dir_all(disk.path("consumequeue")).unwrap();
         let store = disk.open();
@@ -71,11 +75,11 @@ fn files_go_even_if_nothing_can_be_written_first() {
         let _ = store.maintenance.reclaim(&by_age(Duration::ZERO), ALL);
     }
     let min = store.reader.queue_bounds("T", 0, ALL).unwrap().min;
-    assert_eq!((store.reader.start(), store.bodies("T", 0)), (last_file(&store), numbered(min..300)));
+    assert_eq!((store.reader.start(), store.bodies("T", 0)), (last_file(&store), numbered(min.0..300)));
 
     fs::remove_file(disk.path("consumequeue")).unwrap();
     store.close();
-    assert_eq!(disk.open().bodies("T", 0), numbered(min..300));
+    assert_eq!(disk.open().bodies("T", 0), numbered(min.0..300));
 }
 
 #[test]
@@ -87,17 +91,17 @@ fn files_without_a_checkpoint_go_together_even_across_a_crash() {
         for size in [1000, FILE_SIZE as usize - 400, 1000] {
             store.send("T", 0, &"x".repeat(size));
         }
-        expire(&mut store, 2 * FILE_SIZE);
-        assert_eq!(store.reader.start(), 0);
+        expire(&mut store, LogOffset(2 * FILE_SIZE));
+        assert_eq!(store.reader.start(), LogOffset::ZERO);
         if crashes {
             store.close();
             fs::write(disk.path("log-start"), (2 * FILE_SIZE).to_string()).unwrap();
-            fs::remove_file(disk.log_file(0)).unwrap();
+            fs::remove_file(disk.log_file(LogOffset::ZERO)).unwrap();
             store = disk.open();
         } else {
             expire(&mut store, ALL);
         }
-        assert_eq!((store.reader.start(), store.bodies("T", 0).len()), (2 * FILE_SIZE, 1));
+        assert_eq!((store.reader.start(), store.bodies("T", 0).len()), (LogOffset(2 * FILE_SIZE), 1));
         assert!(!disk.path("log-start").exists());
     }
 }
@@ -113,7 +117,7 @@ fn a_size_limit_drops_the_oldest_and_counts_what_each_group_missed() {
         store.maintenance.reclaim(&Retention { max_bytes: Some(limit), ..Retention::default() }, ALL).unwrap();
         assert!((limit - FILE_SIZE..=limit).contains(&(store.reader.end() - store.reader.start())));
         let messages = store.reader.queue_bounds("T", 0, ALL).unwrap().min - 10;
-        assert_eq!(store.reader.missed(), [Missed { group: "slow".into(), topic: "T".into(), messages }]);
+        assert_eq!(store.reader.missed(), [Missed { group: "slow".into(), topic: "T".into(), messages: messages.0 }]);
     }
 }
 
@@ -122,8 +126,8 @@ fn the_log_never_starts_past_what_is_confirmed() {
     let disk = Disk::new();
     let mut store = disk.open();
     store.send_numbers(0..300);
-    expire(&mut store, 2 * FILE_SIZE);
-    assert_eq!(store.reader.start(), FILE_SIZE);
+    expire(&mut store, LogOffset(2 * FILE_SIZE));
+    assert_eq!(store.reader.start(), LogOffset(FILE_SIZE));
 }
 
 #[test]
@@ -133,15 +137,15 @@ fn a_pending_entry_keeps_its_file_until_its_end_is_confirmed() {
     store.append(encode(&Draft::new(PendingQueue::Timers.topic(), 0, b"later", host()))).unwrap();
     let before = store.send_numbers(0..300)[299].end;
     expire(&mut store, ALL);
-    assert_eq!((store.reader.start(), store.reader.expiring_below()), (0, FILE_SIZE));
+    assert_eq!((store.reader.start(), store.reader.expiring_below()), (LogOffset::ZERO, LogOffset(FILE_SIZE)));
 
-    let resolve = Change::Resolve { queue: PendingQueue::Timers, queue_offsets: vec![0] };
+    let resolve = Change::Resolve { queue: PendingQueue::Timers, queue_offsets: vec![QueueOffset::ZERO] };
     store.change(resolve.clone());
     expire(&mut store, before);
     store.writer.cut(before).unwrap();
     store.send_numbers(300..310);
     expire(&mut store, ALL);
-    assert_eq!(store.reader.start(), 0);
+    assert_eq!(store.reader.start(), LogOffset::ZERO);
 
     store.change(resolve);
     expire(&mut store, ALL);
@@ -180,8 +184,8 @@ fn readers_never_fail_while_files_go() {
         });
         while !writing.is_finished() {
             let from = reader.queue_bounds("T", 0, ALL).unwrap().min;
-            let read = reader.read_queue(&whole_queue("T", 0, from), |_| true).unwrap();
-            assert_eq!(bodies_in(&read.bytes), numbered(from..read.next));
+            let read = reader.read_queue(&whole_queue("T", 0, from.0), |_| true).unwrap();
+            assert_eq!(bodies_in(&read.bytes), numbered(from.0..read.next.0));
         }
     });
 }

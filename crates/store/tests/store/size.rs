@@ -1,5 +1,6 @@
 //! A store that is held to a size on a larger volume.
 
+use gantry_model::LogOffset;
 use gantry_store::{Error, Retention, Store};
 
 use crate::fixture::*;
@@ -40,7 +41,7 @@ fn sends_stop_at_the_size_also_after_a_restart_and_go_on_when_it_is_raised() {
     assert!(!takes(&mut store, 1) && !store.reader.exceeds_size());
     hold(&mut store, 16, &retention);
     assert!(takes(&mut store, 4));
-    assert_eq!((store.reader.disk_usage().unwrap().total, store.reader.start()), (16 * MIB, 0));
+    assert_eq!((store.reader.disk_usage().unwrap().total, store.reader.start()), (16 * MIB, LogOffset::ZERO));
 }
 
 #[test]
@@ -51,16 +52,16 @@ fn a_store_that_is_too_large_for_a_first_or_lower_size_loses_and_refuses_nothing
     assert!(takes(&mut store, 10));
     hold(&mut store, 8, &retention);
     assert!(store.reader.exceeds_size() && takes(&mut store, 1));
-    assert_eq!(store.reader.start(), 0);
+    assert_eq!(store.reader.start(), LogOffset::ZERO);
 
     hold(&mut store, 24, &retention);
     assert!(!store.reader.exceeds_size() && !takes(&mut store, 12));
-    assert_eq!(store.reader.start(), 0);
+    assert_eq!(store.reader.start(), LogOffset::ZERO);
 
     hold(&mut store, 64, &retention);
     hold(&mut store, 8, &retention);
     assert!(store.reader.exceeds_size() && takes(&mut store, 1));
-    assert_eq!((store.reader.disk_usage().unwrap().total, store.reader.start()), (64 * MIB, 0));
+    assert_eq!((store.reader.disk_usage().unwrap().total, store.reader.start()), (64 * MIB, LogOffset::ZERO));
 }
 
 #[test]

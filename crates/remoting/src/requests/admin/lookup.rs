@@ -1,6 +1,7 @@
 //! Finds stored messages by key or by offset id.
 
 use gantry_engine::manage::{KeySearch, Lookup};
+use gantry_model::LogOffset;
 use gantry_protocol::Refusal;
 use gantry_protocol::code::response;
 use gantry_protocol::header::{FindByKey, Indexed, ViewMessage};
@@ -25,11 +26,11 @@ pub async fn by_key(lookup: &Lookup, call: &Call<'_>) -> Answer {
         true => call.frame.reply_to().refuse(Refusal::new(response::QUERY_NOT_FOUND, "no message has this key")),
         false => call.success().with_body(found.bytes),
     };
-    Ok(reply.with_header(&Indexed { timestamp: found.indexed_timestamp, log_offset: found.indexed_offset }))
+    Ok(reply.with_header(&Indexed { timestamp: found.indexed_timestamp, log_offset: found.indexed_offset.0 }))
 }
 
 pub async fn by_log_offset(lookup: &Lookup, call: &Call<'_>) -> Answer {
     // The topic is not checked: the id of a delayed message names a record in another.
     let ViewMessage { log_offset, .. } = call.frame.header()?;
-    Ok(call.success().with_body(lookup.by_log_offset(call.caller, log_offset).await?))
+    Ok(call.success().with_body(lookup.by_log_offset(call.caller, LogOffset(log_offset)).await?))
 }

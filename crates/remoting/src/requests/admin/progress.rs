@@ -16,8 +16,8 @@ pub async fn of_topic(progress: &Progress, call: &Call<'_>) -> Answer {
     let mut report = TopicStats { topic_put_tps, ..TopicStats::default() };
     for (queue, QueueFigures { bounds, last_stored_at }) in (0..).zip(queues) {
         let figures = QueueStats {
-            min_offset: bounds.min,
-            max_offset: bounds.max,
+            min_offset: bounds.min.0,
+            max_offset: bounds.max.0,
             last_update_timestamp: last_stored_at.unwrap_or(0),
         };
         report.offset_table.0.insert(call.queue_here(&topic, queue), figures);

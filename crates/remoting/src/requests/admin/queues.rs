@@ -4,6 +4,7 @@ use gantry_engine::catalog;
 use gantry_engine::groups::Filter;
 use gantry_engine::manage::{Positions, check_queue_count};
 use gantry_engine::offsets::QueueKey;
+use gantry_model::QueueOffset;
 use gantry_model::consumer::Subscription;
 use gantry_model::now_millis;
 use gantry_protocol::Refusal;
@@ -24,7 +25,7 @@ pub async fn list(positions: &Positions, call: &Call<'_>) -> Answer {
     if count > MAX_ENTRIES {
         return Err(Refusal::invalid(format!("one answer lists at most {MAX_ENTRIES} entries; ask for fewer")).into());
     }
-    let limit = positions.role_state.confirmed();
+    let (from, limit) = (QueueOffset(from), positions.role_state.confirmed());
     let listing = positions
         .log
         .read_for(call.caller, move |reader| reader.list_queue(&topic.topic_name, queue_id, from, count, limit));

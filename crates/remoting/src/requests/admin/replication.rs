@@ -62,7 +62,7 @@ pub fn epochs(member: &MemberStatus, call: &Call<'_>) -> Answer {
     let MemberStatus { config, log, role_state, .. } = member;
     let starts = log.reader.catalog().epochs().starts().to_vec();
     let end = log.reader.end();
-    let ends = starts.iter().skip(1).map(|next| next.offset).chain([end]);
+    let ends = starts.iter().skip(1).map(|next| next.offset).chain([end.0]);
     let epochs = starts.iter().zip(ends);
     let epochs =
         epochs.map(|(start, end)| json!({"epoch": start.epoch, "startOffset": start.offset, "endOffset": end}));

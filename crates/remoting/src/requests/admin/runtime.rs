@@ -73,7 +73,7 @@ fn of_the_store(reader: &Reader) -> gantry_store::Result<Figures> {
     let mut figures = Figures::default();
     figures.put("commitLogMinOffset", reader.start());
     figures.put("commitLogMaxOffset", reader.end());
-    figures.put("remainHowManyDataToFlush", format!("{} B", reader.end().saturating_sub(reader.flushed())));
+    figures.put("remainHowManyDataToFlush", format!("{} B", reader.end().since(reader.flushed())));
     figures.put("timerCongestNum", reader.pending_count(PendingQueue::Timers));
     figures.put("gantryOpenTransactions", reader.pending_count(PendingQueue::Transactions));
     let earliest = Record::parse(&reader.read_log(reader.start(), 0)?.bytes).map_or(-1, |first| first.store_timestamp);
