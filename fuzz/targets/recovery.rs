@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use gantry_model::record::{Draft, records};
 use gantry_model::settings::TopicConfig;
+use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::inspect::{self, Loss};
 use gantry_store::{Change, Commit, Options, QueueRead, Store};
 use tempfile::TempDir;
@@ -21,7 +22,7 @@ static FILES: LazyLock<Vec<(PathBuf, Vec<u8>)>> = LazyLock::new(|| {
     for number in 0..MESSAGES {
         send(&mut store, number);
         if number == MESSAGES / 2 {
-            let commit = Commit { group: "G".into(), topic: "T".into(), queue: 0, offset: 7 };
+            let commit = Commit { group: "G".into(), topic: "T".into(), queue: 0, offset: QueueOffset(7) };
             let end = store.writer.record(&Change::Offsets(vec![commit])).unwrap();
             store.maintenance.close(store.writer, end).unwrap();
             store = gantry_store::open(options(dir.path())).unwrap();
@@ -73,10 +74,10 @@ fn body(number: u64) -> Vec<u8> {
 
 fn read_all(store: &Store) -> gantry_store::Result<()> {
     for queue in 0..2 {
-        let (from, limit) = (store.reader.queue_bounds("T", queue, u64::MAX)?.min, u64::MAX);
+        let (from, limit) = (store.reader.queue_bounds("T", queue, LogOffset::MAX)?.min, LogOffset::MAX);
         let read = QueueRead { topic: "T", queue, from, limit, max_messages: 99, max_bytes: 1 << 20, max_scanned: 99 };
         for record in records(&store.reader.read_queue(&read, |_| true)?.bytes).map(Result::unwrap) {
-            assert_eq!(record.body, body(2 * record.queue_offset + u64::from(queue)));
+            assert_eq!(record.body, body(2 * record.queue_offset.0 + u64::from(queue)));
         }
     }
     Ok(())
