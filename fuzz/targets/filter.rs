@@ -1,15 +1,10 @@
 //! SQL92 selectors and tag expressions. The first line is the expression, and the rest a message's properties.
 #![no_main]
 
+use gantry_engine::groups::Filter;
 use gantry_model::record::{Draft, properties, tag_code};
 use gantry_sql::Selector;
 use gantry_store::Messages;
-
-// The broker keeps this module to itself, and building all of the broker for it would take minutes.
-#[path = "../../broker/src/consumers/filter.rs"]
-pub mod filter;
-
-use filter::Filter;
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let (expression, values) = input.split_once('\n').unwrap_or((input, ""));
@@ -37,7 +32,7 @@ fn check_selector(expression: &str, selector: &Selector, values: &str) {
     let mut messages = Messages { count: 1, ..Messages::default() };
     let draft = Draft { properties: &properties, ..Draft::new("T", 0, b"", ([127, 0, 0, 1], 1).into()) };
     if draft.encode(&mut messages.bytes).is_ok() {
-        Filter::parse("SQL92", expression).unwrap().sift(&mut messages);
+        Filter::parse("SQL92", expression).unwrap().retain_matching(&mut messages);
         assert_eq!(messages.count == 0, messages.bytes.is_empty());
     }
 }

@@ -5,7 +5,8 @@ use std::fmt::Debug;
 
 use bytes::{BufMut, BytesMut};
 use gantry_model::names;
-use gantry_protocol::header::{self, Header, SendMessage};
+use gantry_protocol::Header;
+use gantry_protocol::header::{self, SendMessage};
 use gantry_protocol::{Frame, FrameCodec};
 use tokio_util::codec::Decoder;
 

@@ -4,9 +4,11 @@
 //! again. `routes` holds the rules, `requests` maps the protocol onto them, and `server` owns the sockets.
 
 mod administrators;
+mod counters;
 mod key_values;
 mod listeners;
 mod metrics;
+mod name;
 mod registration;
 mod requests;
 mod routes;

@@ -6,7 +6,7 @@ use gantry_protocol::Refusal;
 use gantry_protocol::body::{BrokerData, ClusterInfo, TopicRoute};
 use gantry_protocol::code::{request, response};
 
-use crate::registration::check_name;
+use crate::name::check_name;
 use crate::routes::Routes;
 
 const MAX_LISTENERS: usize = 16;

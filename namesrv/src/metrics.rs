@@ -1,14 +1,10 @@
 //! The name server's metrics.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gantry_metrics::{CERTIFICATE_EXPIRY, Metric, Offer};
-use gantry_protocol::code::{request, response};
 use gantry_protocol::tls::ServerTls;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::requests::Tables;
@@ -19,20 +15,6 @@ const BROKERS: Metric = Metric::gauge("gantry_namesrv_brokers", "Broker addresse
 const TOPICS: Metric = Metric::gauge("gantry_namesrv_topics", "Topics that have a route.");
 const CONNECTIONS: Metric = Metric::gauge("gantry_namesrv_connections", "Open connections of clients and brokers.");
 const REQUESTS: Metric = Metric::counter("gantry_namesrv_requests_total", "Requests that were answered.");
-
-#[derive(Default)]
-pub struct Counters {
-    pub connections: AtomicUsize,
-    /// By the names of their codes, so that a client cannot make up more.
-    requests: Mutex<BTreeMap<(&'static str, &'static str), u64>>,
-}
-
-impl Counters {
-    pub fn request(&self, request: i32, response: i32) {
-        let names = (request::name(request).unwrap_or("other"), response::name(response).unwrap_or("other"));
-        *self.requests.lock().entry(names).or_default() += 1;
-    }
-}
 
 /// Without a `cluster`, the series have no such label.
 pub fn offer(cluster: Option<String>, tables: Arc<Tables>, tls: ServerTls, ready: watch::Receiver<bool>) -> Offer {

@@ -12,6 +12,7 @@ use gantry_protocol::body::{self, MASTER_ID};
 use gantry_protocol::header::RegisterBroker;
 use gantry_protocol::{Frame, Refusal};
 
+use crate::name::check_name;
 use crate::routes::{BrokerKind, Changes, Queues, Rank, Registration};
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(120);
@@ -19,7 +20,6 @@ const LONGEST_LIFETIME: Duration = Duration::from_secs(3600);
 const ZLIB_FIRST_BYTE: u8 = 0x78;
 const MAX_INFLATED_BYTES: u64 = 32 << 20;
 const LARGE_BODY_BYTES: usize = 256 << 10;
-const MAX_NAME_BYTES: usize = 300;
 
 /// Whether reading it would keep other requests waiting.
 pub fn is_large(request: &Frame) -> bool {
@@ -72,15 +72,6 @@ fn kind(header: &RegisterBroker) -> BrokerKind {
         }),
         Some(_) => BrokerKind::Gantry,
     }
-}
-
-/// These go into logs and into routes, which Go's client cuts apart at commas and quotes.
-pub fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
-    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(|c: char| c.is_control() || ",\"".contains(c)) {
-        let rule = format!("must have 1 to {MAX_NAME_BYTES} bytes, and no comma, quote or control character");
-        return Err(Refusal::invalid(format!("{what} {rule}")));
-    }
-    Ok(())
 }
 
 /// The form that `compressedRegister=true` sends.

@@ -13,11 +13,11 @@ use parking_lot::RwLock;
 use serde_json::json;
 
 use crate::administrators::{self, Administrators};
+use crate::counters::Counters;
 use crate::key_values::KeyValues;
 use crate::listeners::{self, View};
-use crate::metrics::Counters;
-use crate::registration;
 use crate::routes::{Departure, Origin, Queues, Registration, Routes, no_such_group};
+use crate::{name, registration};
 
 /// The namespace whose entries list the queues of ordered topics.
 const ORDERED_TOPICS: &str = "ORDER_TOPIC_CONFIG";
@@ -220,7 +220,7 @@ impl Tables {
 
     fn add_topic(&self, request: &Frame) -> Result<(), Refusal> {
         let topic = field(request, "topic")?;
-        registration::check_name("topic", topic)?;
+        name::check_name("topic", topic)?;
         let shares = request.json::<TopicRoute>()?.queue_datas.into_iter().map(|data| {
             let (read, write) = (data.read_queue_nums, data.write_queue_nums);
             (data.broker_name, Queues { read, write, perm: data.perm, sys_flag: data.topic_sys_flag })

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use crate::host::Host;
 use crate::live::Live;
-use crate::settings::{Settings, boolean, millis, name, number, one_of, path};
+use crate::settings::Settings;
+use crate::value::{boolean, millis, name, number, one_of, path};
 use crate::{ConfigError, Delivery, KeyIndex, Retention, address, keys, metrics, parse_address_list, tls};
 
 const MIB: u32 = 1 << 20;
@@ -289,6 +290,13 @@ fn broker_id(value: &str) -> Result<u64, String> {
 
 fn single_path(value: &str) -> Result<PathBuf, String> {
     if value.contains(',') { Err("not supported: Gantry keeps its log in one directory".into()) } else { path(value) }
+}
+
+/// Whether a broker would take this setting and do nothing with it.
+pub fn has_no_effect(key: &str, value: &str) -> bool {
+    let setting = [(key.to_owned(), value.to_owned())];
+    let parsed = BrokerConfig::parse_on(&Host::loopback(), "", &setting);
+    parsed.is_ok_and(|(_, warnings)| warnings.iter().any(|warning| warning.ends_with(crate::settings::NO_EFFECT)))
 }
 
 #[cfg(test)]

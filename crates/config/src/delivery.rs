@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::ConfigError;
-use crate::settings::{Settings, boolean, millis, number};
+use crate::settings::Settings;
+use crate::value::{boolean, millis, number};
 
 const DEFAULT_DELAY_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
 const MAX_PULL_MESSAGES: i64 = 1024;

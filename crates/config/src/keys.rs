@@ -3,6 +3,16 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+use crate::near_miss::nearest;
+use crate::value::boolean;
+
+pub(crate) const MODE: &str = "tls.server.mode";
+pub(crate) const CERTIFICATE: &str = "tls.server.certPath";
+pub(crate) const KEY: &str = "tls.server.keyPath";
+pub(crate) const AUTHORITIES: &str = "tls.server.trustCertPath";
+pub(crate) const CLIENT_AUTH: &str = "tls.server.need.client.auth";
+const TLS_KEYS: [&str; 5] = [MODE, CERTIFICATE, KEY, AUTHORITIES, CLIENT_AUTH];
+
 /// The keys of one kind of server.
 pub(crate) struct Keys {
     /// Apache RocketMQ's keys: one `name kind` pair a line, sorted.
@@ -92,24 +102,17 @@ pub fn broker_keys() -> Vec<&'static str> {
     keys
 }
 
-/// Whether a broker would take this setting and do nothing with it.
-pub fn has_no_effect(key: &str, value: &str) -> bool {
-    let setting = [(key.to_owned(), value.to_owned())];
-    let parsed = crate::BrokerConfig::parse_on(&crate::host::Host::loopback(), "", &setting);
-    parsed.is_ok_and(|(_, warnings)| warnings.iter().any(|warning| warning.ends_with(crate::settings::NO_EFFECT)))
-}
-
 impl Keys {
     fn upstream(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         self.upstream.lines().filter_map(|line| line.split_once(' '))
     }
 
     fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.upstream().map(|(name, _)| name).chain(self.own.iter().copied()).chain(crate::tls::KEYS)
+        self.upstream().map(|(name, _)| name).chain(self.own.iter().copied()).chain(TLS_KEYS)
     }
 
     pub fn contains(&self, key: &str) -> bool {
-        self.kind(key).is_some() || self.own.contains(&key) || crate::tls::KEYS.contains(&key)
+        self.kind(key).is_some() || self.own.contains(&key) || TLS_KEYS.contains(&key)
     }
 
     fn kind(&self, key: &str) -> Option<&'static str> {
@@ -139,7 +142,7 @@ impl Keys {
     /// Checks the value of a key that has no effect. Returns whether it merely turns off what Gantry does not have.
     pub fn check_unused(&self, key: &str, value: &str) -> Result<bool, String> {
         match self.kind(key) {
-            Some("boolean") => _ = crate::settings::boolean(value)?,
+            Some("boolean") => _ = boolean(value)?,
             Some("integer") if value.parse::<i64>().is_err() => return Err("expected a whole number".into()),
             Some("decimal") if value.parse::<f64>().is_err() => return Err("expected a number".into()),
             _ => {}
@@ -150,13 +153,6 @@ impl Keys {
             None => Ok(false),
         }
     }
-}
-
-/// The name that `word` is a misspelling of, if any.
-pub(crate) fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let word: String = word.chars().take(100).flat_map(char::to_lowercase).collect();
-    let distances = names.map(|name| (strsim::damerau_levenshtein(&word, &name.to_lowercase()), name));
-    distances.min().filter(|(distance, _)| *distance <= word.len() / 3 + 1).map(|(_, name)| name)
 }
 
 #[cfg(test)]

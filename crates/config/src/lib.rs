@@ -20,12 +20,13 @@ mod space;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod value;
 
 pub use address::parse_address_list;
-pub use broker::{BrokerConfig, BrokerRole, FlushDiskType, Managed};
+pub use broker::{BrokerConfig, BrokerRole, FlushDiskType, Managed, has_no_effect};
 pub use delivery::Delivery;
 pub use error::ConfigError;
-pub use keys::{broker_keys, has_no_effect};
+pub use keys::broker_keys;
 pub use live::{LIVE_KEYS, Live, applies_live};
 pub use name_server::NameServerConfig;
 pub use space::{KeyIndex, Retention};

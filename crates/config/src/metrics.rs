@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::settings::{Settings, number, one_of};
+use crate::settings::Settings;
+use crate::value::{number, one_of};
 use crate::{ConfigError, address};
 
 const EXPORTERS: [(&str, Option<bool>); 4] =

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::host::Host;
-use crate::settings::{Settings, boolean, millis, name, number, path};
+use crate::settings::Settings;
+use crate::value::{boolean, millis, name, number, path};
 use crate::{ConfigError, address, keys, metrics, tls};
 
 /// A name server's settings. Each field is the key of the same name, and has Apache RocketMQ's default.

@@ -32,3 +32,10 @@ fn words_of(key: &str) -> BTreeSet<String> {
     }
     spaced.to_lowercase().replace("enabled", "enable").split_whitespace().map(str::to_owned).collect()
 }
+
+/// The name that `word` is a misspelling of, if any.
+pub(crate) fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word: String = word.chars().take(100).flat_map(char::to_lowercase).collect();
+    let distances = names.map(|name| (strsim::damerau_levenshtein(&word, &name.to_lowercase()), name));
+    distances.min().filter(|(distance, _)| *distance <= word.len() / 3 + 1).map(|(_, name)| name)
+}

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::ConfigError;
-use crate::settings::{Settings, boolean, number};
+use crate::settings::Settings;
+use crate::value::{boolean, number};
 
 /// Each field is the key of the same name. Ratios are percentages of the disk in use.
 #[derive(Debug, Clone, PartialEq, Eq)]

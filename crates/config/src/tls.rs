@@ -3,14 +3,9 @@
 use gantry_model::tls::{self, ClientAuth, Mode};
 
 use crate::ConfigError;
-use crate::settings::{Settings, one_of, path};
-
-const MODE: &str = "tls.server.mode";
-const CERTIFICATE: &str = "tls.server.certPath";
-const KEY: &str = "tls.server.keyPath";
-const AUTHORITIES: &str = "tls.server.trustCertPath";
-const CLIENT_AUTH: &str = "tls.server.need.client.auth";
-pub(crate) const KEYS: [&str; 5] = [MODE, CERTIFICATE, KEY, AUTHORITIES, CLIENT_AUTH];
+use crate::keys::{AUTHORITIES, CERTIFICATE, CLIENT_AUTH, KEY, MODE};
+use crate::settings::Settings;
+use crate::value::{one_of, path};
 
 const MODES: [(&str, Option<Mode>); 3] =
     [("disabled", None), ("permissive", Some(Mode::Permissive)), ("enforcing", Some(Mode::Enforcing))];

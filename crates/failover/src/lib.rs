@@ -1,4 +1,6 @@
 //! The replication and election rules, as state machines without I/O.
+//!
+//! Comments cite the rules by their numbers in `docs/internals/replication.md`.
 
 mod control;
 mod elector;

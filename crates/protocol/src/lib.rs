@@ -18,7 +18,7 @@ pub mod tls;
 mod unsupported;
 
 pub use client::{Client, ClientError, Dialer, Pulled};
-pub use frame::{Encoding, Fields, Frame, FrameCodec, FrameError, Language, MAX_FRAME_BYTES, ReplyTo};
+pub use frame::{Encoding, Fields, Frame, FrameCodec, FrameError, Header, Language, MAX_FRAME_BYTES, ReplyTo};
 pub use refusal::Refusal;
 pub use signature::AccessKey;
 pub use stream::Stream;

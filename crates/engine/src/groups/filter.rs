@@ -70,7 +70,7 @@ impl Filter {
     }
 
     /// The second test, on the records that passed the first.
-    pub(crate) fn retain_matching(&self, messages: &mut Messages) {
+    pub fn retain_matching(&self, messages: &mut Messages) {
         let Self::Sql { selector, .. } = self else { return };
         let (read, mut properties) = (std::mem::take(&mut messages.bytes), Vec::new());
         messages.count = 0;

@@ -7,13 +7,12 @@ use gantry_model::settings::{GroupTable, TopicConfig};
 use serde::de::DeserializeOwned;
 
 use super::{Client, ClientError};
-use crate::Frame;
 use crate::body::{ByQueue, Connections, ConsumeStats, GroupList, NewOffsets, TopicStats};
 use crate::code::{request, response};
 use crate::header::{
-    ConsumerGroup, DeleteGroup, FindByKey, GroupProgress, Header, Offset, OffsetAtTime, ResetOffsets, Topic,
-    ViewMessage,
+    ConsumerGroup, DeleteGroup, FindByKey, GroupProgress, Offset, OffsetAtTime, ResetOffsets, Topic, ViewMessage,
 };
+use crate::{Frame, Header};
 
 impl Client {
     async fn ask_for<T: DeserializeOwned>(&self, code: i32, header: &impl Header) -> Result<T, ClientError> {

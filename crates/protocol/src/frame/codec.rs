@@ -6,10 +6,11 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio_util::codec::{Decoder, Encoder};
 
 use super::{Encoding, Frame, binary, json};
-use crate::serving::MAX_REQUEST_HEADER_BYTES;
 
 /// The largest frame that Apache's clients accept, its length word included.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
+/// Room for the largest properties or filter with every byte escaped.
+pub const MAX_REQUEST_HEADER_BYTES: usize = 1 << 20;
 /// Room for the largest properties with every byte escaped, and for the reply to a batch of many small messages.
 const MAX_HEADER_BYTES: usize = 8 << 20;
 

@@ -7,7 +7,7 @@ mod fields;
 mod json;
 
 use bytes::Bytes;
-pub use codec::{FrameCodec, FrameError, MAX_FRAME_BYTES};
+pub use codec::{FrameCodec, FrameError, MAX_FRAME_BYTES, MAX_REQUEST_HEADER_BYTES};
 pub use fields::Fields;
 use gantry_model::{fastjson, lenient};
 pub(crate) use json::put_string;
@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::code::response;
-use crate::header::Header;
+
 use crate::{Refusal, VERSION};
 
 const REPLY_FLAG: i32 = 1;
@@ -58,6 +58,13 @@ impl Language {
             }
         }
     }
+}
+
+/// A typed view of the fields of a frame.
+pub trait Header: Sized {
+    /// Reads the header, naming the first field that is missing or malformed. Unknown fields are ignored.
+    fn from_fields(fields: &Fields) -> Result<Self, Refusal>;
+    fn to_fields(&self) -> Fields;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ macro_rules! header {
             $($(#[$field_doc])* pub $field: $type,)*
         }
 
-        impl $crate::header::Header for $name {
+        impl $crate::Header for $name {
             fn from_fields(fields: &$crate::Fields) -> Result<Self, $crate::Refusal> {
                 Ok(Self { $($field: $crate::header::Field::read($key, fields.get($key))?,)* })
             }
@@ -38,12 +38,6 @@ pub use redelivery::*;
 pub use send::*;
 
 use crate::{Fields, Refusal};
-
-pub trait Header: Sized {
-    /// Reads the header, naming the first field that is missing or malformed. Unknown fields are ignored.
-    fn from_fields(fields: &Fields) -> Result<Self, Refusal>;
-    fn to_fields(&self) -> Fields;
-}
 
 /// A type that a header field can have.
 pub(crate) trait Field: Sized {
@@ -117,6 +111,7 @@ impl<T: Field> Field for Option<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Header;
 
     #[test]
     fn a_missing_or_malformed_field_is_named() {

@@ -11,10 +11,9 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::pace::{LOOK_EVERY, Pace};
+use crate::frame::MAX_REQUEST_HEADER_BYTES;
 use crate::{Frame, FrameError};
 
-/// Room for the largest properties or filter with every byte escaped.
-pub const MAX_REQUEST_HEADER_BYTES: usize = 1 << 20;
 /// A longer frame is not a message that is too large, but another protocol.
 const MAX_ANNOUNCED_BYTES: usize = 256 << 20;
 const PREFIX_BYTES: usize = 8;

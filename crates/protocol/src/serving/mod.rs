@@ -10,7 +10,7 @@ mod pace;
 
 use std::sync::Arc;
 
-pub use frame_reader::{FrameReader, Incoming, MAX_REQUEST_HEADER_BYTES};
+pub use frame_reader::{FrameReader, Incoming};
 use gantry_memory::{FREE_BYTES, Pool};
 pub use listener::{ConnectionLimit, accept, listen};
 pub use pace::{LOOK_EVERY, write_paced};
