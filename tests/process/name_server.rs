@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gantry_harness::{Calls, Ports, Scratch, Server, Signal, settles, until};
 use gantry_model::settings::TopicConfig;
-use gantry_protocol::body::Registration;
+use gantry_protocol::body::{Registration, TopicConfigs};
 use gantry_protocol::code::{request, response};
 use gantry_protocol::header::{RegisterBroker, Topic};
 use gantry_protocol::{Client, ClientError, Encoding, Frame};
@@ -39,6 +39,36 @@ async fn a_broker_registers_each_change_with_every_name_server() {
     }
     let route = name_servers[0].route(TOPIC).await.unwrap().unwrap();
     assert_eq!(route.broker_datas[0].master(), Some(&*broker.address().to_string()));
+}
+
+#[tokio::test]
+async fn the_most_topics_with_the_longest_names_all_have_routes() {
+    const MOST: usize = 50_000;
+    let mut name_server = Server::name_server(GANTRY, &[]).started().await;
+    let broker = Server::broker(GANTRY, &[&name_server], &[RARELY]).started().await;
+    let (client, name) = (broker.client().await, |number: usize| format!("{number:0127}"));
+    let topic = |number| TopicConfig {
+        attributes: [("+message.type".to_owned(), "TRANSACTION".to_owned())].into(),
+        ..TopicConfig::new(&name(number), 1024)
+    };
+    for first in (0..MOST).step_by(5000) {
+        let list = TopicConfigs { topic_config_list: (first..first + 5000).map(topic).collect() };
+        client.ask(Frame::request(request::PUT_TOPICS).with_json(&list)).await.unwrap();
+    }
+    assert_refused(client.put_topic(&topic(MOST)).await, response::SYSTEM_ERROR, "50000");
+
+    // A name server that has restarted gets all of them at once, and then each change.
+    name_server.process().kill().await;
+    name_server.start().await;
+    let routes = name_server.client().await;
+    for number in [0, MOST - 1] {
+        settles(on(&["broker-a"], 1024), async || queues(&routes, &name(number)).await).await;
+    }
+    client.delete_topic(&name(0)).await.unwrap();
+    client.put_topic(&TopicConfig::new(TOPIC, 4)).await.unwrap();
+    settles(on(&["broker-a"], 4), async || queues(&routes, TOPIC).await).await;
+    assert_eq!(routes.route(&name(0)).await.unwrap(), None);
+    assert_eq!(queues(&routes, &name(1)).await.unwrap(), on(&["broker-a"], 1024));
 }
 
 #[tokio::test]

@@ -22,15 +22,20 @@ pub fn topic(config: &BrokerConfig, catalog: &Catalog, name: &str) -> Result<Arc
         .ok_or_else(|| no_such_topic(name))
 }
 
+/// The built-in topics, and then the stored ones, which take the place of any with the same name.
+pub fn all_topics(config: &BrokerConfig, catalog: &Catalog) -> impl Iterator<Item = Arc<TopicConfig>> {
+    built_in::all(config).map(Arc::new).chain(catalog.topics().cloned())
+}
+
 pub fn topic_table(config: &BrokerConfig, catalog: &Catalog) -> TopicTable {
-    let topics = built_in::all(config).chain(catalog.topics().map(|topic| TopicConfig::clone(topic)));
+    let topics = all_topics(config, catalog).map(Arc::unwrap_or_clone);
     TopicTable {
         data_version: data_version(catalog.topics_version()),
         topic_config_table: topics.map(|topic| (topic.topic_name.clone(), topic)).collect(),
     }
 }
 
-/// Apache's name server reads a table only if its version is new, and the counter starts again with each process.
+/// The time tells two versions apart, since the counter starts again with each process.
 pub fn data_version(counter: u64) -> DataVersion {
     DataVersion { counter: counter as i64, state_version: 0, timestamp: gantry_model::now_millis() }
 }

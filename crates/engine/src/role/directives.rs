@@ -7,7 +7,6 @@ use std::time::Duration;
 use gantry_config::BrokerConfig;
 use gantry_failover::{Assignment, Directives};
 use gantry_model::names;
-use gantry_model::settings::{TopicTable, perm};
 use gantry_store::Reader;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -95,12 +94,5 @@ fn adopt_settings(config: &BrokerConfig, directives: &Directives) {
         Ok(()) if *config == before => {}
         Ok(()) => tracing::info!(?settings, "the live settings have changed"),
         Err(error) => tracing::warn!(%error, "the live settings stay as they were"),
-    }
-}
-
-/// Takes a draining group out of the write routes.
-pub fn mark_route(directives: &Directives, table: &mut TopicTable) {
-    if directives.drain.is_some() {
-        table.topic_config_table.values_mut().for_each(|topic| topic.perm &= !perm::WRITE);
     }
 }

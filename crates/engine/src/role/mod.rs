@@ -8,7 +8,7 @@ mod hand_over;
 mod state;
 
 pub use self::controllers::Controllers;
-pub use self::directives::{AppliedDirectives, mark_route};
+pub use self::directives::AppliedDirectives;
 pub use self::full_slaves::FullSlaves;
 pub use self::gate::{Admission, Gate, ListenerKind, NO_MASTER, Need};
 pub use self::hand_over::{HandOverOutcome, HandOverRequest, HandOvers};

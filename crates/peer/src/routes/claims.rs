@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use gantry_config::BrokerConfig;
 use gantry_engine::role::Role;
-use gantry_model::settings::{TopicTable, perm};
+use gantry_model::settings::{TopicConfig, perm};
 use gantry_protocol::body::MASTER_ID;
 use gantry_protocol::header::{BrokerIdentity, RegisterBroker};
 
@@ -55,13 +55,9 @@ impl Situation {
 
     /// Takes away the permissions that the broker or the group cannot honour. An ordered topic keeps its queues
     /// writable through an outage, since producers would otherwise map their keys to other queues.
-    pub fn restrict(&self, config: &BrokerConfig, table: &mut TopicTable) {
-        for topic in table.topic_config_table.values_mut() {
-            topic.perm &= config.broker_permission | !perm::READ_WRITE;
-            if config.managed.is_some() && !self.takes_writes && !topic.is_ordered() {
-                topic.perm &= !perm::WRITE;
-            }
-        }
+    pub fn perm(&self, config: &BrokerConfig, topic: &TopicConfig, is_draining: bool) -> u32 {
+        let is_closed = is_draining || (config.managed.is_some() && !self.takes_writes && !topic.is_ordered());
+        topic.perm & (config.broker_permission | !perm::READ_WRITE) & if is_closed { !perm::WRITE } else { !0 }
     }
 }
 
@@ -78,7 +74,6 @@ pub fn own_entry(config: &BrokerConfig) -> BrokerIdentity {
 #[cfg(test)]
 mod tests {
     use gantry_config::Managed;
-    use gantry_model::settings::TopicConfig;
 
     use super::*;
 
@@ -105,10 +100,8 @@ mod tests {
     #[test]
     fn a_group_long_without_a_master_keeps_only_its_ordered_topics_writable() {
         let topics = [TopicConfig { order: true, ..TopicConfig::new("ordered", 1) }, TopicConfig::new("plain", 1)];
-        let topic_config_table = topics.map(|topic| (topic.topic_name.clone(), topic)).into();
-        let mut table = TopicTable { topic_config_table, ..TopicTable::default() };
-        Situation { takes_writes: false, ..situation(false, true) }.restrict(&managed(), &mut table);
-        let perms: Vec<_> = table.topic_config_table.values().map(|topic| topic.perm).collect();
+        let situation = Situation { takes_writes: false, ..situation(false, true) };
+        let perms = topics.map(|topic| situation.perm(&managed(), &topic, false));
         assert_eq!(perms, [perm::READ_WRITE, perm::READ]);
     }
 }

@@ -6,17 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use bytes::Bytes;
 use gantry_config::{BrokerConfig, BrokerRole};
-use gantry_engine::role::mark_route;
 use gantry_engine::task::set;
 use gantry_engine::{Replica, catalog};
-use gantry_model::fastjson;
-use gantry_model::record::masked_crc;
-use gantry_protocol::body::Registration;
 use gantry_protocol::code::request;
-use gantry_protocol::header::{RegisterBroker, Registered};
+use gantry_protocol::header::Registered;
 use gantry_protocol::peer::{Credentials, Purpose};
+use gantry_protocol::registration::{Registrant, RoutedTopic};
 use gantry_protocol::{Client, ClientError, Frame};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -84,6 +80,7 @@ impl Registrar {
             (self.replica.role_state.watch_role(), self.replica.controllers.watch_assignment());
         let (mut topics, mut directives) = (self.replica.log.watch_topics(), self.replica.applied.watch());
         let mut applied = directives.borrow().clone();
+        let mut registrant = Registrant::new(client.clone());
         let mut registered: Option<(Situation, Instant)> = None;
         loop {
             let (role_now, assigned) = (*role.borrow_and_update(), assignment.borrow_and_update().clone());
@@ -99,7 +96,7 @@ impl Registrar {
             let at = match registered {
                 Some((before, at)) if before == situation && !is_redirected && at.elapsed() < period => at,
                 before => {
-                    self.register(&client, situation, before.map(|(before, _)| before)).await?;
+                    self.register(&client, &mut registrant, situation, before.map(|(before, _)| before)).await?;
                     self.replica.routes.note(address, Some(situation.topics_version));
                     *failures = 0;
                     registered.insert((situation, Instant::now())).1
@@ -116,23 +113,27 @@ impl Registrar {
         }
     }
 
-    async fn register(&self, client: &Client, now: Situation, before: Option<Situation>) -> Result<(), ClientError> {
+    async fn register(
+        &self,
+        client: &Client,
+        registrant: &mut Registrant,
+        now: Situation,
+        before: Option<Situation>,
+    ) -> Result<(), ClientError> {
         let config = &self.config;
         let position = self.replica.log.reader.end();
-        let mut table = catalog::topic_table(config, &self.replica.log.reader.snapshot());
-        now.restrict(config, &mut table);
         // Straight from the assignment, so that the group's address is never claimed without what goes with it.
         let directives =
             self.replica.controllers.assignment().map(|assigned| assigned.directives.clone()).unwrap_or_default();
-        mark_route(&directives, &mut table);
         let listeners: Vec<_> = directives.listeners.iter().map(|(name, at)| format!("{name}={at}")).collect();
-        let registration = Registration { topic_config_serialize_wrapper: table, ..Registration::default() };
-        let body = Bytes::from(fastjson::to_vec(&registration));
-        for claim in now.claims(config, position.0) {
-            let listeners = (claim.shared == Some(true) && !listeners.is_empty()).then(|| listeners.join(","));
-            let claim = RegisterBroker { body_crc: Some(masked_crc(&body)), listeners, ..claim };
-            let request = Frame::request(request::REGISTER_BROKER).with_header(&claim).with_body(body.clone());
-            let Registered { replication_address, .. } = client.ask(request).await?.header()?;
+        let mut claims = now.claims(config, position.0);
+        for claim in claims.iter_mut().filter(|claim| claim.shared == Some(true) && !listeners.is_empty()) {
+            claim.listeners = Some(listeners.join(","));
+        }
+        let routed =
+            |topic: Arc<_>| RoutedTopic { perm: now.perm(config, &topic, directives.drain.is_some()), config: topic };
+        let topics = catalog::all_topics(config, &self.replica.log.reader.snapshot()).map(routed).collect();
+        for Registered { replication_address, .. } in registrant.register(&claims, topics).await? {
             // The last address is kept while there is none, so that a returning master is found at once.
             if replication_address.is_some() {
                 set(&self.listed_master, replication_address);
