@@ -103,8 +103,8 @@ impl Managed {
         eventually("an edit", async || Ok(self.manager().await?.edit(vec![edit.clone()]).await?)).await.remove(0)
     }
 
-    async fn remains(&self, expected: &str) {
-        settles(expected, async || anyhow::Ok(self.manager().await?.remains().await?.to_string())).await;
+    async fn drain_backlog(&self, expected: &str) {
+        settles(expected, async || anyhow::Ok(self.manager().await?.drain_backlog().await?.to_string())).await;
     }
 
     /// Waits until the routes show these permissions for the topic, or lack it.
@@ -136,20 +136,20 @@ async fn a_draining_group_leaves_the_write_routes_and_is_empty_only_when_all_tha
     let half = send_with(&client, &[("TRAN_MSG", "true"), ("PGROUP", "shop")]).await;
     group.direct(|directives| directives.drain = Some(Duration::ZERO));
     group.routed_with(TOPIC, Some(perm::READ)).await;
-    group.remains("1 message of DemoTopic that no group reads, 1 open transaction (shop)").await;
+    group.drain_backlog("1 message of DemoTopic that no group reads, 1 open transaction (shop)").await;
     assert_refused(client.send_text(TOPIC, 0, "late").await, response::SERVICE_NOT_AVAILABLE, "being removed");
 
     send_back(&client, &first, None).await;
     client.commit_offset(GROUP, TOPIC, 0, 1).await.unwrap();
-    group.remains("1 retry for readers, 1 open transaction (shop)").await;
+    group.drain_backlog("1 retry for readers, 1 open transaction (shop)").await;
     client.commit_offset(GROUP, &names::retry_topic(GROUP), 0, 1).await.unwrap();
     let (queue_offset, log_offset, verdict) = (half.queue_offset, log_offset(&half), sys_flag::TRANSACTION_COMMIT);
     let end = EndTransaction { producer_group: "shop".into(), queue_offset, log_offset, verdict };
     client.ask(Frame::request(request::END_TRANSACTION).with_header(&end)).await.unwrap();
-    group.remains("1 message of DemoTopic for readers").await;
+    group.drain_backlog("1 message of DemoTopic for readers").await;
     client.commit_offset(GROUP, TOPIC, 0, 2).await.unwrap();
-    group.remains("nothing").await;
-    assert!(group.manager().await.unwrap().remains().await.unwrap().is_empty());
+    group.drain_backlog("nothing").await;
+    assert!(group.manager().await.unwrap().drain_backlog().await.unwrap().is_empty());
 
     group.direct(|directives| directives.drain = None);
     group.routed_with(TOPIC, Some(perm::READ_WRITE)).await;
@@ -165,7 +165,7 @@ async fn a_tools_probes_neither_hold_a_drain_nor_reach_the_operator_but_an_appli
         client.send_text(topic, 0, "m").await.unwrap();
     }
     group.direct(|directives| directives.drain = Some(Duration::ZERO));
-    group.remains(&format!("1 message of {cluster} that no group reads")).await;
+    group.drain_backlog(&format!("1 message of {cluster} that no group reads")).await;
     let inventory = group.manager().await.unwrap().inventory(Selection::All).await.unwrap();
     assert_eq!(inventory.topics.into_keys().collect::<BTreeSet<_>>(), [TOPIC.to_owned(), cluster].into());
 }
@@ -176,11 +176,11 @@ async fn a_drain_takes_sends_on_old_routes_for_a_while_but_not_after_a_restart()
     group.direct(|directives| directives.drain = Some(Duration::from_secs(3600)));
     group.routed_with(TOPIC, Some(perm::READ)).await;
     send_with(&group.client().await, &[("TIMER_DELAY_SEC", "3600")]).await;
-    group.remains("1 timer (DemoTopic), sends from producers with an old route").await;
+    group.drain_backlog("1 timer (DemoTopic), sends from producers with an old route").await;
 
     group.broker.process().kill().await;
     group.broker.start().await;
-    group.remains("1 timer (DemoTopic)").await;
+    group.drain_backlog("1 timer (DemoTopic)").await;
 }
 
 #[tokio::test]

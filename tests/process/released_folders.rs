@@ -164,7 +164,7 @@ async fn finishes_what_was_waiting(cluster: &Cluster, master: &str, notes: &Note
     settles(&["fired", "soon", "late"][..1 + soon + late], async || client.read_queue("Timers", 0).await).await;
     settles(&["keyed"][..soon], async || client.read_queue(&names::retry_topic(GROUP), 0).await).await;
     let waiting = (3 - 2 * soon - late) as u64;
-    settles((waiting, 1), async || manager.remains().await.map(|it| (it.timers, it.transactions))).await;
+    settles((waiting, 1), async || manager.drain_backlog().await.map(|it| (it.timers, it.transactions))).await;
 
     assert_eq!(client.read_queue("Payments", 0).await.unwrap(), ["committed"]);
     for half in notes.halves {

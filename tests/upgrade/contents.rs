@@ -59,10 +59,10 @@ impl Contents {
 
         let mut manager = manager(cluster).await;
         eventually("each timer to be delivered once or to wait, and the transaction to be open", async || {
-            let (remains, delivered) = (manager.remains().await?, client.read_queue("Timers", 0).await?);
+            let (drain_backlog, delivered) = (manager.drain_backlog().await?, client.read_queue("Timers", 0).await?);
             let (due, waiting): (Vec<i64>, Vec<i64>) = self.timers.iter().partition(|&&due| due <= now_millis());
             ensure!(delivered.iter().cloned().eq(due.iter().map(i64::to_string)), "{delivered:?}, not {due:?}");
-            ensure!((remains.timers, remains.transactions) == (waiting.len() as u64, 1), "{remains}");
+            ensure!((drain_backlog.timers, drain_backlog.transactions) == (waiting.len() as u64, 1), "{drain_backlog}");
             Ok(())
         })
         .await;

@@ -147,7 +147,7 @@ fn spec(plan: &Plan) -> GroupSpec {
 
 fn assignment(plan: &Plan, elector: &Elector) -> Assignment {
     Assignment {
-        record: elector.state().cloned(),
+        state: elector.state().cloned(),
         group_address: plan.group_address,
         members: plan.members.clone(),
         name_servers: plan.name_servers.clone(),

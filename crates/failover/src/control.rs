@@ -18,7 +18,8 @@ pub const HEARTBEAT: Duration = Duration::from_millis(250);
 #[serde(rename_all = "camelCase")]
 pub struct Assignment {
     /// Absent while the group has none. It includes any switchover order.
-    pub record: Option<ElectionState>,
+    #[serde(rename = "record")]
+    pub state: Option<ElectionState>,
     /// The group's stable address, which routes advertise as broker id 0.
     pub group_address: SocketAddr,
     pub members: Vec<MemberAddress>,

@@ -16,7 +16,7 @@ impl Assignment {
         let GroupView { stuck, last_change, orders, .. } = &mut self.view;
         let mut causes: Vec<_> = last_change.iter_mut().map(|change| &mut change.cause).collect();
         let mut outcomes: Vec<_> = orders.iter_mut().collect();
-        if let Some(state) = &mut self.record {
+        if let Some(state) = &mut self.state {
             causes.extend(state.last_change.iter_mut().map(|change| &mut change.cause));
             causes.extend(state.election.iter_mut().map(|election| &mut election.cause));
             outcomes.extend(&mut state.orders);
@@ -67,7 +67,7 @@ mod tests {
                 "view": {"stuck": stuck, "lastChange": change, "orders": orders},
             });
             let mut assignment: Assignment = serde_json::from_value(assignment).unwrap();
-            assert_eq!(assignment.record.as_ref().unwrap().kept_from(), 4);
+            assert_eq!(assignment.state.as_ref().unwrap().kept_from(), 4);
             assignment.reword_for_first_release();
             let text = serde_json::to_string(&assignment).unwrap();
             assert!([reason, "MasterDiskSlow", "MayLoseMessages"].iter().all(|word| !text.contains(word)), "{text}");

@@ -23,7 +23,8 @@ pub use elector::{Elector, GroupSpec, Input, Step};
 pub use epochs::{EpochStart, Epochs};
 pub use identity::{MemberId, NameHash, RunId, Stamp, StoreId};
 pub use member::{
-    Action, Event, Introduction, Member, Mode, Refusal, Rejection, Service, Session, Setup, SlaveProgress, TICK, Term,
+    Action, Event, Introduction, Member, Mode, RefusalReason, Rejection, Service, Session, Setup, SlaveProgress, TICK,
+    Term,
 };
 pub use settings::{Policy, Replication};
 pub use state::{

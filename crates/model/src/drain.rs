@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Remains {
+pub struct DrainBacklog {
     /// Producers can still add to it.
     pub takes_sends: bool,
     /// The largest ones, largest first.
@@ -42,14 +42,14 @@ pub enum BacklogKind {
     DeadLetters,
 }
 
-impl Remains {
+impl DrainBacklog {
     /// Whether the group can go: it holds nothing that anyone waits for, and takes nothing more.
     pub fn is_empty(&self) -> bool {
         !self.takes_sends && self.backlog.is_empty() && self.timers == 0 && self.transactions == 0
     }
 }
 
-impl fmt::Display for Remains {
+impl fmt::Display for DrainBacklog {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut parts: Vec<_> = self.backlog.iter().map(Backlog::to_string).collect();
         if self.omitted > 0 {

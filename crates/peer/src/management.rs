@@ -20,7 +20,7 @@ pub async fn serve(mut link: Link, api: &Api) -> Result<()> {
     loop {
         let frame = timeout(IDLE_LIMIT, link.receiver.receive_frame()).await??;
         match Link::message(&frame) {
-            Ok(Instruction::Remains) => answer(&mut link, surveys.drain_backlog().await).await?,
+            Ok(Instruction::DrainBacklog) => answer(&mut link, surveys.drain_backlog().await).await?,
             Ok(Instruction::Inventory(selection)) => answer(&mut link, surveys.inventory(selection).await).await?,
             Ok(Instruction::Edit(edits)) => {
                 let outcomes = editor.edit_each(edits.into_iter().map(Into::into).collect()).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use gantry_controller::GroupView;
-use gantry_model::drain::Remains;
+use gantry_model::drain::DrainBacklog;
 use gantry_protocol::peer::Manager;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
@@ -43,17 +43,20 @@ pub async fn advance(
 
     let mut remaining = BTreeMap::new();
     for (&name, answer) in leaving.iter().zip(answers.await) {
-        let is_empty = answer.as_ref().is_ok_and(Remains::is_empty) || !claims::has_volume(objects, name);
-        let remains = answer.map_or_else(|why| format!("unknown, since {why}"), |remains| remains.to_string());
+        let is_empty = answer.as_ref().is_ok_and(DrainBacklog::is_empty) || !claims::has_volume(objects, name);
+        let drain_backlog =
+            answer.map_or_else(|why| format!("unknown, since {why}"), |drain_backlog| drain_backlog.to_string());
         let may_go = !cluster.spec.paused && (is_empty || forced.contains(&name.as_str()));
         if may_go && !claims::retire(api, objects, name, 0).await?.is_empty() {
             if is_empty {
                 events.normal("GroupRemoved", &format!("removing {name}, which has nothing left to deliver")).await;
             } else {
-                events.warning("RemovalForced", &format!("removing {name} by order; what remains: {remains}")).await;
+                events
+                    .warning("RemovalForced", &format!("removing {name} by order; what remains: {drain_backlog}"))
+                    .await;
             }
         }
-        remaining.insert(name.clone(), remains);
+        remaining.insert(name.clone(), drain_backlog);
     }
 
     // Left in place, the order would one day apply to a group that nobody meant.
@@ -73,19 +76,21 @@ pub async fn advance(
 pub fn unfinished(objects: Objects<'_>, remaining: &BTreeMap<String, String>, routed: &[String]) -> Option<Unfinished> {
     let wanted = objects.cluster.group_names();
     let line = |name: &String| match remaining.get(name) {
-        Some(remains) => format!("{name} goes when nothing remains, or by the annotation {FORCE}={name}: {remains}"),
+        Some(drain_backlog) => {
+            format!("{name} goes when nothing remains, or by the annotation {FORCE}={name}: {drain_backlog}")
+        }
         None => format!("waiting for {name} to stop"),
     };
     let lines: Vec<_> = routed.iter().filter(|name| !wanted.contains(name)).map(line).collect();
     (!lines.is_empty()).then(|| Unfinished::change("Draining", lines.join(". ")))
 }
 
-async fn ask(objects: Objects<'_>, view: Option<&GroupView>, secret: Option<&str>) -> Result<Remains, String> {
+async fn ask(objects: Objects<'_>, view: Option<&GroupView>, secret: Option<&str>) -> Result<DrainBacklog, String> {
     let address = view.and_then(|view| objects.pod_ip(view.master.as_ref()?));
     let (Some(ip), Some(secret)) = (address, secret) else { return Err("the group has no master".to_owned()) };
     let credentials = secret::credentials(objects.cluster, secret);
     let question =
-        async { Manager::connect(SocketAddr::new(ip, group::PEER_PORT), &credentials).await?.remains().await };
+        async { Manager::connect(SocketAddr::new(ip, group::PEER_PORT), &credentials).await?.drain_backlog().await };
     match timeout(TIMEOUT, question).await {
         Ok(answer) => answer.map_err(|error| format!("its master cannot say: {error}")),
         Err(_) => Err("its master does not answer".to_owned()),

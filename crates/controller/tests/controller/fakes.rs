@@ -97,7 +97,7 @@ impl Members {
             link.send(&self.report(&me)).await?;
             if let Ok(assignment) = tokio::time::timeout(Duration::from_millis(20), link.receive::<Assignment>()).await
             {
-                let state = assignment?.record;
+                let state = assignment?.state;
                 if let Some(known) = self.0.lock().get_mut(&me.id)
                     && state.as_ref().map(ElectionState::stamp) > known.as_ref().map(ElectionState::stamp)
                 {

@@ -152,7 +152,7 @@ impl Membership {
                 && topic.is_ok_and(|topic| queue.queue_id < topic.read_queue_nums)
         });
         let service = self.role_state.role().service;
-        if let Service::Refuse(why @ gantry_failover::Refusal::Isolated) = service {
+        if let Service::Refuse(why @ gantry_failover::RefusalReason::Isolated) = service {
             return Err(Error::unavailable(why.to_string()));
         }
         self.groups.change(|roster, _| roster.admit_locks(group, client, &queues))?;

@@ -122,7 +122,7 @@ impl Driver {
     }
 
     fn election_of(&self, epoch: u64) -> Option<MasterChange> {
-        self.controllers.assignment()?.record.as_ref()?.last_change.clone().filter(|change| change.epoch == epoch)
+        self.controllers.assignment()?.state.as_ref()?.last_change.clone().filter(|change| change.epoch == epoch)
     }
 }
 

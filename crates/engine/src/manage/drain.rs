@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use gantry_model::drain::{Backlog, BacklogKind, Remains};
+use gantry_model::drain::{Backlog, BacklogKind, DrainBacklog};
 use gantry_model::names;
 use gantry_model::record::{Record, properties};
 use gantry_model::{LogOffset, QueueOffset};
@@ -19,7 +19,7 @@ const BATCH: usize = 4096;
 const SAMPLE: usize = 256;
 
 /// Waits for the disk.
-pub fn survey(positions: &Positions, applied: &AppliedDirectives) -> gantry_store::Result<Remains> {
+pub fn survey(positions: &Positions, applied: &AppliedDirectives) -> gantry_store::Result<DrainBacklog> {
     let reader = &positions.log.reader;
     let (end, takes_sends) = (reader.end(), applied.takes_sends());
     let mut backlog = backlog(positions)?;
@@ -27,7 +27,7 @@ pub fn survey(positions: &Positions, applied: &AppliedDirectives) -> gantry_stor
     let omitted = backlog.drain(LISTED.min(backlog.len())..).map(|backlog| backlog.messages).sum();
     let timers = waiting(reader, PendingQueue::Timers, properties::REAL_TOPIC)?;
     let transactions = waiting(reader, PendingQueue::Transactions, properties::PRODUCER_GROUP)?;
-    let remains = Remains {
+    let drain_backlog = DrainBacklog {
         takes_sends,
         backlog,
         omitted,
@@ -38,8 +38,8 @@ pub fn survey(positions: &Positions, applied: &AppliedDirectives) -> gantry_stor
         producer_groups: transactions.owners.into_iter().take(LISTED).collect(),
     };
     // A message may have moved from a place not yet counted to one that was. Each such move is a record.
-    let is_in_doubt = remains.is_empty() && reader.end() != end;
-    Ok(Remains { takes_sends: takes_sends || is_in_doubt, ..remains })
+    let is_in_doubt = drain_backlog.is_empty() && reader.end() != end;
+    Ok(DrainBacklog { takes_sends: takes_sends || is_in_doubt, ..drain_backlog })
 }
 
 fn backlog(positions: &Positions) -> gantry_store::Result<Vec<Backlog>> {

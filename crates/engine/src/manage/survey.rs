@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gantry_model::drain::Remains;
+use gantry_model::drain::DrainBacklog;
 use gantry_model::management::{Inventory, Selection};
 
 use super::positions::Positions;
@@ -22,7 +22,7 @@ impl Surveys {
         self.as_master(move |surveys| inventory::survey(&surveys.positions, &selection)).await
     }
 
-    pub async fn drain_backlog(&self) -> Result<Remains> {
+    pub async fn drain_backlog(&self) -> Result<DrainBacklog> {
         self.as_master(|surveys| drain::survey(&surveys.positions, &surveys.applied)).await
     }
 

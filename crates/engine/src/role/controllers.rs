@@ -43,7 +43,7 @@ impl Controllers {
     /// The same one on every member, so that they all send a lagging consumer to one place.
     pub fn in_sync_slave(&self) -> Option<MemberId> {
         let assignment = self.assignment()?;
-        let record = assignment.record.as_ref()?;
+        let record = assignment.state.as_ref()?;
         let master = record.master?.member;
         record.in_sync.iter().map(|replica| replica.member).filter(|member| *member != master).min()
     }
@@ -51,7 +51,7 @@ impl Controllers {
     /// Whether some other member is the master, and waits for `me`.
     pub fn is_waited_for(&self, me: MemberId) -> bool {
         let assignment = self.assignment();
-        assignment.as_ref().and_then(|assignment| assignment.record.as_ref()).is_some_and(|record| {
+        assignment.as_ref().and_then(|assignment| assignment.state.as_ref()).is_some_and(|record| {
             record.master.is_some_and(|master| master.member != me)
                 && record.in_sync.iter().any(|replica| replica.member == me)
         })
@@ -116,7 +116,7 @@ impl Controllers {
 
     /// Of two controllers, one may have only just started. What it does not know yet must not hide what the other does.
     fn is_improved_by(&self, assignment: &Assignment) -> bool {
-        let stamp = |assignment: &Assignment| assignment.record.as_ref().map(|record| record.stamp());
+        let stamp = |assignment: &Assignment| assignment.state.as_ref().map(|record| record.stamp());
         assignment.view.known || self.assignment().is_none_or(|last| stamp(&last) < stamp(assignment))
     }
 }

@@ -139,7 +139,7 @@ mod tests {
     const MASTER: MemberId = MemberId(1);
     const SERVICES: [Service; 7] = [
         Service::Serve,
-        Service::Refuse(gantry_failover::Refusal::Isolated),
+        Service::Refuse(gantry_failover::RefusalReason::Isolated),
         Service::Hold,
         Service::Relay(MASTER),
         Service::Slave,

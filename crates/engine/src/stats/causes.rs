@@ -57,8 +57,8 @@ impl RefusalCause {
     pub fn of_role(error: &Error, service: Service) -> Self {
         match service {
             _ if error.kind == ErrorKind::DiskFull => Self::DiskFull,
-            Service::Refuse(gantry_failover::Refusal::TooFewInSync { .. }) => Self::TooFewInSync,
-            Service::Refuse(gantry_failover::Refusal::Isolated) => Self::Isolated,
+            Service::Refuse(gantry_failover::RefusalReason::TooFewInSync { .. }) => Self::TooFewInSync,
+            Service::Refuse(gantry_failover::RefusalReason::Isolated) => Self::Isolated,
             Service::Relay(_) | Service::Slave => Self::NotMaster,
             Service::Serve | Service::Hold | Service::ReadOnly | Service::Unavailable => Self::NoMaster,
         }

@@ -158,7 +158,7 @@ pub enum Service {
     /// The master: do everything.
     Serve,
     /// The master: serve reads, refuse writes.
-    Refuse(Refusal),
+    Refuse(RefusalReason),
     /// A master is expected within moments: keep requests waiting.
     Hold,
     /// A slave of this master: pass on what arrives at the group's address.
@@ -185,14 +185,14 @@ pub struct SlaveProgress {
 
 /// Why a master refuses sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum RefusalReason {
     /// Rule 1.
     TooFewInSync { have: usize, need: usize },
     /// Rule 8.
     Isolated,
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for RefusalReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TooFewInSync { have, need } => write!(f, "{have} in sync, and minInSyncReplicas is {need}"),

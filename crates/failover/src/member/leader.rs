@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::slaves::Slaves;
-use super::{HOLD_LIMIT, Mode, Offsets, Refusal, Service, Setup};
+use super::{HOLD_LIMIT, Mode, Offsets, RefusalReason, Service, Setup};
 use crate::safeguard::Safeguard;
 use crate::{Change, DiskHealth, MemberId, Replica, Replication};
 
@@ -80,7 +80,7 @@ impl Leader {
             Some(_) if !self.established && now < self.since + HOLD_LIMIT => Service::Hold,
             Some(refusal) => Service::Refuse(refusal),
             None if !self.established || self.waits_for_eligible() => Service::Hold,
-            None if self.is_isolated(setup, now) => Service::Refuse(Refusal::Isolated),
+            None if self.is_isolated(setup, now) => Service::Refuse(RefusalReason::Isolated),
             None => Service::Serve,
         }
     }
@@ -99,9 +99,9 @@ impl Leader {
         self.eligible.is_some() && Safeguard::StandStillForEligible.holds()
     }
 
-    fn shortfall(&self, setup: &Setup) -> Option<Refusal> {
+    fn shortfall(&self, setup: &Setup) -> Option<RefusalReason> {
         let (have, need) = (self.slaves.in_sync_count() + 1, setup.min_in_sync);
-        (setup.mode == Mode::Managed && have < need).then_some(Refusal::TooFewInSync { have, need })
+        (setup.mode == Mode::Managed && have < need).then_some(RefusalReason::TooFewInSync { have, need })
     }
 
     /// Rule 8. With no in-sync slave there is nobody who could have been elected instead.

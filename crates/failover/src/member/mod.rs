@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use hand_over::{HandOver, Seal};
 pub use interface::{
-    Action, Event, Introduction, Mode, Refusal, Rejection, Service, Session, Setup, SlaveProgress, Term,
+    Action, Event, Introduction, Mode, RefusalReason, Rejection, Service, Session, Setup, SlaveProgress, Term,
 };
 use leader::Leader;
 use pace::Disk;
@@ -251,7 +251,7 @@ impl Member {
     }
 
     fn assign(&mut self, assignment: &Assignment) {
-        let Some(state) = &assignment.record else { return };
+        let Some(state) = &assignment.state else { return };
         if self.setup.mode != Mode::Managed || self.is_stale(assignment) {
             return;
         }
@@ -279,10 +279,10 @@ impl Member {
 
     /// Rule 14. It is as safe as an assignment that arrives late.
     fn recall(&mut self, assignment: &Assignment) {
-        let master = assignment.record.as_ref().and_then(|state| state.master);
+        let master = assignment.state.as_ref().and_then(|state| state.master);
         let was_slave = master.is_some_and(|master| master.member != self.setup.member);
         if was_slave && self.state.is_none() && self.setup.mode == Mode::Managed && !self.is_stale(assignment) {
-            (self.state, self.recalled) = (assignment.record.clone(), true);
+            (self.state, self.recalled) = (assignment.state.clone(), true);
         }
     }
 

@@ -100,7 +100,7 @@ impl Member {
         let is_me =
             |listed: &MemberAddress| listed.id == self.setup.member && NameHash::of(&listed.name) == self.setup.name;
         !assignment.members.iter().any(is_me)
-            || assignment.record.as_ref().is_some_and(|state| state.stamp() < self.seen())
+            || assignment.state.as_ref().is_some_and(|state| state.stamp() < self.seen())
     }
 
     /// What to say to the master of an [`Action::Follow`](super::Action::Follow).

@@ -70,7 +70,7 @@ fn assignment(name: &str) -> Assignment {
         announced_tails: vec![(ME.member, 7)],
     };
     Assignment {
-        record: Some(state),
+        state: Some(state),
         group_address: ([127, 0, 0, 1], 1).into(),
         members: vec![MemberAddress { id: ME.member, name: name.into(), peer: None, group_port: None }],
         name_servers: Vec::new(),
@@ -191,7 +191,7 @@ fn only_a_slave_of_this_very_term_is_admitted() {
 fn a_master_goes_on_handing_over_when_its_successor_is_fenced_first() {
     let mut master = member(Mode::Managed, Replication::Sync);
     let mut assigned = assignment("a-0");
-    assigned.record.as_mut().unwrap().in_sync.push(SLAVE);
+    assigned.state.as_mut().unwrap().in_sync.push(SLAVE);
     master.handle(Event::Assigned(&assigned), START);
     master.poll_action();
     master.handle(Event::Persisted, START);
@@ -216,7 +216,7 @@ fn a_controller_can_lower_the_minimum_in_sync_but_not_raise_it_above_the_configu
     master.poll_action();
     master.handle(Event::Persisted, START);
     let mut master = lead(master);
-    let too_few = Service::Refuse(Refusal::TooFewInSync { have: 1, need: 2 });
+    let too_few = Service::Refuse(RefusalReason::TooFewInSync { have: 1, need: 2 });
     for (minimum, service) in [(None, too_few), (Some(1), Service::Serve), (Some(3), too_few)] {
         assigned.directives.min_in_sync = minimum;
         master.handle(Event::Assigned(&assigned), START + seconds(2));

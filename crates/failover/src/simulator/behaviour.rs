@@ -7,8 +7,8 @@ use super::network::Host::{Backend, Broker, Controller};
 use super::world::Fault::*;
 use super::world::{CONTROLLERS, Config, World};
 use crate::{
-    Cause, Declined, EpochStart, MemberId, Notice, OrderKind, Policy, Refusal, Replication, RunId, Service, Stamp,
-    Stuck,
+    Cause, Declined, EpochStart, MemberId, Notice, OrderKind, Policy, RefusalReason, Replication, RunId, Service,
+    Stamp, Stuck,
 };
 
 fn pair() -> World {
@@ -75,7 +75,7 @@ fn a_cut_off_sync_master_acknowledges_nothing_and_returns_as_a_slave() {
 fn a_cut_off_async_master_stops_acknowledging_and_its_tail_is_set_aside() {
     let mut world = async_group(2);
     assert_eq!(world.suffer([Isolate(Broker(0))]).acknowledges(2), 2);
-    assert_eq!(world.wait(3100).service(0), Service::Refuse(Refusal::Isolated));
+    assert_eq!(world.wait(3100).service(0), Service::Refuse(RefusalReason::Isolated));
     world.recover();
     assert_eq!(world.missing(), world.disks[0].diverged.iter().map(|entry| entry.id).collect());
     assert_eq!(world.missing().len(), 2);
@@ -239,7 +239,7 @@ fn a_slave_is_dropped_at_once_when_it_stops_and_later_when_it_is_silent_or_lags(
 fn below_the_minimum_sends_are_refused_and_the_view_says_so() {
     let mut world = World::running(Config { min_in_sync: 2, ..Config::DEFAULT });
     world.suffer([Kill(Broker(1))]).wait(100);
-    assert_eq!(world.service(0), Service::Refuse(Refusal::TooFewInSync { have: 1, need: 2 }));
+    assert_eq!(world.service(0), Service::Refuse(RefusalReason::TooFewInSync { have: 1, need: 2 }));
     assert_eq!((world.view().takes_sends, world.view().stuck), (false, Some(Stuck::TooFewInSync { have: 1, need: 2 })));
 }
 

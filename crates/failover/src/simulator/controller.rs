@@ -73,7 +73,7 @@ impl Controller {
         }
         self.assigned = (stamp, network.now);
         let assignment = Rc::new(Assignment {
-            record: self.elector.state().cloned(),
+            state: self.elector.state().cloned(),
             group_address: ([127, 0, 0, 1], 1).into(),
             members: self.spec.members.clone(),
             name_servers: Vec::new(),

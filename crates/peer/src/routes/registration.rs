@@ -84,8 +84,7 @@ impl Registrar {
         let mut registered: Option<(Situation, Instant)> = None;
         loop {
             let (role_now, assigned) = (*role.borrow_and_update(), assignment.borrow_and_update().clone());
-            let epoch =
-                assigned.as_ref().and_then(|assigned| assigned.record.as_ref()).map_or(0, |record| record.epoch);
+            let epoch = assigned.as_ref().and_then(|assigned| assigned.state.as_ref()).map_or(0, |record| record.epoch);
             let group_address = assigned.map(|assigned| assigned.group_address);
             let situation = Situation::new(role_now, epoch, group_address, *topics.borrow_and_update());
             // A static slave learns its master from the reply, so it asks often while it has none.

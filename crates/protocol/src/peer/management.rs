@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use gantry_model::drain::Remains;
+use gantry_model::drain::DrainBacklog;
 use gantry_model::management::{Edit, Inventory, Selection};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,8 @@ const DEADLINE: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Instruction {
-    Remains,
+    #[serde(rename = "remains")]
+    DrainBacklog,
     Inventory(Selection),
     Edit(Vec<Edit>),
     AclRevision,
@@ -43,8 +44,8 @@ impl Manager {
         Ok(Self(link.map_err(|_| ManagerError::Silent)??))
     }
 
-    pub async fn remains(&mut self) -> Result<Remains, ManagerError> {
-        self.ask(&Instruction::Remains).await
+    pub async fn drain_backlog(&mut self) -> Result<DrainBacklog, ManagerError> {
+        self.ask(&Instruction::DrainBacklog).await
     }
 
     pub async fn inventory(&mut self, selection: Selection) -> Result<Inventory, ManagerError> {
