@@ -1862,7 +1862,7 @@ spec:
               conditions:
                 description: |-
                   Ready: every group takes a send now. Degraded: a member is not in sync, or shares a node with another. Stuck: a
-                  group cannot mend itself. Applied: the cluster's objects are as the spec says. UpToDate: so are its pods,
+                  group cannot recover by itself. Applied: the cluster's objects are as the spec says. UpToDate: so are its pods,
                   members, groups and volumes. Open: more clients are let in than by default.
                 items:
                   properties:

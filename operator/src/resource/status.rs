@@ -34,7 +34,7 @@ pub struct ClusterStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_use: Option<InUse>,
     /// Ready: every group takes a send now. Degraded: a member is not in sync, or shares a node with another. Stuck: a
-    /// group cannot mend itself. Applied: the cluster's objects are as the spec says. UpToDate: so are its pods,
+    /// group cannot recover by itself. Applied: the cluster's objects are as the spec says. UpToDate: so are its pods,
     /// members, groups and volumes. Open: more clients are let in than by default.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
