@@ -39,6 +39,7 @@ fn a_mistake_is_named_with_its_line_and_its_cure() {
         ("brokerRole=ASYNC_MASTR", "did you mean ASYNC_MASTER?"),
         ("autoCreateTopicEnable=flase", "did you mean false?"),
         ("storePathRootDir=/data  # the big disk", "a line of its own"),
+        ("storePathRootDir=/\u{fffd}\u{fffd}", "not UTF-8"),
         ("storePathRootDir=\"/data\"", "plain path"),
         ("storePathRootDir=~/store", "plain path"),
         ("storePathRootDir=${user.home}/store", "plain path"),

@@ -40,6 +40,9 @@ pub(crate) fn path(value: &str) -> Result<PathBuf, String> {
     if value.is_empty() || value.contains(char::is_control) {
         return Err("expected a path".into());
     }
+    if value.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("this path is not UTF-8; save the file in that encoding".into());
+    }
     // Each would make an oddly named directory wherever the server happens to start, and an empty store in it.
     if value.starts_with(['"', '\'', '“', '~', '$']) || value.get(1..2) == Some(":") {
         return Err("expected a plain path: quotes, ~, variables and drive letters mean nothing here".into());

@@ -28,7 +28,7 @@ pub enum NotApplied {
     NameTaken(Kind, String),
     #[error("waiting until the earlier {0} {1} is deleted")]
     Terminating(Kind, String),
-    #[error("spec.tls.secretName: Secret {0} {1}; until that is mended no pod is replaced, and no new one can start")]
+    #[error("spec.tls.secretName: Secret {0} {1}; until that is fixed no pod is replaced, and no new one can start")]
     BadTlsSecret(String, String),
     #[error("waiting until the users have been written to the Secret {0}")]
     NoUsersYet(String),
