@@ -226,9 +226,18 @@ impl Watch<'_> {
         }
         self.shows(r#"ALERTS{@, alertname="GantryDeadLetters", alertstate="firing", consumer_group="billing"}"#, 1)
             .await;
-        // The failover's refusals may leave that one pending for two minutes.
-        self.shows(r#"absent(ALERTS{@, severity="critical", alertname!="GantrySendsRefused"})"#, 1).await;
-        self.shows(r#"absent(ALERTS{@, severity="critical", alertstate="firing"})"#, 1).await;
+        self.shows(r#"max(ALERTS{@, alertname="GantryMessagesMissed", alertstate="firing"})"#, 1).await;
+        // The failover's refusals may leave the second of these pending for two minutes.
+        self.shows(
+            r#"absent(ALERTS{@, severity="critical", alertname!~"GantryMessagesMissed|GantrySendsRefused"})"#,
+            1,
+        )
+        .await;
+        self.shows(
+            r#"absent(ALERTS{@, severity="critical", alertstate="firing", alertname!="GantryMessagesMissed"})"#,
+            1,
+        )
+        .await;
     }
 
     async fn an_outage_is_seen_with_and_without_the_operator(&self) {
