@@ -73,7 +73,8 @@ impl Tables {
         let broker = peer.filter(|peer| peer.purpose == Purpose::Registration);
         if let Some(administrators) = self.administrators.as_ref().filter(|_| broker.is_none()) {
             match request.code {
-                // The last step of `mqadmin deleteTopic`. The topic has left the routes already, if its brokers deleted it.
+                // The last step of `mqadmin deleteTopic`. The topic has left the routes already, if its brokers deleted
+                // it.
                 request::DELETE_ROUTE => return Ok(reply),
                 request::WIPE_WRITE_PERMISSION | request::ADD_WRITE_PERMISSION => {
                     let (user, name) = (administrators::signer(request)?, field(request, "brokerName")?);

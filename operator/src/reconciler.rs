@@ -1,8 +1,9 @@
 //! Runs a reconciler of declared resources on the leader: one task for each cluster that exists or that they name.
 //!
-//! `kube::runtime::Controller` does not fit, here or in `cluster`. It reconciles one existing object at a time, keeps no
-//! state for it between rounds, and cannot cancel a round. Our unit of work is all the resources that name a cluster,
-//! even a missing one. Each task has state of its own, and must stop in mid-round when this replica loses the Lease.
+//! `kube::runtime::Controller` does not fit, here or in `cluster`. It reconciles one existing object at a time, keeps
+//! no state for it between rounds, and cannot cancel a round. Our unit of work is all the resources that name a
+//! cluster, even a missing one. Each task has state of its own, and must stop in mid-round when this replica loses the
+//! Lease.
 
 use std::collections::{HashMap, HashSet};
 use std::marker::PhantomData;

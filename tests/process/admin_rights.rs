@@ -1,4 +1,5 @@
-//! What keeps the log from those whom a broker's users and rights shut out: an administrator's own rules, and the secret.
+//! What keeps the log from those whom a broker's users and rights shut out: an administrator's own rules, and the
+//! secret.
 
 use gantry_harness::{Calls, Scratch, Server};
 use gantry_model::record::MessageId;

@@ -1,4 +1,5 @@
-//! Requests past a limit, and clients that stall, flood or crowd. `docs/reference/limits.md` states what is checked here.
+//! Requests past a limit, and clients that stall, flood or crowd. `docs/reference/limits.md` states what is checked
+//! here.
 
 use std::net::SocketAddr;
 use std::process::Command;

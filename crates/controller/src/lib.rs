@@ -1,8 +1,8 @@
 //! Runs one broker group's elections, wherever its members live.
 //!
 //! A [`Controller`] keeps a connection to each member of its [`Plan`], feeds their reports to an
-//! [`Elector`](gantry_failover::Elector), and carries out its decisions in an [`ElectionBackend`]. Any number of controllers may run
-//! for one group at once, because the state changes only by compare-and-swap.
+//! [`Elector`](gantry_failover::Elector), and carries out its decisions in an [`ElectionBackend`]. Any number of
+//! controllers may run for one group at once, because the state changes only by compare-and-swap.
 
 mod backend;
 mod driver;

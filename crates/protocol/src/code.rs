@@ -120,7 +120,8 @@ pub mod request {
         PEER_LOG = 30_003, "gantry_peer_log";
         /// No header. The reply's body is the group's state as this member last heard it, in JSON.
         GROUP_STATUS = 30_010, "gantry_group_status";
-        /// [`crate::header::Switchover`], to a group's master. Answered when another member leads, or with why none does.
+        /// [`crate::header::Switchover`], to a group's master. Answered when another member leads, or with why none
+        /// does.
         SWITCHOVER = 30_011, "gantry_switchover";
         /// One-way, from a relaying member: the client behind this connection is about to reconnect, not to leave.
         CLIENT_MOVING = 30_012, "gantry_client_moving";

@@ -59,7 +59,8 @@ impl Registrant {
         Self { client, registered: None, counter: 0, takes_changes: false }
     }
 
-    /// Registers `topics` under each of `claims`, and returns the replies. Of two topics with one name, the later counts.
+    /// Registers `topics` under each of `claims`, and returns the replies. Of two topics with one name, the later
+    /// counts.
     pub async fn register(
         &mut self,
         claims: &[RegisterBroker],

@@ -1,6 +1,7 @@
 //! Messages that wait for something: delayed ones for their time, and half messages for a commit or a rollback.
 //!
-//! Each [`PendingQueue`] is queue 0 of a system topic. An entry is *pending* from its record until a later one resolves it.
+//! Each [`PendingQueue`] is queue 0 of a system topic. An entry is *pending* from its record until a later one resolves
+//! it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gantry_model::QueueOffset;

@@ -1,4 +1,5 @@
-//! A group's backend on Kubernetes: its election state in a ConfigMap, its address in an EndpointSlice, its notices as Events.
+//! A group's backend on Kubernetes: its election state in a ConfigMap, its address in an EndpointSlice, its notices as
+//! Events.
 
 use std::net::SocketAddr;
 
@@ -46,7 +47,8 @@ impl KubernetesBackend {
         allowed: impl Fn(Option<MemberId>) -> bool,
     ) -> Result<bool, BackendError> {
         let slice = group::endpoint_slice(&self.cluster, &self.group, address);
-        // The other replica's controller often makes the same change at the same moment, and then a second look finds it.
+        // The other replica's controller often makes the same change at the same moment, and then a second look finds
+        // it.
         let mut lost_once = false;
         loop {
             let live = self.api.get::<EndpointSlice>(&slice.name_any()).await?;

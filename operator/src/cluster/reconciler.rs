@@ -184,7 +184,8 @@ impl ClusterReconciler {
         }
     }
 
-    /// Takes a step in each change that needs more than new manifests, and returns the most important one that is unfinished.
+    /// Takes a step in each change that needs more than new manifests, and returns the most important one that is
+    /// unfinished.
     async fn change(
         &mut self,
         objects: Objects<'_>,

@@ -9,7 +9,8 @@ pub struct Inputs<'a> {
     pub groups: &'a [BrokerGroup],
     /// The groups that name servers wait for. A change replaces the name servers, so that they forget a removed group.
     pub routed: &'a [String],
-    /// The groups whose volumes may tie several members to one node, where a strict spread would keep one from starting.
+    /// The groups whose volumes may tie several members to one node, where a strict spread would keep one from
+    /// starting.
     pub loosely_spread: &'a [String],
     pub operator_namespace: &'a str,
     pub has_scrape_annotations: bool,

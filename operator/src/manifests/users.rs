@@ -46,7 +46,8 @@ pub fn admin_name(cluster: &RocketCluster) -> String {
     format!("{}-admin", cluster.name())
 }
 
-/// All that a client needs. It stays or goes with the volume claims, so a cluster that is applied again has its old key.
+/// All that a client needs. It stays or goes with the volume claims, so a cluster that is applied again has its old
+/// key.
 pub fn admin(cluster: &RocketCluster, secret_key: &[u8], name_server_ip: Option<IpAddr>) -> Secret {
     let address = name_server::client_address(cluster);
     let ip_address = name_server_ip.map(|ip| SocketAddr::new(ip, name_server::PORT).to_string());

@@ -90,7 +90,8 @@ impl Reconciler for UserReconciler {
 }
 
 impl UserReconciler {
-    /// Stores the file and follows it to the members. Also returns how long to wait, or `None` if it is too early to say.
+    /// Stores the file and follows it to the members. Also returns how long to wait, or `None` if it is too early to
+    /// say.
     async fn publish(
         &mut self,
         objects: Objects<'_>,

@@ -339,7 +339,8 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        // The servers would follow `gantry up` by themselves, but not a frozen one, and not before their directory goes.
+        // The servers would follow `gantry up` by themselves, but not a frozen one, and not before their directory
+        // goes.
         if self.up.exit_status().is_none() {
             self.up.signal(Signal::STOP);
             self.pids().into_iter().for_each(|pid| signal(pid, Signal::KILL));

@@ -1,4 +1,5 @@
-//! `assignment.json`: the last assignment, by which a restarted slave finds its master when no controller runs (rule 14).
+//! `assignment.json`: the last assignment, by which a restarted slave finds its master when no controller runs (rule
+//! 14).
 
 use std::path::Path;
 use std::path::PathBuf;

@@ -1,7 +1,8 @@
 //! On a broker with users, an open transaction belongs to the user who sent its half message.
 //!
-//! The name follows the three numbers in the record's [`PendingQueue::ORIGIN`]. Every release drops that property from what
-//! a client sends, and from every record that it makes of the half message, so none lets it be forged or delivered.
+//! The name follows the three numbers in the record's [`PendingQueue::ORIGIN`]. Every release drops that property from
+//! what a client sends, and from every record that it makes of the half message, so none lets it be forged or
+//! delivered.
 
 use gantry_access::{User, Users};
 use gantry_model::record::{Draft, Placement, Record, properties, seal};

@@ -71,7 +71,8 @@ pub struct Receipt<'a> {
     later_records: &'a [u64],
 }
 
-/// How safe a stored message is. A broker group with a controller refuses a send that would be neither of the first two.
+/// How safe a stored message is. A broker group with a controller refuses a send that would be neither of the first
+/// two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
     /// As safe as the settings ask.

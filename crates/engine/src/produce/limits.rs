@@ -1,5 +1,6 @@
 //! Sees to it that a message which is accepted has room for all that it may be given later, as a retry, a dead letter
-//! or an entry of a pending queue. The limits leave those additions out, so a consumer can always send it back by itself.
+//! or an entry of a pending queue. The limits leave those additions out, so a consumer can always send it back by
+//! itself.
 
 use gantry_model::names;
 use gantry_model::record::properties;

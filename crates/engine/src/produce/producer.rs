@@ -157,7 +157,8 @@ fn demand_rights(caller: Caller, send: &Message) -> Result<()> {
     if names::group_of_topic(send.topic).is_none() {
         return Ok(());
     }
-    // A consumer takes a retry to be from the topic that this property names, so the sender must have had it from there.
+    // A consumer takes a retry to be from the topic that this property names, so the sender must have had it from
+    // there.
     let batch = batch_entries(if send.is_batch { send.body } else { &[] }).flatten().map(|entry| entry.properties);
     let all = batch.chain([send.properties]).flat_map(properties::iter);
     all.filter(|(key, _)| *key == properties::RETRY_TOPIC)

@@ -74,7 +74,8 @@ impl Transactions {
 
         let committed = || readdress(Rewrite::of(&half).committed(), &self.log.reader.catalog());
         let message = verdict.commits.then(committed).flatten();
-        // A delay counts from when the message was sent. Its length was checked then, and may since have become too long.
+        // A delay counts from when the message was sent. Its length was checked then, and may since have become too
+        // long.
         let message = match timing::due(half.properties, &self.config.delivery, sent_at).unwrap_or(Some(sent_at)) {
             Some(due) => message.map(|message| message.deferred(PendingQueue::Timers, due)),
             None => message,

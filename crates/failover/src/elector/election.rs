@@ -175,8 +175,8 @@ impl Ballot<'_> {
         self.knows_confirmed() || (self.has_second_opinion() && self.complete().all(|other| other.log <= winner.log))
     }
 
-    /// Whether `required` is up to date: this controller or a member saw the last term end, or nothing was confirmed since
-    /// the state was written.
+    /// Whether `required` is up to date: this controller or a member saw the last term end, or nothing was confirmed
+    /// since the state was written.
     fn knows_confirmed(&self) -> bool {
         self.situation.watched.is_some()
             || self.complete().any(|report| !report.unverified)

@@ -231,7 +231,8 @@ impl Elector {
         if self.now >= self.refresh_at {
             self.refresh_at = self.now + REFRESH;
             self.doubtful = true;
-            // Without a master two controllers may each have a good choice, and insisting would move the address for ever.
+            // Without a master two controllers may each have a good choice, and insisting would move the address for
+            // ever.
             self.pointer.repeat = self.state.as_ref().is_some_and(|state| state.master.is_some());
         }
         if self.doubtful || self.is_behind() {

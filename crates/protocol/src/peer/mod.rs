@@ -7,8 +7,8 @@
 //! caller that came without to call again. The proofs cover the TLS session too. So callers need no settings, nobody
 //! can sit between the two, and neither a certificate's names nor its expiry can stop replication.
 //!
-//! Callers begin without TLS, because Apache's servers and earlier releases of Gantry may lack it. That allows no downgrade:
-//! a caller stays only if the listener proves the secret on the plain connection, which today's never do.
+//! Callers begin without TLS, because Apache's servers and earlier releases of Gantry may lack it. That allows no
+//! downgrade: a caller stays only if the listener proves the secret on the plain connection, which today's never do.
 
 mod handshake;
 mod link;

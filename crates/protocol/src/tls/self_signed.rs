@@ -1,6 +1,7 @@
 //! The certificate with which a server that was given none encrypts its peers' connections.
 //!
-//! It identifies nobody: peers know each other by the cluster's secret. Each process makes its own, and never stores it.
+//! It identifies nobody: peers know each other by the cluster's secret. Each process makes its own, and never stores
+//! it.
 
 use std::sync::LazyLock;
 

@@ -54,15 +54,15 @@ impl Departure {
         is_pull.then(|| frame.reply_to().refuse(Refusal::new(response::FLOW_CONTROL, "this connection is closing")))
     }
 
-    /// Whether to reset the connection now. `settled` means that every request is answered and every reply written.
-    pub fn is_over(&self, settled: bool, last_request: Instant, now: Instant) -> bool {
+    /// Whether to reset the connection now. `is_idle` means that every request is answered and every reply written.
+    pub fn is_over(&self, is_idle: bool, last_request: Instant, now: Instant) -> bool {
         let quiet = match (self.uses_go_away, self.told_to_go) {
             (true, true) => GO_AWAY_LINGER,
             (true, false) => TIMEOUT,
             (false, _) => QUIET,
         };
         let waited = now >= last_request.max(self.since) + quiet || (!self.uses_go_away && now >= self.since + TIMEOUT);
-        (settled && (waited || self.pulls_paused)) || now >= self.since + LIMIT
+        (is_idle && (waited || self.pulls_paused)) || now >= self.since + LIMIT
     }
 }
 

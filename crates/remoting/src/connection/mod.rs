@@ -143,8 +143,8 @@ impl Connection {
         let mut ended = false;
         loop {
             if let Some(departure) = &self.departure {
-                let settled = self.working.is_empty() && self.held.is_empty() && self.session.outbox.is_empty();
-                if departure.is_over(settled, self.last_request, Instant::now()) {
+                let is_idle = self.working.is_empty() && self.held.is_empty() && self.session.outbox.is_empty();
+                if departure.is_over(is_idle, self.last_request, Instant::now()) {
                     return Ok(());
                 }
             }

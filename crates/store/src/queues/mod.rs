@@ -33,8 +33,8 @@ type Table = foldhash::HashMap<Arc<str>, BTreeMap<u32, Arc<Queue>>>;
 pub(crate) struct Queues {
     table: RwLock<Table>,
     buffered: AtomicUsize,
-    /// Every queue that has a tail, by its address, so that writing out costs nothing for idle queues. Whoever changes it
-    /// holds that queue's lock.
+    /// Every queue that has a tail, by its address, so that writing out costs nothing for idle queues. Whoever changes
+    /// it holds that queue's lock.
     with_tails: Mutex<foldhash::HashMap<usize, Arc<Queue>>>,
     /// How many queues have yet to get their first file.
     without_files: AtomicUsize,

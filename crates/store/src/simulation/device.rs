@@ -1,8 +1,8 @@
 //! A disk that keeps only what it was told to keep.
 //!
-//! The store writes real files, and its hook tells of each sync. So the device knows every state that each file and directory
-//! has been seen in since its last sync, whichever code wrote it. It promises no more than POSIX: a file's sync does
-//! not save its name, and a directory's does not save its files.
+//! The store writes real files, and its hook tells of each sync. So the device knows every state that each file and
+//! directory has been seen in since its last sync, whichever code wrote it. It promises no more than POSIX: a file's
+//! sync does not save its name, and a directory's does not save its files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};

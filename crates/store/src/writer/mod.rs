@@ -64,7 +64,8 @@ impl Writer {
         self.lock().append(&mut requests, &mut on_arrival)
     }
 
-    /// Whether appending `bytes` would take one write and no more: no new file, checkpoint, blocks or writing of queue files.
+    /// Whether appending `bytes` would take one write and no more: no new file, checkpoint, blocks or writing of queue
+    /// files.
     pub fn is_quick(&self, bytes: usize) -> bool {
         self.head.has_reserved(&self.shared.log, bytes as u64 + append::SPARE_FOR_CHANGES)
             && self.shared.queues.buffered() < MAX_BUFFERED
