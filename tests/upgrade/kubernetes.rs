@@ -58,7 +58,13 @@ async fn the_chart_and_then_the_image_are_upgraded_without_a_failed_send_or_a_lo
 
 /// In place of today's chart, which came with the namespace.
 pub async fn install_the_last_release() {
-    helm("uninstall gantry --wait --cascade foreground");
+    // Helm's own wait can fail at once on a Deployment that is still terminating.
+    helm("uninstall gantry");
+    poll("no operator", || {
+        ensure!(kubectl(&format!("get pods {OPERATOR_PODS} -o name")).trim().is_empty(), "some still run");
+        Ok(())
+    })
+    .await;
     kubectl("delete -f crds");
     kubectl("delete --ignore-not-found lease/gantry-operator");
     helm("install gantry target/last-release/source/charts/gantry --set image.tag=last-release");
