@@ -178,6 +178,11 @@ impl<C: DeserializeOwned + Default> Snapshot<C> {
         Ok(snapshot)
     }
 
+    /// The bytes of the saved one, or 0.
+    pub fn saved_size(root: &DiskPath) -> u64 {
+        root.join(FILE).metadata().map_or(0, |metadata| metadata.len())
+    }
+
     /// The stand-in for an inherited file's checkpoint. `None` if it is missing or damaged.
     pub fn load_inherited(inherited: &Inherited, file_start: LogOffset) -> Result<Option<Self>> {
         let saved = inherited.dir.numbered(file_start).read()?;

@@ -223,7 +223,8 @@ mod tests {
             }
             Ok(())
         });
-        let mut store = crate::open(Options { disk_hook: Some(hook), ..Options::new(dir.path()) }).unwrap();
+        let options = Options { disk_hook: Some(hook), ..Options::new(dir.path()) };
+        let mut store = crate::open(options.clone()).unwrap();
         let commit = |store: &mut Store, groups: u32, offset| {
             let commit = |n| Commit { group: format!("{n:0100}").into(), topic: "T".into(), queue: 0, offset };
             store.writer.record(&Change::Offsets((0..groups).map(commit).collect())).unwrap()
@@ -252,6 +253,13 @@ mod tests {
         rewrites[1] = renamed.lock().len();
         assert_eq!(rewrites, [2, 2]);
         assert!(fs::read_to_string(dir.path().join("config/consumerOffset.json")).unwrap().contains("{0:77}"));
+
+        // The next run goes by the size of the snapshot that it finds.
+        let mut store = crate::open(options).unwrap();
+        renamed.lock().clear();
+        let end = commit(&mut store, 1, QueueOffset(78));
+        run_for(40, &mut Instant::now(), &mut store, end);
+        assert_eq!(*renamed.lock(), ["consumerOffset.json"]);
     }
 
     #[test]

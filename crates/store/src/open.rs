@@ -56,7 +56,8 @@ pub(crate) fn open_locked(options: Options, lock: DiskFile) -> Result<Store> {
     retention::finish_deletion(root, &layout)?;
     damage::check_before_recovery(root, &layout)?;
 
-    let (marks, snapshot_pace) = (MarksFile::open(root)?, Pace::new(Instant::now()));
+    let (marks, mut snapshot_pace) = (MarksFile::open(root)?, Pace::new(Instant::now()));
+    snapshot_pace.wrote(<Snapshot>::saved_size(root));
     let shared = Shared {
         root: root.clone(),
         saved_state: Mutex::new(SavedState { marks, replay_from: LogOffset::ZERO, snapshot_pace, cuts: 0 }),

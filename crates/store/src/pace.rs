@@ -10,7 +10,7 @@ pub(crate) const TRICKLE: u64 = 16 << 10;
 
 pub(crate) struct Pace {
     tried_at: Instant,
-    /// As last written. It is 0 until then, so that a run's first write comes soon.
+    /// As last written. While that is unknown it is 0, so that the first write comes soon.
     size: u64,
 }
 
