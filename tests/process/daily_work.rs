@@ -220,3 +220,10 @@ async fn bash_completes_a_subcommand_with_the_printed_script() {
     let completed = std::process::Command::new("bash").arg(scratch.write("ask", &format!("{script}\n{ask}"))).output();
     assert_eq!(String::from_utf8_lossy(&completed.unwrap().stdout), "dead-letters\n");
 }
+
+#[tokio::test]
+async fn a_benchmark_reaches_every_broker_group() {
+    let cluster = Cluster::start(GANTRY, "{broker: {groups: 2, replicas: 1}}").await;
+    let phases = values(&cluster, "bench send --connections 1 --count 200").await;
+    assert_eq!([&phases[0]["messages"], &phases[0]["failed"], &phases[1]["messages"]], [200, 0, 200]);
+}

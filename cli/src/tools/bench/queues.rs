@@ -20,6 +20,7 @@ pub const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 pub const AT_ONCE: usize = 64;
 
 pub struct Master {
+    pub broker_name: String,
     pub address: String,
     pub client: Client,
     pub queues: Vec<Queue>,
@@ -49,12 +50,18 @@ pub async fn find(cluster: &Cluster, load: &Load, if_missing: IfMissing) -> Resu
     let mut masters = Vec::new();
     for (group, data) in cluster.info().await?.broker_addr_table {
         let address = master_of(&data)?.to_owned();
-        masters.push((group, Master { client: connect(cluster, &address).await?, address, queues: Vec::new() }));
+        masters.push(Master {
+            broker_name: group,
+            client: connect(cluster, &address).await?,
+            address,
+            queues: Vec::new(),
+        });
     }
     for topic in topics(load) {
         names::check_topic(&topic)?;
         let route = cluster.route(&topic).await?;
-        for (group, master) in &mut masters {
+        for master in &mut masters {
+            let group = &master.broker_name;
             let count = match &route {
                 Some(route) => {
                     let share = route.queue_datas.iter().find(|share| share.broker_name == *group);
@@ -71,7 +78,7 @@ pub async fn find(cluster: &Cluster, load: &Load, if_missing: IfMissing) -> Resu
             master.queues.append(&mut queues.buffered(AT_ONCE).try_collect().await?);
         }
     }
-    Ok(masters.into_iter().map(|(_, master)| master).filter(|master| !master.queues.is_empty()).collect())
+    Ok(masters.into_iter().filter(|master| !master.queues.is_empty()).collect())
 }
 
 pub async fn connect(cluster: &Cluster, address: &str) -> Result<Client> {

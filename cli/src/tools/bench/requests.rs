@@ -60,7 +60,7 @@ impl Shape {
         Self { run: hex(fastrand::u64(..)), body, batch, encoding }
     }
 
-    pub fn requests(&self, queues: &[Queue]) -> Requests<'_> {
+    pub fn requests(&self, broker_name: &str, queues: &[Queue]) -> Requests<'_> {
         let own = [(properties::UNIQUE_KEY, KEY_MARK), (properties::WAIT, "true"), (properties::TAGS, "TagA")];
         let mut text = properties::join(own);
         let mut body = self.body.clone();
@@ -69,7 +69,7 @@ impl Shape {
             (0..self.batch).for_each(|_| BatchEntry { flag: 0, body: &self.body, properties: &text }.encode(&mut body));
             text = properties::join([(properties::WAIT, "true")]);
         }
-        let heads: Vec<_> = queues.iter().map(|queue| self.head(queue, &text, &body)).collect();
+        let heads: Vec<_> = queues.iter().map(|queue| self.head(broker_name, queue, &text, &body)).collect();
         let sample = [heads.first().map_or(&[][..], Vec::as_slice), &body].concat();
         let places = |mark: &[u8]| memmem::find_iter(&sample, mark).map(|at| sample.len() - at).collect::<Vec<_>>();
         Requests {
@@ -84,12 +84,12 @@ impl Shape {
         }
     }
 
-    fn head(&self, queue: &Queue, properties: &str, body: &[u8]) -> Vec<u8> {
+    fn head(&self, broker_name: &str, queue: &Queue, properties: &str, body: &[u8]) -> Vec<u8> {
         let plain = SendMessage::new(&queue.topic, queue.id as i32, properties);
         let mut frame = SendMessage { born_timestamp: BORN_MARK, batch: self.batch > 1, ..plain }.to_frame();
         // No broker needs these two, but Apache's client sends them, and so each has to read them.
         frame.fields.push("k", false);
-        frame.fields.push("n", "broker-a");
+        frame.fields.push("n", broker_name);
         let mut wire = BytesMut::new();
         Frame { opaque: FIRST_OPAQUE, encoding: self.encoding, ..frame }.with_body(body.to_vec()).encode(&mut wire);
         wire[..wire.len() - body.len()].to_vec()
@@ -162,7 +162,7 @@ mod tests {
         let due = Duration::from_nanos(77);
         let stamp = Stamp { number: 5, opaque: FIRST_OPAQUE + 9, born_millis: 1_700_000_000_000, due };
         let mut wire = BytesMut::new();
-        shape.requests(&queues).write(1, &stamp, &mut wire);
+        shape.requests("broker-a", &queues).write(1, &stamp, &mut wire);
         FrameCodec::default().decode(&mut wire).unwrap().unwrap()
     }
 

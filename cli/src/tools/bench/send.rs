@@ -59,8 +59,10 @@ pub async fn run(cluster: &Cluster, load: &Load, args: &SendArgs, output: Output
     ensure!(!masters.is_empty(), "{} has no queue that can be written and read", load.topic);
     let encoding = if args.binary_headers { Encoding::Binary } else { Encoding::Json };
     let shape = Shape::new(args.size as usize, args.batch, encoding);
-    let requests: Vec<_> =
-        masters.iter().map(|master| shape.requests(&master.queues).signed_by(cluster.dialer.key.as_ref())).collect();
+    let requests: Vec<_> = masters
+        .iter()
+        .map(|master| shape.requests(&master.broker_name, &master.queues).signed_by(cluster.dialer.key.as_ref()))
+        .collect();
     let mut sockets = Vec::new();
     for (master, requests) in masters.iter().zip(&requests) {
         for _ in 0..load.connections {
