@@ -62,7 +62,7 @@ impl ClusterArgs {
     pub async fn open_target(&self, target: &Target) -> Result<Cluster> {
         let direct = self.access.dialer_in_tunnel(self.key_for(target).await?, target.has_tls())?;
         let tunnel = Arc::new(PortForwards::new(target));
-        Ok(Cluster::new(vec![target.name_server()], ClusterDialer { direct, tunnel: Some(tunnel) }))
+        Ok(Cluster::new(vec![target.name_server()], ClusterDialer { direct, tunnel: Some(tunnel), relay: None }))
     }
 
     /// The user's own key, or else the administrator's.

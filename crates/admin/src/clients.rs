@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, master_of};
 use crate::error::{Context, Result};
 use crate::status::routed_groups;
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Clients {
     /// No client that has been connected since this time is left out. A member knows nothing from before its start.

@@ -1,6 +1,6 @@
 //! Connections to a cluster's name servers and brokers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use gantry_protocol::body::{BrokerData, ClusterInfo, TopicRoute};
@@ -20,11 +20,25 @@ pub struct Cluster {
     pub name_servers: Vec<String>,
     pub dialer: ClusterDialer,
     connections: Mutex<HashMap<String, RemotingClient>>,
+    /// The broker groups that routes and lists leave out.
+    pub(crate) left_out: BTreeSet<String>,
 }
 
 impl Cluster {
     pub fn new(name_servers: Vec<String>, dialer: impl Into<ClusterDialer>) -> Self {
-        Self { name_servers, dialer: dialer.into(), connections: Mutex::default() }
+        Self { name_servers, dialer: dialer.into(), connections: Mutex::default(), left_out: BTreeSet::new() }
+    }
+
+    /// The same cluster as if it lacked these broker groups, so that a view need not wait for those that are down.
+    /// A change made through it would pass them by.
+    pub fn without(&self, broker_groups: BTreeSet<String>) -> Self {
+        let connections = Mutex::new(self.connections.lock().clone());
+        Self {
+            name_servers: self.name_servers.clone(),
+            dialer: self.dialer.clone(),
+            connections,
+            left_out: broker_groups,
+        }
     }
 
     /// Makes calls on the connection to `address`, which is opened when needed and given up when it fails.
@@ -76,17 +90,23 @@ impl Cluster {
                 Err(error) => failures.push(error.to_string()),
             }
         }
-        let ClusterDialer { direct, tunnel } = &self.dialer;
+        let ClusterDialer { direct, tunnel, .. } = &self.dialer;
         Err(Error::NoNameServer { failures, uses_tls: direct.tls.is_some(), uses_tunnel: tunnel.is_some() })
     }
 
     pub async fn route(&self, topic: &str) -> Result<Option<TopicRoute>> {
-        self.ask_name_server(async |client| client.route(topic).await).await
+        let mut route = self.ask_name_server(async |client| client.route(topic).await).await?;
+        if let Some(route) = &mut route {
+            route.broker_datas.retain(|group| !self.left_out.contains(&group.broker_name));
+            route.queue_datas.retain(|share| !self.left_out.contains(&share.broker_name));
+        }
+        Ok(route)
     }
 
     /// Fails if no broker has registered.
     pub async fn info(&self) -> Result<ClusterInfo> {
-        let info = self.ask_name_server(RemotingClient::cluster_info).await?;
+        let mut info = self.ask_name_server(RemotingClient::cluster_info).await?;
+        info.broker_addr_table.retain(|name, _| !self.left_out.contains(name));
         if info.broker_addr_table.is_empty() { Err(Error::NoBrokers(self.name_servers.clone())) } else { Ok(info) }
     }
 }

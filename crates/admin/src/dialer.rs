@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use gantry_protocol::peer::Credentials;
 use gantry_protocol::{ClientError, Dialer, RemotingClient, Stream};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -24,21 +25,27 @@ pub struct ClusterDialer {
     /// The key and the TLS options, which also apply inside the tunnel.
     pub direct: Dialer,
     pub tunnel: Option<Arc<dyn Tunnel>>,
+    /// For one of the cluster's own servers, which has no client certificate: the cluster's secret secures the
+    /// connection, and the key still signs each request.
+    pub relay: Option<Credentials>,
 }
 
 impl From<Dialer> for ClusterDialer {
     fn from(direct: Dialer) -> Self {
-        Self { direct, tunnel: None }
+        Self { direct, tunnel: None, relay: None }
     }
 }
 
 impl ClusterDialer {
     /// The same tunnel, with another key and other TLS options.
     pub fn with(&self, direct: Dialer) -> Self {
-        Self { direct, tunnel: self.tunnel.clone() }
+        Self { direct, tunnel: self.tunnel.clone(), relay: None }
     }
 
     pub async fn connect(&self, address: &str) -> Result<RemotingClient, ClientError> {
+        if let Some(credentials) = &self.relay {
+            return RemotingClient::connect_relay(address, credentials, self.direct.key.clone()).await;
+        }
         let stream = self.open(address).await;
         let stream = stream.map_err(|cause| ClientError::Connect { address: address.to_owned(), cause })?;
         Ok(RemotingClient::over(stream, address, self.direct.key.clone()).0)

@@ -48,6 +48,7 @@ pub(crate) async fn routed_groups(cluster: &Cluster) -> Result<Vec<BrokerData>> 
             .entry(name.to_owned())
             .or_insert_with(|| BrokerData { broker_name: name.to_owned(), ..Default::default() });
     }
+    groups.retain(|name, _| !cluster.left_out.contains(name));
     if groups.is_empty() {
         Err(Error::NoBrokers(cluster.name_servers.clone()))
     } else {

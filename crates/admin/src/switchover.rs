@@ -12,7 +12,7 @@ use crate::error::{Context, Error, Result, is_denial};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SwitchedOver {
     pub duration_millis: u64,

@@ -101,6 +101,8 @@ pub(crate) static NAME_SERVER: ConfigKeys = ConfigKeys {
     kinds: OnceLock::new(),
     own: &[
         "gantryClusterName",
+        "gantryConsoleListenPort",
+        "gantryConsoleSignIn",
         "gantryExpectedGroups",
         "gantryGrpcListenPort",
         "gantryGrpcListeners",

@@ -36,6 +36,8 @@ impl NameServerConfig {
         out.put_if_set("gantrySecretFile", self.gantry_secret_file.as_ref().map(|path| path.display()));
         out.put_if_set("gantryClusterName", self.gantry_cluster_name.as_ref());
         out.put_if_set("gantryGrpcListenPort", self.gantry_grpc_listen_port);
+        out.put("gantryConsoleListenPort", self.gantry_console_listen_port);
+        out.put("gantryConsoleSignIn", self.gantry_console_sign_in);
         let listed = |ports: &[(String, u16)]| ports.iter().map(|(name, port)| format!("{name}:{port}")).collect();
         for (key, list) in [
             ("gantryExpectedGroups", &self.gantry_expected_groups),

@@ -30,6 +30,10 @@ pub struct NameServerConfig {
     pub gantry_grpc_listen_port: Option<u16>,
     /// As `gantry_listeners`, for gRPC clients.
     pub gantry_grpc_listeners: Vec<(String, u16)>,
+    /// Where the console is served. 0, the default, switches it off.
+    pub gantry_console_listen_port: u16,
+    /// Whether people sign in to the console. If they do not, it listens only on loopback.
+    pub gantry_console_sign_in: bool,
     /// The only cluster whose brokers may register.
     pub gantry_cluster_name: Option<String>,
     pub tls: Option<gantry_model::tls::Settings>,
@@ -70,6 +74,8 @@ impl NameServerConfig {
             gantry_listeners: s.take_optional("gantryListeners", listeners)?.unwrap_or_default(),
             gantry_grpc_listen_port: s.take("gantryGrpcListenPort", number(0..=u16::MAX))?,
             gantry_grpc_listeners: s.take_optional("gantryGrpcListeners", listeners)?.unwrap_or_default(),
+            gantry_console_listen_port: s.take("gantryConsoleListenPort", number(0..=u16::MAX))?.unwrap_or(0),
+            gantry_console_sign_in: s.take("gantryConsoleSignIn", boolean)?.unwrap_or(true),
             gantry_cluster_name: s.take_optional("gantryClusterName", name)?,
             tls: tls::take(&mut s)?,
             // One above a broker's, which often runs on the same machine.
@@ -81,7 +87,20 @@ impl NameServerConfig {
                 "it would let any client redirect the routes that gantrySecretFile protects",
             ));
         }
+        let can_relay = config.gantry_secret_file.is_some() && config.gantry_cluster_name.is_some();
+        if config.console_address().is_some() && config.tls.is_some() && !can_relay {
+            return Err(s.error(
+                "gantryConsoleListenPort",
+                "with TLS, the console needs gantrySecretFile and gantryClusterName to reach the brokers",
+            ));
+        }
         Ok((config, s.finish()?))
+    }
+
+    /// `None` if the console is switched off.
+    pub fn console_address(&self) -> Option<SocketAddr> {
+        let ip = if self.gantry_console_sign_in { self.bind_address } else { Ipv4Addr::LOCALHOST.into() };
+        (self.gantry_console_listen_port != 0).then(|| SocketAddr::new(ip, self.gantry_console_listen_port))
     }
 }
 
@@ -96,6 +115,14 @@ fn listeners(list: &str) -> Result<Vec<(String, u16)>, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_console_without_sign_in_listens_only_on_loopback() {
+        let address = |text| NameServerConfig::parse(text, &[]).unwrap().0.console_address().map(|it| it.to_string());
+        assert_eq!(address(""), None);
+        assert_eq!(address("gantryConsoleListenPort=80").unwrap(), "0.0.0.0:80");
+        assert_eq!(address("gantryConsoleListenPort=80\ngantryConsoleSignIn=false").unwrap(), "127.0.0.1:80");
+    }
 
     #[test]
     fn a_name_server_takes_its_own_keys_and_not_a_brokers() {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 const EXPECTED: &str = "an amount: a whole number from 1, with k, M, G, T, Ki, Mi, Gi, Ti or nothing after it";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, schemars::JsonSchema)]
 pub struct Amount(u64);
 
 impl Amount {

@@ -33,7 +33,7 @@ pub struct Beginning {
 }
 
 /// What one member says of its archive and its source.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ArchiveReport {
     /// From a master that has an archive.
@@ -47,7 +47,7 @@ pub struct ArchiveReport {
     pub is_read_only: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Backup {
     /// The oldest and the newest moment that can be restored.
@@ -58,7 +58,7 @@ pub struct Backup {
     pub problem: Option<Problem>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Restore {
     pub copied_bytes: u64,
@@ -77,7 +77,7 @@ impl Restore {
 }
 
 /// How a member's restore or promotion ended. Its JSON form is part of the store's format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RestoreOutcome {
     /// The source's last moment that the log holds.
@@ -87,7 +87,7 @@ pub struct RestoreOutcome {
 }
 
 /// Why an archive cannot be written or read. It never holds a key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Problem {
     /// One word, for a condition.
     pub reason: String,

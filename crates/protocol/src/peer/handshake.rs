@@ -12,7 +12,7 @@ use super::{Credentials, Peer, Purpose, Secret, random_hex};
 use crate::code::{request, response};
 use crate::header::header;
 use crate::tls::Accepted;
-use crate::{ClientError, Dialer, Frame, Refusal, RemotingClient};
+use crate::{AccessKey, ClientError, Dialer, Frame, Refusal, RemotingClient};
 
 /// The versions of the peer protocol that this build speaks.
 const VERSIONS: RangeInclusive<u32> = 1..=1;
@@ -202,6 +202,17 @@ impl RemotingClient {
         purpose: Purpose,
     ) -> Result<Self, ClientError> {
         Ok(Self::connect_peer_listening(address, credentials, purpose).await?.0)
+    }
+
+    /// Connects over TLS and proves the secret, to make requests with no more rights than `key` gives.
+    pub async fn connect_relay(
+        address: &str,
+        credentials: &Credentials,
+        key: Option<AccessKey>,
+    ) -> Result<Self, ClientError> {
+        let (client, _) = Self::dial(&Dialer { key, ..Dialer::to_peer(true) }, address).await?;
+        client.authenticate(credentials, Purpose::Relay).await?;
+        Ok(client)
     }
 
     /// Also yields the requests that the server sends.

@@ -63,6 +63,11 @@ impl Secret {
         hex::decode(proof).is_ok_and(|proof| self.mac(side, binding).verify_slice(&proof).is_ok())
     }
 
+    /// A key for one `purpose`, which every server of the cluster arrives at, and which does not reveal the secret.
+    pub fn derive_key(&self, purpose: &str) -> [u8; 32] {
+        self.mac(purpose, &[0; 32]).finalize().into_bytes().into()
+    }
+
     fn mac(&self, side: &str, binding: &[u8; 32]) -> Hmac<Sha256> {
         let mac = Hmac::<Sha256>::new_from_slice(self.0.as_bytes()).expect("HMAC takes a key of any length");
         mac.chain_update(side).chain_update(binding)
@@ -95,7 +100,7 @@ pub enum Purpose {
     Registration,
     /// Questions to a server, and changes to topics and consumer groups.
     Management,
-    /// A broker passing on its clients' requests, each of which still has its own signature.
+    /// A broker or the console passing on its clients' requests, each of which still has its own signature.
     Relay,
 }
 

@@ -92,6 +92,20 @@ impl ServerTls {
     }
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Accepted> {
+        self.accept_with(socket, |acceptor| acceptor).await
+    }
+
+    /// As [`Self::accept`], on a port that speaks HTTP/1.1.
+    pub async fn accept_http1(&self, socket: TcpStream) -> io::Result<Accepted> {
+        let offer_http1 = |acceptor: TlsAcceptor| {
+            let mut config = ServerConfig::clone(acceptor.config());
+            config.alpn_protocols = vec![b"http/1.1".to_vec()];
+            Arc::new(config).into()
+        };
+        self.accept_with(socket, offer_http1).await
+    }
+
+    async fn accept_with(&self, socket: TcpStream, adapt: fn(TlsAcceptor) -> TlsAcceptor) -> io::Result<Accepted> {
         let settings = self.0.as_ref().map(|enabled| &enabled.settings);
         let first = first_byte(&socket).await;
         if first != HANDSHAKE_BYTE {
@@ -105,7 +119,7 @@ impl ServerTls {
             });
         }
         let acceptor = self.0.as_ref().map_or_else(self_signed::acceptor, |it| it.loaded.read().acceptor.clone());
-        let socket = BufReader::with_capacity(UNBUFFERED, socket);
+        let (acceptor, socket) = (adapt(acceptor), BufReader::with_capacity(UNBUFFERED, socket));
         // Boxed, so that plain connections do not carry its state.
         let handshake =
             Box::pin(acceptor.accept_with(socket, |session| session.set_buffer_limit(Some(MAX_UNSENT_BYTES))));
