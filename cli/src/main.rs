@@ -47,6 +47,8 @@ enum Command {
     Status(tools::status::StatusArgs),
     /// Watch roles, rates and the consumers that are furthest behind
     Top(tools::top::TopArgs),
+    /// Open the web console of a cluster on Kubernetes
+    Console(tools::console::ConsoleArgs),
     /// Send messages to a topic
     Send(tools::send::SendArgs),
     /// Print a topic's messages
@@ -57,8 +59,10 @@ enum Command {
     Group(tools::group::GroupArgs),
     /// List the clients, and show which are unsigned or on plain text
     Clients(tools::clients::ClientsArgs),
-    /// Find a message by its id, a key or its offset
+    /// Find a message by its id, a key or its offset, and show what has become of it
     Message(tools::lookup::MessageArgs),
+    /// Count and list timers, retries, open transactions and messages in flight, or cancel a timer
+    Waiting(tools::waiting::WaitingArgs),
     /// Have a group's master hand over to a slave, losing nothing
     Switchover(tools::switchover::SwitchoverArgs),
     /// Force a master on a group that is stuck under `gantry up`
@@ -103,12 +107,14 @@ impl Command {
             Self::Up(args) => up::run(args).await,
             Self::Status(args) => tools::status::run(args).await,
             Self::Top(args) => tools::top::run(args).await,
+            Self::Console(args) => tools::console::run(args).await,
             Self::Send(args) => tools::send::run(args).await,
             Self::Consume(args) => tools::consume::run(args).await,
             Self::Topic(args) => tools::topic::run(args).await,
             Self::Group(args) => tools::group::run(args).await,
             Self::Clients(args) => tools::clients::run(args).await,
             Self::Message(args) => tools::lookup::run(args).await,
+            Self::Waiting(args) => tools::waiting::run(args).await,
             Self::Switchover(args) => tools::switchover::run(args).await,
             Self::Promote(args) => up::promote::run(args).await,
             Self::Report(args) => tools::report::run(args).await,

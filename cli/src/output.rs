@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
@@ -50,6 +51,16 @@ pub fn text(text: &str) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ReaderGone.into()),
         outcome => outcome.context("cannot write to stdout"),
     }
+}
+
+/// For [`progress_bar`], where the length is in bytes.
+pub const BYTES_LEFT: &str = "{wide_bar} {bytes}/{total_bytes}, {eta} left";
+
+/// It is drawn on stderr, and only if that is a terminal.
+pub fn progress_bar(length: Option<u64>, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 /// Aligned columns, without a final newline.

@@ -34,6 +34,9 @@ pub struct BrokerArgs {
 pub struct NameServerArgs {
     #[command(flatten)]
     settings: SettingsArgs,
+    /// How the operator sets keys that an earlier image would refuse.
+    #[arg(long, hide = true, env = gantry_operator::OPTIONAL_SETTINGS, value_delimiter = ' ', value_parser = key_value)]
+    set_optional: Vec<(String, String)>,
     #[command(flatten)]
     server: ServerArgs,
 }
@@ -76,7 +79,8 @@ pub async fn broker(mut args: BrokerArgs) -> Result<()> {
     gantry_broker::run(config, ready, stop).await
 }
 
-pub async fn name_server(args: NameServerArgs) -> Result<()> {
+pub async fn name_server(mut args: NameServerArgs) -> Result<()> {
+    args.settings.set.append(&mut args.set_optional);
     let config = args.settings.load(NameServerConfig::parse)?;
     let (ready, stop, _metrics) = args.server.start("namesrv", config.metrics_address)?;
     Ok(gantry_namesrv::run(config, ready, stop).await?)

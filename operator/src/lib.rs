@@ -24,6 +24,7 @@ mod users;
 use std::sync::Arc;
 
 use context::Context;
+pub use manifests::name_server::{CONSOLE_PORT, OPTIONAL_SETTINGS, console_name as console_service};
 pub use context::OperatorFlags;
 use kubernetes::{Cache, Namespace, lease};
 pub use resource::{crds_yaml, reference_markdown};

@@ -107,7 +107,12 @@ fn entitled(code: i32) -> Option<&'static [&'static str]> {
         TOPIC_CONFIG | TOPIC_STATS | MIN_OFFSET | MAX_OFFSET | OFFSET_AT_TIME | EARLIEST_TIME => {
             &["producer", "reader", "consumer"]
         }
-        GROUP_STATUS => &["nobody", "producer", "reader", "member", "consumer", "neighbour"],
+        GROUP_EVIDENCE => &["member", "consumer"],
+        MESSAGE_TRAIL | LIST_WAITING => &["reader", "consumer"],
+        COUNT_WAITING => &["producer", "reader", "consumer"],
+        CANCEL_TIMER => &["producer"],
+        DEAD_LETTERS | HISTORY => &["member", "consumer"],
+        GROUP_STATUS | LISTING | USERS => &["nobody", "producer", "reader", "member", "consumer", "neighbour"],
         PUT_TOPIC
         | DELETE_TOPIC
         | ALL_TOPICS
@@ -147,6 +152,7 @@ fn entitled(code: i32) -> Option<&'static [&'static str]> {
         | MIGRATION_STATUS
         | UPDATE_MIGRATION
         | DRAIN_BACKLOG
+        | MARK_DEAD_LETTERS
         | SWITCHOVER => &[],
         // A broker's to its clients, a name server's, and those within a link between peers.
         CHECK_TRANSACTION
@@ -195,6 +201,9 @@ fn about_everything(code: i32, stored: &Sent, half: &Sent) -> Frame {
     for (key, value) in groups.into_iter().chain(zeroes.split(' ').map(|key| (key, "0"))).chain(others).chain(messages)
     {
         request.fields.push(key, value);
+    }
+    if code == request::HISTORY {
+        return request.with_json(&json!({"group": GROUP}));
     }
     let subscription = Subscription::tags(TOPIC, "*");
     request.with_json(&json!({

@@ -11,26 +11,26 @@ use serde_json::{Value, json};
 
 use crate::{BROKER_A, FIRST, GANTRY, SECOND, SLOW_DETECTION};
 
-async fn run(cluster: &Cluster, command: &str) -> Outcome {
+pub async fn run(cluster: &Cluster, command: &str) -> Outcome {
     cluster.run(&command.split(' ').collect::<Vec<_>>()).await
 }
 
 /// The output, with one space between columns.
-async fn text(cluster: &Cluster, command: &str) -> String {
+pub async fn text(cluster: &Cluster, command: &str) -> String {
     let output = run(cluster, command).await.output();
     output.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
 }
 
-async fn values(cluster: &Cluster, command: &str) -> Vec<Value> {
+pub async fn values(cluster: &Cluster, command: &str) -> Vec<Value> {
     let output = run(cluster, &format!("{command} -o json")).await.output();
     output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-async fn value(cluster: &Cluster, command: &str) -> Value {
+pub async fn value(cluster: &Cluster, command: &str) -> Value {
     values(cluster, command).await.remove(0)
 }
 
-async fn printed_bodies(cluster: &Cluster, command: &str) -> Vec<Value> {
+pub async fn printed_bodies(cluster: &Cluster, command: &str) -> Vec<Value> {
     values(cluster, command).await.iter().map(|message| message["body"].clone()).collect()
 }
 
@@ -206,7 +206,7 @@ async fn a_message_is_found_in_every_way_after_its_master_is_lost() {
     assert_eq!(find("--key Aa").await, ["first"], "BB has the same hash");
     let shown = text(&cluster, "message Orders --queue 0 --offset 0").await;
     assert!(
-        shown.contains("\nTag Paid\nKeys order-1 Aa\n") && shown.ends_with("Passed by billing\nBody first\n"),
+        shown.contains("\nTag Paid\nKeys order-1 Aa\n") && shown.contains("\nBody first\n") && shown.contains("\nbilling passed "),
         "{shown}"
     );
     assert_eq!(value(&cluster, "message Orders --key BB").await["passedBy"], json!({"billing": false}));

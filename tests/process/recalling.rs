@@ -105,6 +105,6 @@ async fn a_search_for_a_recalled_message_says_that_it_was_recalled() {
     let sent = send_with(&client, "later", &[IN_AN_HOUR, ("UNIQ_KEY", "K")]).await.unwrap();
     assert!(cluster.run(&["message", TOPIC, "--id", "K"]).await.output().contains("later"));
     recall(&client, &sent).await.unwrap();
-    cluster.run(&["message", TOPIC, "--id", "K"]).await.failed_with("its producer recalled it");
+    cluster.run(&["message", TOPIC, "--id", "K"]).await.failed_with("it was recalled or cancelled");
     cluster.run(&["message", TOPIC, "--id", "L"]).await.failed_with("or have expired");
 }

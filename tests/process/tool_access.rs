@@ -72,7 +72,7 @@ async fn a_denial_ends_a_command_with_its_cause_and_a_hint() {
         ("shop", "consume DemoTopic --follow", r#"subscribe right on topic "DemoTopic""#),
         ("billing", "consume DemoTopic -g audit", r#"subscribe right on group "audit""#),
         ("shop", "group progress billing", r#"subscribe right on group "billing""#),
-        ("billing", "group list", "admin right"),
+        ("billing", "group delete billing", "admin right"),
         ("shop", "topic delete DemoTopic", "admin right"),
         ("shop", "switchover broker-a", "admin right"),
     ] {

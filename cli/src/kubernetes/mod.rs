@@ -60,6 +60,15 @@ impl KubernetesArgs {
     }
 
     pub async fn target(&self) -> Result<Target> {
+        self.find(false).await
+    }
+
+    /// Without `--cluster`, the namespace's only one. It is for commands that change nothing by themselves.
+    pub async fn target_or_only(&self) -> Result<Target> {
+        self.find(true).await
+    }
+
+    async fn find(&self, takes_the_only_one: bool) -> Result<Target> {
         let config = self.config().await.context("cannot use the kubeconfig")?;
         let server = config.cluster_url.to_string();
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
@@ -78,6 +87,9 @@ impl KubernetesArgs {
             None => "name a RocketCluster with --cluster".to_owned(),
         };
         let known = request(clusters.list(&Default::default())).await;
+        if let (Ok([only]), None, true) = (known.as_ref().map(|it| &it.items[..]), &self.cluster, takes_the_only_one) {
+            return Ok(Target { client, namespace, name: only.name_any(), resource: only.clone() });
+        }
         match known.map(|known| Vec::from_iter(known.iter().map(ResourceExt::name_any)).join(", ")) {
             Ok(known) if known.is_empty() => bail!("{problem}; namespace {namespace} has none, so check --namespace"),
             Ok(known) => bail!("{problem}; namespace {namespace} has {known}"),
@@ -124,6 +136,10 @@ impl Target {
         reported.map_or_else(|| format!("{}-namesrv.{}.svc:9876", self.name, self.namespace), str::to_owned)
     }
 
+    pub fn has_auth(&self) -> bool {
+        self.resource.data["status"]["inUse"]["auth"] != false
+    }
+
     pub fn has_tls(&self) -> bool {
         self.resource.data["spec"]["tls"].is_object()
     }
@@ -136,7 +152,7 @@ impl Target {
     pub async fn admin_key(&self) -> Result<Option<KeyPair>> {
         let name = format!("{}-admin", self.name);
         let secret = match request(self.api::<Secret>().get_opt(&name)).await {
-            Err(_) if self.resource.data["status"]["inUse"]["auth"] == false => None,
+            Err(_) if !self.has_auth() => None,
             secret => {
                 secret.with_context(|| format!("no --access-key is given, and the Secret {name} cannot be read"))?
             }

@@ -12,12 +12,12 @@ use gantry_archive::Bucket;
 use gantry_archive::inspect::{self, ArchivedGroup, Summary};
 use gantry_config::ArchiveLocation;
 use gantry_model::record::{Record, records};
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::cluster::ClusterArgs;
 use super::time::{self, time_text};
-use crate::output::{Output, printable, table};
+use crate::output::{BYTES_LEFT, progress_bar, Output, printable, table};
 
 /// Past this many, `verify` only counts the objects that are damaged.
 const LISTED: usize = 1000;
@@ -127,14 +127,9 @@ async fn list(groups: &[ArchivedGroup], output: Output) -> Result<()> {
     })
 }
 
-fn progress_bar(length: u64, template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
-}
-
 async fn verify(groups: &[ArchivedGroup], output: Output) -> Result<()> {
     let total = groups.iter().map(ArchivedGroup::summary).map(|group| group.end.since(group.start)).sum();
-    let bar = progress_bar(total, "{wide_bar} {bytes}/{total_bytes}, {eta} left");
+    let bar = progress_bar(Some(total), BYTES_LEFT);
     let (mut objects, mut damaged, mut faults) = (0, 0, Vec::new());
     for group in groups {
         let mut checks = pin!(group.verify());
@@ -180,7 +175,7 @@ async fn copy(mut groups: Vec<ArchivedGroup>, args: &CopyArgs, output: Output) -
         Some(cluster) => Some(TopicSender::new(cluster, target).await?),
         None => None,
     };
-    let bar = progress_bar(0, "{spinner} {human_pos} messages, up to {msg}");
+    let bar = progress_bar(Some(0), "{spinner} {human_pos} messages, up to {msg}");
     for (index, group) in groups.iter().enumerate() {
         let (name, mut reached) = (group.summary().broker_name, *times.start());
         let copied = async {

@@ -1,10 +1,10 @@
-//! `gantry consume`: reads every queue of a topic. It joins no rebalance, so it takes no queue from a live consumer.
+//! `gantry consume`: reads the queues of a topic. It joins no rebalance, so it takes no queue from a live consumer.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use clap::{Args, ValueEnum};
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use gantry_admin::message::MessageView;
@@ -20,7 +20,8 @@ use tokio::time::{Instant, interval_at, sleep};
 
 use super::cluster::ClusterArgs;
 use super::message::{body_text, tag_text};
-use crate::output::Output;
+use super::time;
+use crate::output::{Output, printable};
 
 /// Short, because a pull parked on a frozen master is noticed only when its time is up.
 const PARK: Duration = Duration::from_secs(3);
@@ -28,14 +29,29 @@ const ROUTE_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct ConsumeArgs {
-    /// The topic, all of whose queues are read
+    /// The topic to read
     topic: String,
     /// Go on from this consumer group's offsets, and commit what is printed
     #[arg(short, long)]
     group: Option<String>,
-    /// Where to start in a queue that has no committed offset
-    #[arg(long, default_value = "first")]
+    /// Start at the group's offsets, but leave them as they are
+    #[arg(long, requires = "group")]
+    no_commit: bool,
+    /// Commit even though consumers of the group are online, who may then miss or repeat messages
+    #[arg(long, requires = "group", conflicts_with = "no_commit")]
+    force: bool,
+    /// Where to start in a queue that has no committed offset: first, last, a time, a date or an age such as 2h
+    #[arg(long, value_name = "WHEN", default_value = "first", value_parser = start)]
     from: Start,
+    /// Only the queue with this id
+    #[arg(long, value_name = "ID")]
+    queue: Option<u32>,
+    /// Only this broker group
+    #[arg(long, value_name = "NAME")]
+    broker: Option<String>,
+    /// Only messages whose properties pass this SQL92 filter, such as "region = 'eu' AND amount > 100"
+    #[arg(long, value_name = "EXPRESSION", conflicts_with = "tag")]
+    sql: Option<String>,
     /// Only messages with one of these tags, such as 'TagA || TagB'
     #[arg(long, value_name = "EXPRESSION", default_value = "*")]
     tag: String,
@@ -51,10 +67,19 @@ pub struct ConsumeArgs {
     cluster: ClusterArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 enum Start {
     First,
     Last,
+    Time(i64),
+}
+
+fn start(text: &str) -> Result<Start, String> {
+    match text {
+        "first" => Ok(Start::First),
+        "last" => Ok(Start::Last),
+        _ => time::parse(text).map(Start::Time).map_err(|expected| format!("{expected}, or first, or last")),
+    }
 }
 
 /// A place in one queue.
@@ -83,8 +108,12 @@ pub async fn run(args: ConsumeArgs) -> Result<()> {
         None => return Err(Error::NoSuchTopic(args.topic.clone()).into()),
     };
     let mut known = BTreeSet::new();
-    let cursors = new_cursors(&route, &mut known, args.from);
-    ensure!(args.follow || !cursors.is_empty(), "the topic {} has no queue that may be read", args.topic);
+    let cursors = args.new_cursors(&route, &mut known, args.from);
+    let is_awaited = args.follow && (route.queue_datas.is_empty() || (args.queue.is_none() && args.broker.is_none()));
+    let id = args.queue.map(|id| format!(" {id}")).unwrap_or_default();
+    let place = args.broker.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+    ensure!(is_awaited || !cursors.is_empty(), "the topic {} has no queue{id}{place} that may be read", args.topic);
+    reader.check_alone(&route).await?;
     // Printed once a broker has answered, so that a refusal stands alone.
     let mut heading = Some(row("BROKER", "QUEUE", "OFFSET", "TAG", "BODY"));
 
@@ -103,7 +132,9 @@ pub async fn run(args: ConsumeArgs) -> Result<()> {
             _ = route_polls.tick(), if args.follow => {
                 // All that is in a queue which appears later is new.
                 let route = reader.cluster.route(&args.topic).await.ok().flatten().unwrap_or_default();
-                pulls.extend(new_cursors(&route, &mut known, Start::First).into_iter().map(|cursor| reader.pull(cursor)));
+                let start = if args.from == Start::Last { Start::First } else { args.from };
+                pulls.extend(args.new_cursors(&route, &mut known, start).into_iter().map(|cursor| reader.pull(cursor)));
+                reader.check_alone(&route).await?;
             }
             else => break,
         }
@@ -111,25 +142,49 @@ pub async fn run(args: ConsumeArgs) -> Result<()> {
     Ok(())
 }
 
-/// A cursor for each readable queue that is not yet `known`, at its master or else at a slave.
-fn new_cursors(route: &TopicRoute, known: &mut BTreeSet<(String, u32)>, start: Start) -> Vec<QueueCursor> {
-    let mut cursors = Vec::new();
-    for share in route.queue_datas.iter().filter(|share| share.perm & perm::READ != 0) {
-        let group = route.broker_datas.iter().find(|group| group.broker_name == share.broker_name);
-        let Some(address) = group.and_then(|group| group.broker_addrs.values().next()) else { continue };
-        for queue_id in 0..share.read_queue_nums.min(u16::MAX.into()) {
-            if known.insert((share.broker_name.clone(), queue_id)) {
-                let (broker_name, address) = (share.broker_name.clone(), address.clone());
-                cursors.push(QueueCursor { broker_name, address, queue_id, start, offset: None, end: None });
+impl ConsumeArgs {
+    /// A cursor for each wanted and readable queue that is not yet `known`, at its master or else at a slave.
+    fn new_cursors(&self, route: &TopicRoute, known: &mut BTreeSet<(String, u32)>, start: Start) -> Vec<QueueCursor> {
+        let mut cursors = Vec::new();
+        let shares = route.queue_datas.iter().filter(|it| self.broker.as_ref().is_none_or(|name| *name == it.broker_name));
+        for share in shares.filter(|share| share.perm & perm::READ != 0) {
+            let group = route.broker_datas.iter().find(|group| group.broker_name == share.broker_name);
+            let Some(address) = group.and_then(|group| group.broker_addrs.values().next()) else { continue };
+            for queue_id in 0..share.read_queue_nums.min(u16::MAX.into()) {
+                if self.queue.is_none_or(|id| id == queue_id) && known.insert((share.broker_name.clone(), queue_id)) {
+                    let (broker_name, address) = (share.broker_name.clone(), address.clone());
+                    cursors.push(QueueCursor { broker_name, address, queue_id, start, offset: None, end: None });
+                }
             }
         }
+        cursors
     }
-    cursors
+
+    fn committing_group(&self) -> Option<&str> {
+        self.group.as_deref().filter(|_| !self.no_commit)
+    }
 }
 
 impl QueueReader<'_> {
+    /// Fails if commits would move the offsets of consumers that are online. A broker that does not answer is left
+    /// to the pulls, which wait for it or fail.
+    async fn check_alone(&self, route: &TopicRoute) -> Result<()> {
+        let Some(group) = self.args.committing_group().filter(|_| !self.args.force) else { return Ok(()) };
+        for address in route.broker_datas.iter().filter_map(|it| it.broker_addrs.values().next()) {
+            let online = self.cluster.at(address, async |broker| broker.consumers(group).await).await;
+            if let Some(member) = online.ok().flatten().and_then(|online| online.connection_set.into_iter().next()) {
+                bail!(
+                    "{group} has consumers online, such as {}, and a commit would move their offsets; use \
+                     --no-commit to only look, or stop them, or use --force",
+                    printable(&member.client_id)
+                );
+            }
+        }
+        Ok(())
+    }
+
     async fn pull(&self, mut cursor: QueueCursor) -> Result<(QueueCursor, PullAnswer)> {
-        let ConsumeArgs { topic, group, tag, follow, .. } = self.args;
+        let ConsumeArgs { topic, tag, sql, follow, .. } = self.args;
         let failed = format!("cannot read queue {} of {}", cursor.queue_id, cursor.broker_name);
         let offset = match cursor.offset {
             Some(offset) => offset,
@@ -139,9 +194,10 @@ impl QueueReader<'_> {
             }
         };
         cursor.offset = Some(offset);
-        let pull = Pull::new(group.as_deref().unwrap_or(names::TOOLS_GROUP), topic, cursor.queue_id, offset);
+        let pull = Pull::new(self.args.committing_group().unwrap_or(names::TOOLS_GROUP), topic, cursor.queue_id, offset);
         let parks = *follow && cursor.end.is_some();
-        let pull = Pull { subscription: Some(tag.clone()), ..if parks { pull.parked_for(PARK) } else { pull } };
+        let (kind, filter) = sql.as_ref().map_or(("TAG", tag), |sql| ("SQL92", sql));
+        let pull = Pull { subscription: Some(filter.clone()), expression_type: Some(kind.into()), ..if parks { pull.parked_for(PARK) } else { pull } };
         let pulled = self.cluster.retrying_at(&cursor.address, async |broker| broker.pull(&pull).await).await;
         let pulled = pulled.context(failed)?;
         if parks && pulled.position.next_offset == offset {
@@ -160,6 +216,7 @@ impl QueueReader<'_> {
         }
         match cursor.start {
             Start::First => broker.min_offset(topic, cursor.queue_id).await,
+            Start::Time(time) => broker.offset_at_time(topic, cursor.queue_id, time).await,
             Start::Last => broker.max_offset(topic, cursor.queue_id).await,
         }
     }
@@ -181,7 +238,7 @@ impl QueueReader<'_> {
         let moved = cursor.offset.replace(next) != Some(next);
         let is_first_pull = cursor.end.is_none();
         let end = *cursor.end.get_or_insert(pulled.position.max_offset);
-        if let Some(group) = self.args.group.as_ref().filter(|_| moved || is_first_pull) {
+        if let Some(group) = self.args.committing_group().filter(|_| moved || is_first_pull) {
             let commit = async |broker: &RemotingClient| {
                 broker.commit_offset(group, &self.args.topic, cursor.queue_id, next).await
             };

@@ -39,6 +39,10 @@ fn hint(error: &Error) -> Option<String> {
              the messages up"
         ),
         Error::NoSuchConsumerGroup(_) => "`gantry group list` shows those there are".into(),
+        Error::MistypedConsumerGroup { group, .. } => {
+            format!("`gantry group list` shows those there are, and `gantry group create {group}` adds this one")
+        }
+        Error::NoTopicsKnown(group) => format!("name one, as in `gantry group reset {group} TOPIC`"),
         Error::ConsumerGroupExists { group, .. } => format!("change them with `gantry group update {group}`"),
         Error::TopicHasType { topic, .. } => format!("change it with `gantry topic update {topic}`"),
         Error::ConsumersOnline(group) => format!("stop those in `gantry group members {group}`"),

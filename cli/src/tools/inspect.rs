@@ -9,12 +9,12 @@ use gantry_admin::message::MessageView;
 use gantry_model::LogOffset;
 use gantry_store::Options;
 use gantry_store::inspect::{self, Damage, Dumped, Inspection, Loss};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
 use super::message::{body_text, tag_text};
 use super::time::time_text;
-use crate::output::{Output, printable};
+use crate::output::{BYTES_LEFT, progress_bar, Output, printable};
 
 #[derive(Args)]
 pub struct StoreArgs {
@@ -92,7 +92,7 @@ pub fn dump(DumpArgs { store, from, to, topic }: &DumpArgs) -> Result<()> {
     let (dump, output) = (inspect::dump(&store.options())?, store.output);
     let whole = dump.span();
     // On one terminal, the lines themselves show the progress.
-    let bar = if std::io::IsTerminal::is_terminal(&std::io::stdout()) { ProgressBar::hidden() } else { progress_bar() };
+    let bar = if std::io::IsTerminal::is_terminal(&std::io::stdout()) { ProgressBar::hidden() } else { progress_bar(None, BYTES_LEFT) };
     bar.set_length(whole.end - whole.start);
     output.heading(&row("OFFSET", "SIZE", "KIND", "CONTENT"))?;
     let mut damaged = 0;
@@ -171,15 +171,9 @@ fn describe_damage(damage: &Damage, file_size: u64) -> impl Iterator<Item = Stri
 }
 
 fn with_progress<T>(work: impl FnOnce(&mut dyn FnMut(u64, u64)) -> T) -> T {
-    let bar = progress_bar();
+    let bar = progress_bar(None, BYTES_LEFT);
     work(&mut |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     })
-}
-
-/// It is drawn on stderr, and only if that is a terminal.
-fn progress_bar() -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left").expect("it is valid");
-    ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
 }

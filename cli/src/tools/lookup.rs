@@ -1,4 +1,4 @@
-//! `gantry message`: finds stored messages by id, key or offset.
+//! `gantry message`: finds messages by id, key or offset, and shows what has become of each.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +6,15 @@ use anyhow::Result;
 use clap::{ArgGroup, Args};
 use gantry_admin::lookup::{self, Query};
 use gantry_admin::message::MessageView;
+use gantry_admin::timeline::Timeline;
 use gantry_model::record::Record;
 use serde::Serialize;
 
 use super::cluster::ClusterArgs;
+use super::group_reports::paragraphs;
 use super::message::{body_text, details};
 use super::time;
-use crate::output::{Output, pairs};
+use crate::output::{Output, pairs, table};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("by").args(["id", "key", "offset"]).required(true))]
@@ -55,8 +57,8 @@ pub struct MessageArgs {
 struct Shown<'a> {
     #[serde(flatten)]
     message: MessageView<'a>,
-    /// Whether each group has committed or acknowledged it.
     passed_by: BTreeMap<String, bool>,
+    timeline: &'a Timeline,
 }
 
 pub async fn run(args: MessageArgs) -> Result<()> {
@@ -67,8 +69,9 @@ pub async fn run(args: MessageArgs) -> Result<()> {
         (None, None) => Query::Key { key: args.key.unwrap_or_default(), since, until },
     };
     let all = lookup::find(&args.cluster.open().await?, &args.topic, &query, args.count).await?;
-    for (index, lookup::Found { broker_name, record, passed_by }) in all.into_iter().enumerate() {
-        let found = Shown { message: MessageView::new(&Record::parse(&record)?, Some(&broker_name)), passed_by };
+    for (index, found) in all.iter().enumerate() {
+        let message = MessageView::new(&Record::parse(&found.record)?, Some(&found.broker_name));
+        let found = Shown { message, passed_by: found.passed_by(), timeline: &found.timeline };
         args.output.show(&found, || format!("{}{}", if index == 0 { "" } else { "\n" }, found.text()))?;
     }
     Ok(())
@@ -76,11 +79,18 @@ pub async fn run(args: MessageArgs) -> Result<()> {
 
 impl Shown<'_> {
     fn text(&self) -> String {
-        let groups = |passed: bool| {
-            let named = self.passed_by.iter().filter(|group| *group.1 == passed).map(|group| group.0.as_str());
-            named.collect::<Vec<_>>().join(", ")
+        let Timeline { events, groups, gaps } = self.timeline;
+        let with_due = |text: &str, due: Option<i64>| match due {
+            Some(due) => format!("{text} Due: {}.", time::time_text(due)),
+            None => text.to_owned(),
         };
-        let readers = [("Passed by", groups(true)), ("Awaited by", groups(false))];
-        pairs(details(&self.message).into_iter().chain(readers).chain([("Body", body_text(&self.message))]))
+        let events = events.iter().map(|event| [time::time_text(event.time), with_due(&event.text, event.due)]);
+        let rows = groups.iter().map(|it| [it.group.clone(), it.state.name().into(), with_due(&it.text, it.due)]);
+        let parts = [
+            pairs(details(&self.message).into_iter().chain([("Body", body_text(&self.message))])),
+            table(["TIME", "EVENT"], events),
+            if groups.is_empty() { String::new() } else { table(["CONSUMER GROUP", "STATE", "WHAT IS KNOWN"], rows) },
+        ];
+        paragraphs(parts, gaps)
     }
 }

@@ -1,15 +1,13 @@
 //! `gantry send`.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use clap::Args;
-use gantry_admin::producer::TopicSender;
-use gantry_model::names;
-use gantry_model::record::properties;
+use gantry_admin::draft::{self, Delay, Draft};
 use gantry_protocol::MAX_FRAME_BYTES;
-use gantry_protocol::header::SendMessage;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::cluster::ClusterArgs;
@@ -26,6 +24,21 @@ pub struct SendArgs {
     /// One message each [default: each line of stdin that is not empty]
     #[arg(value_name = "BODY")]
     bodies: Vec<String>,
+    /// Send a file's bytes as one message, or with - all of stdin; may be repeated
+    #[arg(long = "file", value_name = "PATH", conflicts_with = "bodies")]
+    files: Vec<PathBuf>,
+    /// Deliver after a delay such as 90s or 2h, or at a time such as 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "WHEN")]
+    delay: Option<Delay>,
+    /// Only to this queue [default: to each in turn]
+    #[arg(long, value_name = "ID")]
+    queue: Option<u32>,
+    /// Only to this broker group; needed with --queue if the topic is on several
+    #[arg(long, value_name = "NAME")]
+    broker: Option<String>,
+    /// To the one queue of this key, so that its messages stay in order
+    #[arg(long, visible_alias = "message-group", value_name = "KEY", conflicts_with_all = ["queue", "broker", "delay"])]
+    sharding_key: Option<String>,
     /// The tag that consumers filter by
     #[arg(long)]
     tag: Option<String>,
@@ -45,24 +58,28 @@ pub struct SendArgs {
 }
 
 pub async fn run(args: SendArgs) -> Result<()> {
-    names::check_topic(&args.topic)?;
-    let shared_properties = args.shared_properties()?;
-    let SendArgs { topic, bodies, count, cluster, output, .. } = args;
-    let cluster = cluster.open().await?;
-    let mut producer = TopicSender::new(&cluster, &topic).await?;
+    let SendArgs { topic, bodies, files, tag, keys, properties, delay, queue, broker, sharding_key, count, .. } = args;
+    let (draft, output) = (Draft { topic, tag, keys, properties, delay, broker, queue, sharding_key }, args.output);
+    // What cannot be sent stops the command before anything else is.
+    draft.check()?;
+    bodies.iter().try_for_each(|body| draft::check_body(body.as_bytes()))?;
+    let files: Vec<_> = files.iter().map(|path| read_file(path)).collect::<Result<_>>()?;
+    let cluster = args.cluster.open().await?;
+    let mut sender = draft.sender(&cluster).await?;
     let mut send = async |body: Bytes| {
         for _ in 0..count {
-            let mut properties = shared_properties.clone();
-            properties::push(&mut properties, properties::UNIQUE_KEY, &format!("{:032X}", fastrand::u128(..)));
-            let receipt = producer.send(&SendMessage::new(&topic, 0, &properties), body.clone()).await?;
+            let receipt = sender.send(body.clone()).await?;
             output.show(&receipt, || {
-                let (group, queue, offset) = (&receipt.broker_name, receipt.queue_id, receipt.queue_offset);
-                format!("sent {} to {group} queue {queue} at offset {offset}", receipt.msg_id)
+                let place = format!("sent {} to {} queue {}", receipt.msg_id, receipt.broker_name, receipt.queue_id);
+                match receipt.queue_offset {
+                    Some(offset) => format!("{place} at offset {offset}"),
+                    None => format!("{place}, where it gets its offset once it is due"),
+                }
             })?;
         }
         anyhow::Ok(())
     };
-    if bodies.is_empty() {
+    if bodies.is_empty() && files.is_empty() {
         if std::io::stdin().is_terminal() {
             eprintln!("Type one message a line, and end with Ctrl-D.");
         }
@@ -71,26 +88,22 @@ pub async fn run(args: SendArgs) -> Result<()> {
             send(line).await?;
         }
     }
-    for body in bodies {
-        send(body.into()).await?;
+    for body in bodies.into_iter().map(Bytes::from).chain(files) {
+        send(body).await?;
     }
     Ok(())
 }
 
-impl SendArgs {
-    fn shared_properties(&self) -> Result<String> {
-        ensure!(!self.keys.iter().any(|key| key.contains(' ')), "a key cannot hold a space, which separates keys");
-        ensure!(!self.bodies.iter().any(String::is_empty), "a message's body cannot be empty");
-        let keys = self.keys.join(" ");
-        let mut pairs: Vec<_> = self.properties.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-        pairs.extend(self.tag.as_deref().map(|tag| (properties::TAGS, tag)));
-        pairs.extend((!keys.is_empty()).then_some((properties::KEYS, keys.as_str())));
-        for (key, value) in &pairs {
-            let fits = |text: &str| !text.is_empty() && !text.contains(['\u{1}', '\u{2}']);
-            ensure!(fits(key) && fits(value), "property {key:?}: a key or value is empty, or holds the byte 1 or 2");
-        }
-        Ok(properties::join(pairs))
-    }
+/// The bytes as they are.
+fn read_file(path: &Path) -> Result<Bytes> {
+    let (name, mut body) = (path.display(), Vec::new());
+    let input: std::io::Result<Box<dyn Read>> =
+        if path == "-" { Ok(Box::new(std::io::stdin())) } else { std::fs::File::open(path).map(|it| Box::new(it) as _) };
+    let read = input.and_then(|input| input.take(MAX_BODY_BYTES as u64).read_to_end(&mut body));
+    let length = read.with_context(|| format!("cannot read {name}"))?;
+    ensure!(length < MAX_BODY_BYTES, "{name} is too large for a message: over {MAX_BODY_BYTES} bytes");
+    ensure!(length > 0, "{name} is empty, and a message's body cannot be");
+    Ok(body.into())
 }
 
 /// The next line that is not empty, without its ending. It need not be text.

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use gantry_model::clients::{ClientEntry, ClientIdentity, ClientReport};
 use gantry_protocol::Frame;
+use gantry_protocol::body::BrokerData;
 use gantry_protocol::code::request;
 use serde::Serialize;
 
 use crate::cluster::{Cluster, master_of};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::status::routed_groups;
 
 #[derive(Serialize, schemars::JsonSchema)]
@@ -26,13 +27,30 @@ pub struct Clients {
 pub async fn seen_since(cluster: &Cluster, since: i64) -> Result<Clients> {
     let groups = routed_groups(cluster).await?;
     groups.iter().try_for_each(|group| master_of(group).map(drop))?;
+    Ok(merge(ask_members(cluster, &groups).await.into_iter().collect::<Result<_>>()?, since))
+}
+
+/// The clients of the members that answer, and why the others are left out.
+pub async fn seen_by_those_that_answer(cluster: &Cluster, since: i64) -> Result<(Clients, Vec<Error>)> {
+    let (mut reports, mut failures) = (Vec::new(), Vec::new());
+    for outcome in ask_members(cluster, &routed_groups(cluster).await?).await {
+        match outcome {
+            Ok(report) => reports.push(report),
+            Err(error) if error.is_denial() => return Err(error),
+            Err(error) => failures.push(error),
+        }
+    }
+    Ok((merge(reports, since), failures))
+}
+
+async fn ask_members(cluster: &Cluster, groups: &[BrokerData]) -> Vec<Result<ClientReport>> {
     let addresses = groups.iter().flat_map(|group| group.broker_addrs.values().map(move |at| (&group.broker_name, at)));
     let reports = addresses.map(async |(group, address)| {
         let report =
             cluster.at(address, async |member| Ok(member.ask(Frame::request(request::CLIENTS)).await?.json()?));
         report.await.context(format!("cannot list the clients of {group} at {address}"))
     });
-    Ok(merge(try_join_all(reports).await?, since))
+    join_all(reports).await
 }
 
 fn merge(reports: Vec<ClientReport>, since: i64) -> Clients {

@@ -53,6 +53,10 @@ pub enum Error {
 
     #[error("no broker has the consumer group {0}")]
     NoSuchConsumerGroup(String),
+    #[error("no broker has the consumer group {group}; did you mean {known}?")]
+    MistypedConsumerGroup { group: String, known: String },
+    #[error("{0} has no offsets and no consumer online, so its topics are not known")]
+    NoTopicsKnown(String),
     #[error("{group} already exists, with other settings on {broker}")]
     ConsumerGroupExists { group: String, broker: String },
     #[error("consumers of {0} are online, and would create it again")]
@@ -65,9 +69,19 @@ pub enum Error {
     NoSuchQueue { topic: String, count: usize, broker: String },
     #[error("choose an offset from {first} to {end}, the end of that queue")]
     OffsetOutOfRange { first: u64, end: u64 },
+    /// Says why what was asked for cannot be done as it was asked.
+    #[error("{0}")]
+    Invalid(String),
     /// Says what was looked for.
     #[error("{0}")]
     NoSuchMessage(String),
+    /// Says why each broker group is left out.
+    #[error("no broker group answered. {0}")]
+    NoAnswer(String),
+    #[error("{0:?} is not where an earlier page of this list said to go on")]
+    NoSuchPage(String),
+    #[error("{0} is Apache's or of an earlier release, and cannot cancel a delayed message by its id")]
+    CancelUnsupported(String),
 
     /// Says why a step of a migration was refused, or has not ended.
     #[error("{0}")]

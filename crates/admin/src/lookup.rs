@@ -1,21 +1,24 @@
-//! Finds stored messages by id, key or offset.
+//! Finds messages by id, key or offset, and tells what has become of each.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use gantry_model::consumer::MessageQueue;
+use futures::{StreamExt, TryStreamExt, stream};
+use gantry_model::diagnosis::{Scope, WaitingKind, WaitingQuery};
 use gantry_model::names::TOOLS_GROUP;
 use gantry_model::record::{MessageId, Record, properties, records};
 use gantry_model::{LogOffset, QueueOffset, now_millis};
+use gantry_protocol::RemotingClient;
+use gantry_protocol::code::response;
 use gantry_protocol::header::{FindByKey, Pull};
 
 use crate::broker_group::BrokerGroup;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result, if_allowed};
+use crate::message::{TIMER_TOPIC, due_of};
+use crate::timeline::{self, GroupState, Timeline};
 
-/// Where Gantry's brokers keep delayed messages, and the property that says until when.
-const TIMER_TOPIC: &str = "rmq_sys_gantry_timer";
-const TIMER_DUE: &str = "__DUE";
+const TIMELINES_AT_ONCE: usize = 32;
 
 /// Times are in milliseconds since 1970.
 pub enum Query {
@@ -38,18 +41,29 @@ pub struct Found {
     pub broker_name: String,
     /// The stored record, for [`Record::parse`].
     pub record: Bytes,
-    /// Whether each consumer group's committed offset is past it.
-    pub passed_by: BTreeMap<String, bool>,
+    pub timeline: Timeline,
 }
 
-/// The newest `count` matches, oldest first. Fails if there is none.
+impl Found {
+    /// Whether each consumer group has gone past it, without its filter or a failure in the way.
+    pub fn passed_by(&self) -> BTreeMap<String, bool> {
+        let known = self.timeline.groups.iter().filter(|outcome| outcome.state != GroupState::Unknown);
+        known.map(|outcome| (outcome.group.clone(), outcome.state == GroupState::Passed)).collect()
+    }
+}
+
+/// The newest `count` matches, oldest first, with those that still wait for their time or a commit. Fails if there is none.
 pub async fn find(cluster: &Cluster, topic: &str, query: &Query, count: u32) -> Result<Vec<Found>> {
     let brokers = match query {
         Query::Offset { broker, .. } => vec![BrokerGroup::one_of(cluster, topic, broker.as_deref()).await?],
         _ => BrokerGroup::of(cluster, topic).await?,
     };
-    let mut replies = Vec::new();
+    let (mut replies, mut has_all_waiting) = (Vec::new(), true);
     for broker in &brokers {
+        // In this order, a timer that comes due in between is found twice rather than not at all.
+        let waiting = query.search_waiting(broker, topic, count).await?;
+        has_all_waiting &= waiting.is_some();
+        replies.extend(waiting.into_iter().flatten().map(|bytes| (broker, bytes)));
         replies.push((broker, query.search(broker, topic, count).await?));
     }
     let mut matches = Vec::new();
@@ -61,19 +75,25 @@ pub async fn find(cluster: &Cluster, topic: &str, query: &Query, count: u32) -> 
     }
     if matches.is_empty() {
         let why = match query {
-            Query::Id(id) if was_recalled(&brokers, topic, id).await => "its producer recalled it before it was due",
+            Query::Id(id) if was_recalled(&brokers, topic, id).await => {
+                "it was recalled or cancelled before it was due"
+            }
             Query::Id(_) => "it may have been recalled or rolled back, or have expired",
-            _ => "it may have expired",
+            Query::Offset { .. } => "it may have expired",
+            _ if has_all_waiting => {
+                "none is waiting either, so it may have been recalled or rolled back, or have expired"
+            }
+            _ => "it may have expired, or still wait for its time or a commit, which these brokers cannot tell by key",
         };
         return Err(Error::NoSuchMessage(format!("no message of {topic} has {}; {why}", query.describe())));
     }
     matches.sort_by_key(|(.., record)| (record.store_timestamp, record.log_offset));
-    let mut found = Vec::new();
-    for (broker, stored, record) in matches.split_off(matches.len().saturating_sub(count as usize)) {
-        let passed_by = passed_by(broker, &record).await?;
-        found.push(Found { broker_name: broker.name.clone(), record: stored, passed_by });
-    }
-    Ok(found)
+    let follow = async |(broker, stored, record): (&BrokerGroup<'_>, Bytes, Record<'_>)| {
+        let timeline = timeline::of(cluster, &broker.name, &record).await?;
+        Ok(Found { broker_name: broker.name.clone(), record: stored, timeline })
+    };
+    let newest = matches.split_off(matches.len().saturating_sub(count as usize));
+    stream::iter(newest).map(follow).buffered(TIMELINES_AT_ONCE).try_collect().await
 }
 
 impl Query {
@@ -96,6 +116,25 @@ impl Query {
             index: None,
         };
         broker.ask(async |client| client.find_by_key(&find).await).await
+    }
+
+    /// The timers and half messages that have the key. `None` if the broker cannot tell. An id finds them by itself.
+    async fn search_waiting(&self, broker: &BrokerGroup<'_>, topic: &str, count: u32) -> Result<Option<Vec<Bytes>>> {
+        let Self::Key { key, since, until } = self else { return Ok(Some(Vec::new())) };
+        let (times, mut found) = (since.unwrap_or(0)..=until.unwrap_or(i64::MAX), Vec::new());
+        for kind in [WaitingKind::Timer, WaitingKind::Transaction] {
+            let scope = Scope { topic: Some(topic.into()), group: None };
+            let query = WaitingQuery { kind, scope, key: Some(key.clone()), ..WaitingQuery::default() };
+            let list = async |client: &RemotingClient| match client.list_waiting(&query).await {
+                Err(error) if error.code() == Some(response::NOT_SUPPORTED) => Ok(None),
+                outcome => outcome.map(Some),
+            };
+            let Some(page) = broker.ask(list).await? else { return Ok(None) };
+            for message in page.messages.iter().rev().filter(|it| times.contains(&it.stored_at)).take(count as usize) {
+                found.extend(at_offset_id(broker, &message.offset_msg_id).await?);
+            }
+        }
+        Ok(Some(found))
     }
 
     /// Apache's brokers match by hash.
@@ -122,10 +161,8 @@ impl Query {
 /// For an id that found nothing. It would have found a timer that still waits, so one that is not due was recalled.
 /// Only an administrator may look.
 async fn was_recalled(brokers: &[BrokerGroup<'_>], topic: &str, id: &str) -> bool {
-    let is_ahead = |timer: Record| {
-        let due = timer.property(TIMER_DUE).and_then(|due| due.parse().ok());
-        timer.property(properties::REAL_TOPIC) == Some(topic) && due > Some(now_millis())
-    };
+    let is_ahead =
+        |timer: Record| timer.property(properties::REAL_TOPIC) == Some(topic) && due_of(&timer) > Some(now_millis());
     let by_key = Query::Key { key: id.to_owned(), since: None, until: None };
     for broker in brokers {
         let timers = by_key.search(broker, TIMER_TOPIC, 32).await.unwrap_or_default();
@@ -156,17 +193,4 @@ async fn at_offset(broker: &BrokerGroup<'_>, topic: &str, queue: u32, offset: u6
         _ => format!("holds offsets {first} to {}, not {offset}", end - 1),
     };
     Err(Error::NoSuchMessage(format!("queue {queue} of {topic} on {} {problem}", broker.name)))
-}
-
-async fn passed_by(broker: &BrokerGroup<'_>, record: &Record<'_>) -> Result<BTreeMap<String, bool>> {
-    let queue =
-        MessageQueue { broker_name: broker.name.clone(), queue_id: record.queue_id, topic: record.topic.into() };
-    let mut passed = BTreeMap::new();
-    for group in broker.ask(async |client| client.groups_of(record.topic).await).await? {
-        let offset = record.queue_offset.0;
-        let asked = broker.ask(async |client| if_allowed(client.has_consumed(&group, &queue, offset).await));
-        let has_consumed = asked.await?.flatten().filter(|_| group != TOOLS_GROUP);
-        passed.extend(has_consumed.map(|has_consumed| (group, has_consumed)));
-    }
-    Ok(passed)
 }

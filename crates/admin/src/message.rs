@@ -1,16 +1,23 @@
 //! A stored message, with its body unpacked.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use gantry_model::record::{Record, properties};
 use gantry_protocol::compression::inflate;
-use serde::Serialize;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Serialize, Serializer};
 
 const MAX_INFLATED_BYTES: usize = 64 << 20;
+/// Where Gantry's brokers keep delayed and half messages, and the property that says until when.
+pub(crate) const TIMER_TOPIC: &str = "rmq_sys_gantry_timer";
+pub(crate) const HALF_TOPIC: &str = "rmq_sys_gantry_half";
+const DUE: &str = "__DUE";
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MessageView<'a> {
     pub topic: &'a str,
@@ -32,7 +39,7 @@ pub struct MessageView<'a> {
     pub body: Body,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub enum Body {
     #[serde(rename = "body")]
     Text(String),
@@ -63,6 +70,58 @@ impl<'a> MessageView<'a> {
             compression: unpacked.err(),
         }
     }
+}
+
+/// A record that owns its bytes. It is serialised as its [`MessageView`].
+#[derive(Clone, Debug)]
+pub struct StoredMessage {
+    pub broker_name: String,
+    bytes: Bytes,
+}
+
+impl StoredMessage {
+    pub fn new(broker_name: &str, record: &Record) -> Self {
+        Self { broker_name: broker_name.into(), bytes: Bytes::copy_from_slice(record.bytes) }
+    }
+
+    pub fn record(&self) -> Record<'_> {
+        Record::parse(&self.bytes).expect("these bytes have been parsed before")
+    }
+
+    pub fn view(&self) -> MessageView<'_> {
+        MessageView::new(&self.record(), Some(&self.broker_name))
+    }
+
+    /// In bytes, as stored.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+impl Serialize for StoredMessage {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        self.view().serialize(output)
+    }
+}
+
+impl JsonSchema for StoredMessage {
+    fn schema_name() -> Cow<'static, str> {
+        MessageView::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        MessageView::json_schema(generator)
+    }
+}
+
+/// `None` unless the record is a timer or a half message.
+pub(crate) fn due_of(record: &Record) -> Option<i64> {
+    record.property(DUE).filter(|_| [TIMER_TOPIC, HALF_TOPIC].contains(&record.topic))?.parse().ok()
+}
+
+/// The topic that the record is in, or on its way to.
+pub(crate) fn real_topic<'a>(record: &Record<'a>) -> &'a str {
+    due_of(record).and(record.property(properties::REAL_TOPIC)).unwrap_or(record.topic)
 }
 
 /// The id that the message's producer was given.

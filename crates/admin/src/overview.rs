@@ -19,6 +19,7 @@ use crate::broker_group::BrokerGroup;
 use crate::cluster::Cluster;
 use crate::consumer_group::ConsumerGroup;
 use crate::error::{Result, is_denial};
+use crate::listing::{self, GroupRow};
 use crate::status::{self, ANSWER_TIMEOUT, BrokerGroupStatus};
 
 /// The consumer groups get this long together, or a whole interval if that is longer.
@@ -39,7 +40,7 @@ pub struct ClusterOverview {
     pub broker_groups: Vec<BrokerGroupStatus>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BrokerSample {
     pub group: String,
@@ -53,7 +54,7 @@ pub struct BrokerSample {
 }
 
 /// Rates are the broker's own, over its last 10 s.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BrokerFigures {
     pub in_per_second: Option<f64>,
@@ -80,6 +81,14 @@ pub struct Sampler<'a> {
     interval: Duration,
     /// Asking again and again would fill the brokers' logs and their count of refusals.
     is_denied: AtomicBool,
+}
+
+/// The members of `groups`, with their figures if the user may ask for those.
+pub async fn members_of(cluster: &Cluster, groups: &[BrokerGroupStatus], is_admin: bool) -> Vec<BrokerSample> {
+    let sampler = Sampler { is_denied: (!is_admin).into(), ..Sampler::new(cluster, Duration::ZERO) };
+    let answers = join_all(groups.iter().map(|group| sampler.ask_members(&group.routed))).await;
+    let rows = groups.iter().zip(&answers);
+    rows.flat_map(|(group, answers)| members(&group.routed, &group.view, is_admin.then_some(answers))).collect()
 }
 
 impl<'a> Sampler<'a> {
@@ -138,6 +147,30 @@ impl<'a> Sampler<'a> {
         for (group, answers) in routed.iter_mut().zip(answers) {
             group.broker_addrs.retain(|id, _| answers.contains_key(id));
         }
+        let listing = listing::of_broker_groups(self.cluster, &routed).await.ok().filter(|it| !it.is_unsupported());
+        let mut rows = match listing {
+            Some(listing) => {
+                snapshot.notes.extend(listing.missing.iter().map(|it| left_out(&it.broker_name)).chain(listing.notes));
+                listing.groups
+            }
+            None => self.measure_each(routed, &mut snapshot.notes).await,
+        };
+        // Apache's brokers list many groups of their own, which read nothing.
+        rows.retain(|group| !group.topics.is_empty());
+        rows.sort_by(|a, b| (b.lag, &a.name).cmp(&(a.lag, &b.name)));
+        let sample = |GroupRow { name, members, lag, waiting_since, out_per_second, topics, .. }| ConsumerGroupSample {
+            name,
+            members,
+            lag,
+            waiting_since,
+            messages_per_second: out_per_second,
+            topics,
+        };
+        snapshot.consumer_groups = rows.into_iter().map(sample).collect();
+    }
+
+    /// For Apache's brokers and earlier releases, which must be asked about each consumer group.
+    async fn measure_each(&self, routed: Vec<BrokerData>, notes: &mut Vec<String>) -> Vec<GroupRow> {
         let list =
             async |group: &BrokerData| self.ask(group.broker_addrs.values().next()?, RemotingClient::group_names).await;
         let (mut names, mut reached) = (BTreeSet::new(), Vec::new());
@@ -147,36 +180,25 @@ impl<'a> Sampler<'a> {
                     names.extend(listed.into_iter().filter(|name| name != names::TOOLS_GROUP));
                     reached.push(group);
                 }
-                None => snapshot.notes.push(format!("The lag on {} is left out: no answer.", group.broker_name)),
+                None => notes.push(left_out(&group.broker_name)),
             }
         }
         let brokers = BrokerGroup::listed(self.cluster, reached);
         let measured = stream::iter(&names)
-            .map(|name| measure(ConsumerGroup { name, cluster: self.cluster, brokers: &brokers }))
+            .map(async |name| ConsumerGroup { name, cluster: self.cluster, brokers: &brokers }.row().await)
             .buffer_unordered(CONSUMERS_AT_ONCE)
             .take_until(sleep(CONSUMERS_TIMEOUT.max(self.interval)));
-        let mut measured: Vec<_> = measured.collect::<Vec<_>>().await.into_iter().flatten().collect();
+        let measured: Vec<_> = measured.collect::<Vec<_>>().await.into_iter().flatten().collect();
         if measured.len() < names.len() {
             let (lacking, all) = (names.len() - measured.len(), names.len());
-            snapshot.notes.push(format!("{lacking} of {all} consumer groups are left out: no answer in time."));
+            notes.push(format!("{lacking} of {all} consumer groups are left out: no answer in time."));
         }
-        // Apache's brokers list many groups of their own, which read nothing.
-        measured.retain(|group| !group.topics.is_empty());
-        measured.sort_by(|a, b| (b.lag, &a.name).cmp(&(a.lag, &b.name)));
-        snapshot.consumer_groups = measured;
+        measured
     }
 }
 
-async fn measure(group: ConsumerGroup<'_>) -> Result<ConsumerGroupSample> {
-    let (progress, members) = tokio::try_join!(group.progress(None), group.online())?;
-    Ok(ConsumerGroupSample {
-        name: group.name.into(),
-        members: members.consumers.len(),
-        lag: progress.lag,
-        waiting_since: progress.waiting_since(),
-        messages_per_second: progress.messages_per_second,
-        topics: progress.topics(&members),
-    })
+fn left_out(broker_name: &str) -> String {
+    format!("The lag on {broker_name} is left out: no answer.")
 }
 
 /// A group's rows, the master's first. `answers` is `None` if the user may not ask.

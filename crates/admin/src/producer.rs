@@ -1,11 +1,12 @@
 //! Sends messages as a stock producer does: to each queue in turn, creating the topic if the brokers allow it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use gantry_model::names::AUTO_CREATE_TEMPLATE;
-use gantry_model::record::{Record, properties, sys_flag};
+use gantry_model::now_millis;
+use gantry_model::record::{Record, properties, sys_flag, tag_code};
 use gantry_model::settings::perm;
 use gantry_protocol::body::TopicRoute;
 use gantry_protocol::code::response;
@@ -34,12 +35,13 @@ struct WritableQueue {
 }
 
 /// Where a message was stored.
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SendResult {
     pub broker_name: String,
     pub queue_id: u32,
-    pub queue_offset: u64,
+    /// Absent for a message that waits for its time, or for a commit. It gets its offset only then.
+    pub queue_offset: Option<u64>,
     pub msg_id: String,
     pub offset_msg_id: String,
 }
@@ -60,6 +62,29 @@ impl<'a> TopicSender<'a> {
             return Err(Error::NotWritable(topic.into()));
         }
         Ok(Self { cluster, turn: fastrand::usize(..queues.len()), queues })
+    }
+
+    /// Sends only to this broker group, or to this queue, or both.
+    pub(crate) fn only(mut self, topic: &str, broker: Option<&str>, queue: Option<u32>) -> Result<Self> {
+        let choices = BTreeSet::from_iter(self.queues.iter().map(|it| it.group.clone()));
+        if broker.map_or(queue.is_some() && choices.len() > 1, |name| !choices.contains(name)) {
+            return Err(Error::BrokerGroupNeeded { topic: topic.into(), choices: choices.into_iter().collect() });
+        }
+        self.queues.retain(|it| broker.is_none_or(|name| name == it.group));
+        let (count, broker) = (self.queues.len(), self.queues[0].group.clone());
+        self.queues.retain(|it| queue.is_none_or(|id| id == it.id));
+        match self.queues.len() {
+            0 => Err(Error::NoSuchQueue { topic: topic.into(), count, broker }),
+            left => Ok(Self { turn: self.turn % left, ..self }),
+        }
+    }
+
+    /// Sends only to the queue that Java's `SelectMessageQueueByHash` chooses for this key.
+    pub(crate) fn sharded_by(mut self, key: &str) -> Self {
+        self.queues.sort_by(|a, b| (&a.group, a.id).cmp(&(&b.group, b.id)));
+        // A tag's code is Java's hash of a string.
+        let queue = self.queues.swap_remove(tag_code(key).unsigned_abs() as usize % self.queues.len());
+        Self { queues: vec![queue], turn: 0, ..self }
     }
 
     /// Sends to the next queue, whatever the header says. It tries again through a failover, so the message may be
@@ -114,6 +139,7 @@ impl<'a> TopicSender<'a> {
 
     /// Moves on by `step` queues before each try.
     async fn send_stepping(&mut self, step: usize, header: &SendMessage<'_>, body: Bytes) -> Result<SendResult> {
+        let waits = waits(header.properties);
         let (cluster, queues, turn) = (self.cluster, &self.queues, &mut self.turn);
         let sent = retrying(async || {
             *turn = (*turn + step) % queues.len();
@@ -133,12 +159,21 @@ impl<'a> TopicSender<'a> {
         let sent = sent.context(format_args!("{group} {verdict}"))?;
         Ok(SendResult {
             broker_name: group.clone(),
-            queue_id: sent.queue_id,
-            queue_offset: sent.queue_offset,
+            queue_id: if waits { self.queues[self.turn].id } else { sent.queue_id },
+            queue_offset: (!waits).then_some(sent.queue_offset),
             msg_id: properties::get(header.properties, properties::UNIQUE_KEY).unwrap_or(&sent.message_id).to_owned(),
             offset_msg_id: sent.message_id,
         })
     }
+}
+
+/// Whether a broker holds the message back. The offset in its reply is then one in a queue of its own.
+fn waits(all: &str) -> bool {
+    let number = |key| properties::get(all, key).and_then(|text| text.parse::<i64>().ok());
+    let [seconds, millis, at] = properties::TIMERS.map(number);
+    number(properties::DELAY_LEVEL) > Some(0)
+        || seconds.or(millis).or(at.map(|at| at.saturating_sub(now_millis()))) > Some(0)
+        || properties::get(all, properties::TRANSACTION) == Some("true")
 }
 
 /// Drops what would make the message wait again, or count its earlier tries.

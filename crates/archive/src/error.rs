@@ -52,7 +52,3 @@ impl From<gantry_store::Error> for Error {
         Self::new(Reason::StoreFailed, error.to_string())
     }
 }
-
-pub(crate) fn time_text(millis: i64) -> String {
-    jiff::Timestamp::from_millisecond(millis).unwrap_or_default().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
-}

@@ -4,10 +4,10 @@ use std::fmt;
 use std::ops::Range;
 
 use bytes::Bytes;
+use gantry_model::time::time_text;
 use gantry_model::LogOffset;
 
 use crate::bucket::Bucket;
-use crate::error::time_text;
 use crate::object::{Chunk, FORMAT, Head, Header, Owner, Unreadable};
 use crate::{Error, Reason, Result, layout};
 

@@ -4,12 +4,12 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use gantry_model::time::time_text;
 use gantry_model::LogOffset;
 use serde::Serialize;
 use tokio::runtime::Handle;
 
 use crate::bucket::Bucket;
-use crate::error::time_text;
 use crate::group::{GroupArchive, RECENT};
 use crate::object::{Head, NO_QUEUE};
 use crate::segments::{Caches, Segments};

@@ -48,6 +48,8 @@ pub mod pop;
 
 pub mod manage;
 
+pub mod diagnosis;
+
 pub mod metrics;
 
 mod start;

@@ -16,16 +16,17 @@ use tokio::time::sleep;
 
 use crate::backlogs::Backlogs;
 use crate::consume::{Consumer, Membership, lifetimes, saver};
+use crate::diagnosis::{Diagnostics, Watch, watch_forever};
 use crate::driver::Driver;
 use crate::groups::{Directory, Groups, StaleBroadcasts, Takeover};
 use crate::log::{FormatGate, Log, Threads};
 use crate::manage::{
-    CatalogEditor, Clients, Lookup, MemberStatus, Migration, OffsetCloner, OffsetResets, Positions, Progress, Surveys,
+    CatalogEditor, Clients, DeadLetterMarks, DeadLetters, Declared, History, Listings, Lookup, MemberStatus, Migration, OffsetCloner, OffsetResets, Positions, Progress, Surveys,
     backlog, review,
 };
 use crate::metrics::{MemberLabels, Metrics};
 use crate::offsets::{Arrivals, Commits};
-use crate::pending::{Checker, PendingWork, Relocations};
+use crate::pending::{Checker, PendingWork, Relocations, WaitingIndex};
 use crate::pop::{Lines, Pop, Renewals};
 use crate::produce::{Producer, Transactions};
 use crate::role::{AppliedDirectives, ArchiveReporter, Controllers, FullSlaves, Gate, HandOvers, RoleState};
@@ -33,7 +34,7 @@ use crate::routes::Routes;
 use crate::session::{AdminOnly, Connections};
 use crate::stats::{Stats, Transfers};
 use crate::task::blocking;
-use crate::users::UserFile;
+use crate::users::{UserFile, UserLister};
 use crate::{driver, log, pop};
 
 /// How long a stopping member waits for the broker group's address to leave it, or for its master to drop it.
@@ -59,7 +60,13 @@ pub struct Api {
     pub progress: Progress,
     pub resets: OffsetResets,
     pub lookup: Lookup,
+    pub listings: Listings,
+    pub history: History,
+    pub dead_letters: DeadLetters,
+    pub user_list: UserLister,
+    pub diagnostics: Diagnostics,
     pub editor: AdminOnly<CatalogEditor>,
+    pub dead_letter_marks: AdminOnly<DeadLetterMarks>,
     pub cloner: AdminOnly<OffsetCloner>,
     pub member: AdminOnly<MemberStatus>,
     pub positions: AdminOnly<Positions>,
@@ -135,9 +142,10 @@ pub fn start(
     let connections = Arc::new(Connections::new(MemberLabels::new(config).member().into()));
     let backlogs = Arc::<Backlogs>::default();
 
-    let archive = ArchiveReporter::default();
+    let (archive, declared, history) = (ArchiveReporter::default(), Declared::default(), History::default());
 
-    let positions = share!(Positions { config, log, role_state, groups, commits, stats });
+    let (waiting, watch) = (Arc::new(WaitingIndex::new(log.reader.clone(), role_state.clone())), Arc::<Watch>::default());
+    let positions = share!(Positions { config, log, role_state, groups, commits, stats, waiting });
     let api = Api {
         gate: share!(Gate { me, role_state, controllers, full_slaves, archive }),
         connections: connections.clone(),
@@ -160,6 +168,11 @@ pub fn start(
         progress: Progress(positions.clone()),
         resets: share!(OffsetResets { positions, arrivals }),
         lookup: share!(Lookup { config, log, role_state }),
+        diagnostics: share!(Diagnostics { positions, renewals, watch }),
+        listings: Listings::new(positions.clone(), declared.clone()),
+        history: history.clone(),
+        dead_letters: DeadLetters(positions.clone()),
+        user_list: UserLister(users.clone()),
         editor: AdminOnly(share!(CatalogEditor {
             log,
             format,
@@ -170,6 +183,7 @@ pub fn start(
             routes,
             stats
         })),
+        dead_letter_marks: AdminOnly(DeadLetterMarks(positions.clone())),
         cloner: AdminOnly(OffsetCloner(share!(OffsetResets { positions, arrivals }))),
         member: AdminOnly(share!(MemberStatus {
             config,
@@ -189,7 +203,7 @@ pub fn start(
             connections: connections.clone(),
         }),
         migration: AdminOnly(share!(Migration { config, log, controllers })),
-        surveys: AdminOnly(share!(Surveys { positions, applied, archive })),
+        surveys: AdminOnly(share!(Surveys { positions, applied, archive, declared })),
         users: AdminOnly(users.clone()),
     };
     let replica = share!(PeerApi {
@@ -218,6 +232,8 @@ pub fn start(
     tasks.spawn(stats.clone().prune_forever(log.reader.clone()));
     tasks.spawn(saver::save_forever(commits, log.clone(), role_state.clone()));
     tasks.spawn(backlog::measure_forever(positions.clone(), backlogs.clone()));
+    tasks.spawn(watch_forever(watch.clone(), positions.clone()));
+    tasks.spawn(history.sample_forever(positions.clone()));
     tasks.spawn(renewals.run());
     tasks.spawn(lifetimes::hide_expired_forever(log.clone()));
     tasks.spawn(pop::forget_expired_forever(log.clone()));
@@ -234,6 +250,7 @@ pub fn start(
             connections,
             users: users.clone(),
             backlogs,
+            watch,
             last_groups: HashSet::new(),
         },
         created_topics,

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gantry_access::audit::{self, Actor};
-use gantry_access::{AclFile, Users};
+use gantry_access::{AclFile, Quota, Rule, User, Users};
+use gantry_model::listing::{UserEntry, UserList, UserRule};
 use parking_lot::RwLock;
 
 use crate::role::RoleState;
+use crate::session::Principal;
 use crate::task::{LastFailure, blocking};
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
@@ -24,6 +26,37 @@ struct Watched {
     path: PathBuf,
     /// With the text that they were read from.
     users: RwLock<(String, Arc<Users>)>,
+}
+
+/// Shows an administrator all users, and any other user only itself.
+#[derive(Clone)]
+pub struct UserLister(pub(crate) UserFile);
+
+impl UserLister {
+    /// It grows with the users, so it is not for a thread that serves clients.
+    pub fn list(&self, principal: &Principal) -> UserList {
+        let (all, me) = (self.0.current(), principal.user());
+        let is_admin = me.is_none_or(|user| user.is_admin());
+        let is_shown = |user: &&Arc<User>| is_admin || me.is_some_and(|me| me.name() == user.name());
+        let mut users: Vec<_> = all.iter().flat_map(|all| all.all()).filter(is_shown).map(|it| entry(it)).collect();
+        users.sort_by(|one, other| one.name.cmp(&other.name));
+        UserList { has_auth: all.is_some(), me: me.map(|user| user.name().to_string()), is_admin, users }
+    }
+}
+
+fn entry(user: &User) -> UserEntry {
+    let rule = |Rule { resource, actions, allows, is_default }| UserRule {
+        resource,
+        actions: actions.into_iter().map(Into::into).collect(),
+        allows,
+        is_default,
+    };
+    UserEntry {
+        name: user.name().to_string(),
+        is_admin: user.is_admin(),
+        rules: user.rules().into_iter().map(rule).collect(),
+        quotas: Quota::ALL.into_iter().filter_map(|it| Some((it.name().into(), user.quotas().get(it)?))).collect(),
+    }
 }
 
 impl UserFile {

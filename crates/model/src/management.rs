@@ -50,3 +50,11 @@ pub enum Edit {
     /// With its offsets, retries and dead letters.
     DeleteGroup(String),
 }
+
+/// The Kubernetes resource that declares each topic and consumer group, such as `RocketTopic shop/orders`, by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Declarations {
+    pub topics: BTreeMap<String, String>,
+    pub groups: BTreeMap<String, String>,
+}

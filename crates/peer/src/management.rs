@@ -29,6 +29,10 @@ pub async fn serve(mut link: Link, api: &Api) -> Result<()> {
             }
             Ok(Instruction::AclRevision) => answer(&mut link, api.users.open(OPERATOR).map(UserFile::revision)).await?,
             Ok(Instruction::ArchiveReport) => answer(&mut link, Ok(surveys.archive_report())).await?,
+            Ok(Instruction::Declare(declarations)) => {
+                surveys.note_declarations(declarations);
+                answer(&mut link, Ok(())).await?
+            }
             Err(error) => {
                 answer::<()>(
                     &mut link,

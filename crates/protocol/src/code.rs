@@ -144,6 +144,26 @@ pub mod request {
         UPDATE_MIGRATION = 30_041, "gantry_update_migration";
         /// No header. The reply's body is a [`gantry_model::drain::DrainBacklog`].
         DRAIN_BACKLOG = 30_042, "gantry_drain_backlog";
+        /// The body is a [`gantry_model::listing::ListingQuery`], and the reply's a `BrokerListing`.
+        LISTING = 30_050, "gantry_listing";
+        /// The body is a [`gantry_model::listing::Subject`], and the reply's lists [`gantry_model::listing::Point`]s.
+        HISTORY = 30_051, "gantry_history";
+        /// No header. The reply's body is a [`gantry_model::listing::UserList`].
+        USERS = 30_052, "gantry_users";
+        /// [`crate::header::ShowGroup`]. The reply's body lists [`gantry_model::dead_letters::DeadLetterQueue`]s.
+        DEAD_LETTERS = 30_053, "gantry_dead_letters";
+        /// The body is a [`gantry_model::dead_letters::MarkHandled`].
+        MARK_DEAD_LETTERS = 30_054, "gantry_mark_dead_letters";
+        /// [`crate::header::ShowGroup`]. The reply's body is a [`gantry_model::diagnosis::GroupEvidence`].
+        GROUP_EVIDENCE = 30_060, "gantry_group_evidence";
+        /// The body is a [`gantry_model::diagnosis::TrailQuery`], and the reply's a [`gantry_model::diagnosis::Trail`].
+        MESSAGE_TRAIL = 30_061, "gantry_message_trail";
+        /// The body is a [`gantry_model::diagnosis::Scope`], and the reply's [`gantry_model::diagnosis::WaitingCounts`].
+        COUNT_WAITING = 30_062, "gantry_count_waiting";
+        /// The body is a [`gantry_model::diagnosis::WaitingQuery`], and the reply's one page.
+        LIST_WAITING = 30_063, "gantry_list_waiting";
+        /// The body is a [`gantry_model::diagnosis::CancelTimer`]. The reply's says whether such a timer was waiting.
+        CANCEL_TIMER = 30_064, "gantry_cancel_timer";
     }
 }
 

@@ -69,7 +69,8 @@ fn need_of(code: i32) -> Need {
         SEND_BACK | END_TRANSACTION | REPLY | REPLY_V2 | RESET_OFFSETS => Need::Write,
         PUT_TOPICS | PUT_GROUPS | CLONE_OFFSETS | RECALL_MESSAGE => Need::Write,
         ACK | BATCH_ACK | CHANGE_INVISIBLE | SET_CONSUME_MODE => Need::Write,
-        UPDATE_MIGRATION => Need::Write,
+        UPDATE_MIGRATION | MARK_DEAD_LETTERS => Need::Write,
+        LISTING | HISTORY | DEAD_LETTERS => Need::Read,
         MIGRATION_STATUS | DRAIN_BACKLOG => Need::Authority,
         DELETE_TOPIC => Need::WriteEverywhere,
         LOCK_QUEUES | UNLOCK_QUEUES | SWITCHOVER => Need::Authority,
@@ -82,6 +83,8 @@ fn need_of(code: i32) -> Need {
         CONSUMER_CONNECTIONS | PRODUCER_CONNECTIONS => Need::Read,
         CONSUMER_RUNNING_INFO | CONSUME_DIRECTLY | CONSUMER_STATUS => Need::Read,
         ALL_CONSUME_STATS | ALL_PRODUCERS | LIST_QUEUE | TIME_SPANS | GROUP_TOPICS | GROUP_SUBSCRIPTION => Need::Read,
+        GROUP_EVIDENCE | MESSAGE_TRAIL | COUNT_WAITING | LIST_WAITING => Need::Read,
+        CANCEL_TIMER => Need::Write,
         // About this member itself, whatever state its group is in.
         RUNTIME_INFO | BROKER_CONFIG | UPDATE_BROKER_CONFIG => Need::Nothing,
         HEARTBEAT | UNREGISTER_CLIENT => Need::Presence,

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gantry_model::dead_letters::HANDLED_ATTRIBUTE;
 use gantry_model::management::Edit;
 use gantry_model::settings::{GroupConfig, TopicConfig};
 
@@ -62,7 +63,10 @@ pub fn for_group(group: &CatalogGroup, survey: &Survey<'_>, declared: &Declared)
             let mut queues = survey.step(group, name, goal);
             queues.read = queues.read.max(if goal == 0 { config.read_queue_nums } else { 0 });
             copies.is_complete &= queues.write == goal;
-            copies.edits.extend(survey.put_topic(group, queues.given_to(config.clone())));
+            let mut config = queues.given_to(config.clone());
+            // These speak of the other group's messages.
+            config.attributes.retain(|key, _| !key.starts_with(HANDLED_ATTRIBUTE));
+            copies.edits.extend(survey.put_topic(group, config));
         }
     }
     copies

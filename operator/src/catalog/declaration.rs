@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gantry_model::Amount;
+use gantry_model::management::Declarations;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
@@ -82,6 +83,16 @@ pub fn read_all(cache: &Cache, key: &ClusterKey, allowed: &[AllowedNamespace]) -
         Declaration::read(kind, object).inspect_err(unreadable).ok()
     });
     rank(read.map(|it| it.limited_to(allowed)).collect())
+}
+
+/// The resource that owns each name.
+pub fn owners(declarations: &[Declaration]) -> Declarations {
+    let mut owners = Declarations::default();
+    for it in declarations.iter().filter(|it| it.owns_name && !it.is_deleted()) {
+        let resource = format!("{} {}/{}", it.kind, it.object.namespace().unwrap_or_default(), it.object.name_any());
+        if let Spec::Topic(_) = it.spec { &mut owners.topics } else { &mut owners.groups }.insert(it.name.clone(), resource);
+    }
+    owners
 }
 
 /// The cluster's own namespace comes first. Then a name stays with the resource that has it, or goes to the oldest.

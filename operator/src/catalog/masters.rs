@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use gantry_model::management::{Edit, Inventory, Selection};
-use gantry_protocol::peer::{Credentials, Manager};
+use gantry_model::management::{Declarations, Edit, Inventory, Selection};
+use gantry_protocol::peer::{Credentials, Manager, ManagerError};
 
 use crate::cluster::objects::Objects;
 use crate::manifests::{group, secret};
@@ -40,6 +40,12 @@ impl CatalogMaster {
             outcomes.extend(self.connect().await?.edit(some.to_vec()).await.map_err(|error| error.to_string())?);
         }
         Ok(outcomes)
+    }
+
+    /// Returns whether that is settled. A master of an earlier release refuses, and has no use for them.
+    pub async fn declare(&self, declarations: Declarations) -> bool {
+        let Ok(mut manager) = self.connect().await else { return false };
+        matches!(manager.declare(declarations).await, Ok(()) | Err(ManagerError::Refused(_)))
     }
 
     async fn connect(&self) -> Result<Manager, String> {

@@ -1,13 +1,13 @@
 //! One round of work on a cluster's topics and consumer groups: ask, decide, edit, report.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use gantry_access::audit;
 use gantry_admin::queues::Ages;
-use gantry_model::management::{Edit, Selection};
+use gantry_model::management::{Declarations, Edit, Selection};
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
@@ -39,6 +39,8 @@ pub struct CatalogReconciler {
     api: Namespace,
     key: ClusterKey,
     ages: Ages,
+    /// The owners of the names, and the epoch of each broker group's master that has been told of them.
+    told: (Declarations, HashMap<String, i64>),
 }
 
 impl Reconciler for CatalogReconciler {
@@ -46,7 +48,7 @@ impl Reconciler for CatalogReconciler {
     const KINDS: &[Kind] = &declaration::KINDS;
 
     fn new(context: Arc<Context>, key: ClusterKey) -> Self {
-        Self { api: Namespace::new(context.client.clone(), &key.0), context, key, ages: Ages::default() }
+        Self { api: Namespace::new(context.client.clone(), &key.0), context, key, ages: Ages::default(), told: Default::default() }
     }
 
     async fn reconcile(&mut self, attempt: &Attempt) -> Duration {
@@ -62,7 +64,9 @@ impl Reconciler for CatalogReconciler {
                 all(|it| Plan { groups: it.status.groups.clone(), edits: Vec::new(), state: CatalogState::Paused })
             }
             Some(Ok(cluster)) => {
-                self.converge(Objects { cache: &context.cache, cluster: &cluster }, &declarations, attempt).await
+                let objects = Objects { cache: &context.cache, cluster: &cluster };
+                self.tell_owners(objects, declaration::owners(&declarations)).await;
+                self.converge(objects, &declarations, attempt).await
             }
         };
         for (declaration, plan) in declarations.iter().zip(plans) {
@@ -73,6 +77,20 @@ impl Reconciler for CatalogReconciler {
 }
 
 impl CatalogReconciler {
+    /// Lets the console name the resource behind a topic or a consumer group. A master keeps that only in memory.
+    async fn tell_owners(&mut self, objects: Objects<'_>, owners: Declarations) {
+        if self.told.0 != owners {
+            self.told = (owners, HashMap::new());
+        }
+        let ((owners, epochs), groups) = (&mut self.told, objects.cluster.status.iter().flat_map(|it| &it.groups));
+        let untold = groups.filter(|group| epochs.get(&group.name) != Some(&group.epoch)).map(async |group| {
+            let is_told = CatalogMaster::of(objects, &group.name).declare(owners.clone()).await;
+            is_told.then(|| (group.name.clone(), group.epoch))
+        });
+        let told = join_all(untold).await;
+        epochs.extend(told.into_iter().flatten());
+    }
+
     /// Edits the brokers. Returns each declaration's plan as it turned out, and whether any edit was made.
     async fn converge(
         &mut self,

@@ -239,6 +239,7 @@ impl ClusterReconciler {
         let mut outcome = mounts::check(&self.api, objects).await;
         let options = &self.context.options;
         let name_servers = objects.get::<Deployment>(&name_server::name(cluster));
+        let has_port = |name| name_server::has_port(name, name_servers.as_deref(), image, &options.default_image);
         let inputs = Inputs {
             image,
             secret: &secret,
@@ -248,7 +249,8 @@ impl ClusterReconciler {
             operator_namespace: options.pod_namespace.as_deref().unwrap_or(self.context.client.default_namespace()),
             is_ipv6: options.is_ipv6(),
             has_scrape_annotations: !options.no_scrape_annotations,
-            has_grpc: name_server::has_grpc(name_servers.as_deref(), image, &options.default_image),
+            has_grpc: has_port(name_server::GRPC_PORT_NAME),
+            has_console: has_port(name_server::CONSOLE_PORT_NAME),
         };
         let (can_start_pods, mut policies) = (outcome.is_ok(), Vec::new());
         for manifest in &manifests::all(cluster, &inputs) {

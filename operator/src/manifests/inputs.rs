@@ -18,6 +18,8 @@ pub struct Inputs<'a> {
     pub has_scrape_annotations: bool,
     /// False only while a cluster stays on an image from before gRPC.
     pub has_grpc: bool,
+    /// The same for the console.
+    pub has_console: bool,
 }
 
 /// A broker group as it exists, which may have more members than the spec says.

@@ -39,9 +39,10 @@ pub enum Manifest {
 ///
 /// A group's election state and its EndpointSlice are not among them, since the group's controllers write those.
 pub fn all(cluster: &RocketCluster, inputs: &Inputs<'_>) -> Vec<Manifest> {
-    let policies = network_policy::policies(cluster, inputs.operator_namespace, inputs.has_grpc);
+    let policies = network_policy::policies(cluster, inputs);
     let mut manifests: Vec<_> = policies.into_iter().map(Manifest::NetworkPolicy).collect();
     manifests.extend(name_server::services(cluster, inputs.has_grpc).map(Manifest::Service));
+    manifests.extend(inputs.has_console.then(|| Manifest::Service(name_server::console_service(cluster))));
     manifests.push(Manifest::Deployment(name_server::deployment(cluster, inputs)));
     manifests.push(Manifest::PodDisruptionBudget(name_server::disruption_budget(cluster)));
     manifests.push(Manifest::Service(group::headless_service(cluster)));

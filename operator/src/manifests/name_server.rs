@@ -1,8 +1,9 @@
-//! The name servers: a Deployment, a Service for clients, and a headless one through which brokers find every pod.
+//! The name servers: a Deployment, a Service for clients, a headless one through which brokers find every pod, and one
+//! for the console, which they serve too.
 
 use gantry_config::NameServerConfig;
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
-use k8s_openapi::api::core::v1::{PodTemplateSpec, Service, ServicePort, ServiceSpec, Volume};
+use k8s_openapi::api::core::v1::{EnvVar, PodTemplateSpec, Service, ServicePort, ServiceSpec, Volume};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
@@ -17,10 +18,19 @@ pub const PORT: u16 = 9876;
 pub const GRPC_PORT: u16 = NameServerConfig::DEFAULT_GRPC_PORT;
 /// In pods and in Services.
 pub const GRPC_PORT_NAME: &str = "grpc";
+pub const CONSOLE_PORT: u16 = 8080;
+pub const CONSOLE_PORT_NAME: &str = "console";
+/// Holds settings that an earlier image would refuse as arguments. A cluster can be rolled back to such an image.
+pub const OPTIONAL_SETTINGS: &str = "GANTRY_OPTIONAL_SETTINGS";
 
 /// The name of the Deployment and of the clients' Service.
 pub fn name(cluster: &RocketCluster) -> String {
     format!("{}-namesrv", cluster.name())
+}
+
+/// The name of the console's Service, given the cluster's.
+pub fn console_name(cluster: &str) -> String {
+    format!("{cluster}-console")
 }
 
 fn headless_name(cluster: &RocketCluster) -> String {
@@ -44,12 +54,12 @@ fn address(cluster: &RocketCluster, service: &str, port: u16) -> String {
     format!("{service}.{}.svc:{port}", cluster.namespace().unwrap_or_default())
 }
 
-/// Whether name servers that are to run `image` get gRPC's port. Those that an earlier operator made get it with their
-/// next image, so that a new operator alone changes nothing. `own_image` is this operator's.
-pub fn has_grpc(live: Option<&Deployment>, image: &str, own_image: &str) -> bool {
+/// Whether name servers that are to run `image` get the port of this name. Those that an earlier operator made get it
+/// with their next image, so that a new operator alone changes nothing. `own_image` is this operator's.
+pub fn has_port(name: &str, live: Option<&Deployment>, image: &str, own_image: &str) -> bool {
     let container = live.and_then(|live| live.spec.as_ref()?.template.spec.as_ref()?.containers.first());
     let Some(container) = container.filter(|it| it.image.as_deref() == Some(image)) else { return true };
-    image == own_image || container.ports.iter().flatten().any(|port| port.name.as_deref() == Some(GRPC_PORT_NAME))
+    image == own_image || container.ports.iter().flatten().any(|port| port.name.as_deref() == Some(name))
 }
 
 pub(super) fn services(cluster: &RocketCluster, has_grpc: bool) -> [Service; 2] {
@@ -63,6 +73,19 @@ pub(super) fn services(cluster: &RocketCluster, has_grpc: bool) -> [Service; 2] 
         ServiceSpec { cluster_ip: Some("None".to_owned()), publish_not_ready_addresses: Some(true), ..spec };
     [(name(cluster), for_clients), (headless_name(cluster), for_brokers)]
         .map(|(name, spec)| child(cluster, &name, &selector, Service { spec: Some(spec), ..Default::default() }))
+}
+
+/// Without auth it leads nowhere, since the console then listens only on each pod's loopback.
+pub(super) fn console_service(cluster: &RocketCluster) -> Service {
+    let (selector, target_port) = (labels::name_server_selector(cluster), IntOrString::String(CONSOLE_PORT_NAME.to_owned()));
+    let port = ServicePort { target_port: Some(target_port), ..service_port(CONSOLE_PORT_NAME, CONSOLE_PORT, CONSOLE_PORT) };
+    let spec = ServiceSpec {
+        type_: Some("ClusterIP".to_owned()),
+        selector: Some(selector.clone()),
+        ports: Some(vec![port]),
+        ..Default::default()
+    };
+    child(cluster, &console_name(cluster.name()), &selector, Service { spec: Some(spec), ..Default::default() })
 }
 
 /// The target is a name, so that while name servers are replaced, only those that have the port get its clients.
@@ -84,13 +107,19 @@ pub(super) fn deployment(cluster: &RocketCluster, inputs: &Inputs<'_>) -> Deploy
         pod::setting("metricsPromExporterPort", &pod::HTTP_PORT.to_string()),
     ];
     args.extend(cluster.tls_settings(pod::tls_directory()).iter().map(|(key, value)| pod::setting(key, value)));
+    let mut ports = vec![("namesrv", PORT)];
+    ports.extend(inputs.has_grpc.then_some((GRPC_PORT_NAME, GRPC_PORT)));
+    ports.extend(inputs.has_console.then_some((CONSOLE_PORT_NAME, CONSOLE_PORT)));
+    let console = format!("gantryConsoleListenPort={CONSOLE_PORT} gantryConsoleSignIn={}", cluster.spec.auth.is_on());
+    let console = EnvVar { name: OPTIONAL_SETTINGS.to_owned(), value: Some(console), value_from: None };
     let server = pod::ServerPod {
         command: "namesrv",
         args,
-        env: Vec::new(),
-        ports: if inputs.has_grpc { &[("namesrv", PORT), (GRPC_PORT_NAME, GRPC_PORT)] } else { &[("namesrv", PORT)] },
+        env: Vec::from_iter(inputs.has_console.then_some(console)),
+        ports: &ports,
         cpu: "10m",
-        memory: "32Mi",
+        // A page of the console holds all topics and consumer groups while it is made.
+        memory: if inputs.has_console { "64Mi" } else { "32Mi" },
         mounts: vec![pod::data_mount()],
         volumes: vec![Volume { name: "data".to_owned(), empty_dir: Some(Default::default()), ..Default::default() }],
         has_metrics: true,

@@ -6,12 +6,13 @@ use k8s_openapi::api::networking::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::common::{child, matching};
-use super::{group, name_server, pod};
+use super::{Inputs, group, name_server, pod};
 use crate::labels::{self, Labels};
 use crate::resource::RocketCluster;
 
 /// The policies that the cluster should have. With no `from`, its clients may come from anywhere.
-pub fn policies(cluster: &RocketCluster, operator_namespace: &str, has_grpc: bool) -> Vec<NetworkPolicy> {
+pub fn policies(cluster: &RocketCluster, inputs: &Inputs<'_>) -> Vec<NetworkPolicy> {
+    let Inputs { operator_namespace, has_grpc, has_console, .. } = *inputs;
     let spec = &cluster.spec.network_policy;
     if !spec.enabled {
         return Vec::new();
@@ -39,8 +40,10 @@ pub fn policies(cluster: &RocketCluster, operator_namespace: &str, has_grpc: boo
         rule([pod::HTTP_PORT].into_iter().chain(for_listeners), None),
     ];
     let listener_ports = name_server::listener_ports(cluster).chain(name_server::grpc_listener_ports(cluster));
+    let console = (has_console && cluster.spec.auth.is_on()).then_some(name_server::CONSOLE_PORT);
+    let for_clients = [Some(name_server::PORT), has_grpc.then_some(name_server::GRPC_PORT), console];
     let to_name_servers = vec![
-        rule([name_server::PORT].into_iter().chain(has_grpc.then_some(name_server::GRPC_PORT)), Some(clients)),
+        rule(for_clients.into_iter().flatten(), Some(clients)),
         rule([pod::HTTP_PORT].into_iter().chain(listener_ports.map(|it| it.1)), None),
     ];
     let name_servers = labels::name_server_selector(cluster);
@@ -76,7 +79,8 @@ mod tests {
 
     /// The ports of each policy that any source may reach.
     fn open_ports(spec: Value) -> Value {
-        let policies = policies(&RocketCluster::new("orders", serde_json::from_value(spec).unwrap()), "gantry", true);
+        let inputs = Inputs { operator_namespace: "gantry", has_grpc: true, has_console: true, ..Inputs::default() };
+        let policies = policies(&RocketCluster::new("orders", serde_json::from_value(spec).unwrap()), &inputs);
         let open = |policy: NetworkPolicy| {
             let rules = policy.spec.unwrap().ingress.unwrap().into_iter().filter(|rule| rule.from.is_none());
             Vec::from_iter(rules.flat_map(|rule| rule.ports.unwrap()).map(|port| port.port))

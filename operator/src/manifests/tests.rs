@@ -12,10 +12,10 @@ const SECRET: &str = "very secret";
 
 /// As they are sent.
 fn all(cluster: &RocketCluster) -> Vec<DynamicObject> {
-    all_with(cluster, true)
+    all_with(cluster, true, true)
 }
 
-fn all_with(cluster: &RocketCluster, has_grpc: bool) -> Vec<DynamicObject> {
+fn all_with(cluster: &RocketCluster, has_grpc: bool, has_console: bool) -> Vec<DynamicObject> {
     let (routed, members) = (&cluster.group_names(), cluster.spec.broker.members());
     let group =
         |name: &String| DeployedGroup { name: name.clone(), replicas: members, member_count: members, leaving: false };
@@ -30,6 +30,7 @@ fn all_with(cluster: &RocketCluster, has_grpc: bool) -> Vec<DynamicObject> {
         is_ipv6: false,
         has_scrape_annotations: true,
         has_grpc,
+        has_console,
     };
     super::all(cluster, &inputs).iter().map(as_sent).collect()
 }
@@ -74,7 +75,7 @@ fn a_spec_has_the_same_manifests_under_every_operator() {
     let digest_of = |yaml, before| {
         let mut cluster = stored(yaml);
         cluster.fill_in(before);
-        let mut objects = all_with(&cluster, false);
+        let mut objects = all_with(&cluster, false, false);
         // The last release lacks it, and it restarts nothing.
         objects.retain(|object| object.name_any() != "orders-broker-all");
         digest(&json!(objects).to_string())
@@ -123,7 +124,7 @@ fn auth_and_tls_each_make_a_new_revision_and_the_network_policy_does_not() {
     assert_eq!(after(|cluster| cluster.spec.network_policy.enabled = true), plain);
     assert_ne!(after(|cluster| cluster.spec.auth.enabled = Some(true)), plain);
     assert_ne!(after(|cluster| cluster.spec.tls = tls()), plain);
-    assert_eq!(restarted_by(|cluster| cluster.spec.auth.enabled = Some(true)), ["orders-broker-a", "orders-broker-b"]);
+    assert_eq!(restarted_by(|cluster| cluster.spec.auth.enabled = Some(true)), ["orders-namesrv", "orders-broker-a", "orders-broker-b"]);
     assert_eq!(restarted_by(|cluster| cluster.spec.tls = tls()).len(), 3);
 }
 
@@ -149,16 +150,38 @@ fn allowing_anonymous_clients_changes_no_object() {
 #[test]
 fn grpc_changes_only_the_name_servers_and_waits_for_a_new_image() {
     let cluster = stored(include_str!("every_option.yaml"));
-    let (old, new) = (all_with(&cluster, false), all(&cluster));
+    let (old, new) = (all_with(&cluster, false, true), all(&cluster));
     let changed = old.iter().zip(&new).filter(|(old, new)| old != new).map(|(old, _)| old.name_any());
     assert_eq!(changed.collect::<Vec<_>>(), ["orders-namesrv"; 3], "the policy, the Service and the Deployment");
     let deployment =
         |has_grpc| name_server::deployment(&example(), &Inputs { image: "gantry:1", has_grpc, ..Inputs::default() });
-    assert!(!name_server::has_grpc(Some(&deployment(false)), "gantry:1", "gantry:2"));
-    assert!(name_server::has_grpc(Some(&deployment(false)), "gantry:1", "gantry:1"));
-    assert!(name_server::has_grpc(Some(&deployment(false)), "mirror:2", "gantry:2"));
-    assert!(name_server::has_grpc(Some(&deployment(true)), "gantry:1", "gantry:2"));
-    assert!(name_server::has_grpc(None, "gantry:1", "gantry:2"));
+    assert!(!name_server::has_port("grpc", Some(&deployment(false)), "gantry:1", "gantry:2"));
+    assert!(name_server::has_port("grpc", Some(&deployment(false)), "gantry:1", "gantry:1"));
+    assert!(name_server::has_port("grpc", Some(&deployment(false)), "mirror:2", "gantry:2"));
+    assert!(name_server::has_port("grpc", Some(&deployment(true)), "gantry:1", "gantry:2"));
+    assert!(name_server::has_port("grpc", None, "gantry:1", "gantry:2"));
+}
+
+#[test]
+fn the_console_adds_no_argument_that_an_earlier_image_would_refuse_and_is_open_only_with_auth() {
+    let parts = |auth: bool, has_console| {
+        let mut cluster = example();
+        cluster.spec.network_policy = serde_json::from_value(json!({"enabled": true, "from": []})).unwrap();
+        cluster.spec.auth.enabled = Some(auth);
+        let objects = all_with(&cluster, true, has_console);
+        let spec = |kind: &str, name: &str| {
+            let is_it = |it: &&DynamicObject| it.types.as_ref().unwrap().kind == kind && it.name_any() == name;
+            objects.iter().find(is_it).map(|it| it.data["spec"].clone()).unwrap_or_default()
+        };
+        let server = &spec("Deployment", "orders-namesrv")["template"]["spec"]["containers"][0];
+        let admitted = spec("NetworkPolicy", "orders-namesrv")["ingress"].to_string().contains("8080");
+        let port = &spec("Service", "orders-console")["ports"][0]["port"];
+        (server["args"].clone(), json!([server["env"][0]["value"], port, admitted]))
+    };
+    let (old, open, guarded) = (parts(true, false), parts(false, true), parts(true, true));
+    assert_eq!((&old.0, old.1), (&guarded.0, json!([null, null, false])));
+    assert_eq!(open.1, json!(["gantryConsoleListenPort=8080 gantryConsoleSignIn=false", 8080, false]));
+    assert_eq!(guarded.1, json!(["gantryConsoleListenPort=8080 gantryConsoleSignIn=true", 8080, true]));
 }
 
 #[test]

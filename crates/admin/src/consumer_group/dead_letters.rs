@@ -1,119 +1,210 @@
-//! A group's dead letters, and their replay.
-//!
-//! A replay goes through the group's retry topic, so no other group sees the message again. How far it has come is
-//! the offset of Apache's tools' own group in the dead-letter topic.
+//! Reads a group's dead letters: all that it has, or those that have been neither replayed nor discarded.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
+use gantry_model::dead_letters::{DeadLetterQueue, OffsetSet};
 use gantry_model::names::{self, TOOLS_GROUP};
-use gantry_model::record::Record;
+use gantry_model::record::{Record, properties};
+use gantry_protocol::RemotingClient;
 use gantry_protocol::header::Pull;
-use gantry_protocol::{PullAnswer, RemotingClient};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::ConsumerGroup;
 use crate::broker_group::BrokerGroup;
-use crate::error::{Context, Error, Result};
-use crate::message;
-use crate::producer::{TopicSender, without_waits};
+use crate::browse::{MAX_LIMIT, MAX_PAGE_BYTES};
+use crate::cursor::Cursor;
+use crate::error::Result;
+use crate::message::{self, StoredMessage};
 
-/// Which dead letters to deliver again.
-pub enum Replay {
-    /// At most this many of those that have not been replayed.
-    Oldest(u64),
-    /// The one with this id, replayed before or not. It stays in the list.
-    Id(String),
+/// The pulls that one page may take. A page for which few letters match can therefore be short, or empty.
+const PULLS_PER_PAGE: usize = 300;
+
+/// Which dead letters are meant. The default is all.
+#[derive(Clone, Debug, Default)]
+pub struct Choice {
+    /// Each is a `msgId`, or a letter's own `offsetMsgId`.
+    pub ids: Vec<String>,
+    /// The topic that the message was first sent to.
+    pub topic: Option<String>,
+    /// When the group gave the message up, in milliseconds since 1970. Both ends count.
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    /// Only this many, the oldest of each broker group first.
+    pub most: Option<u64>,
 }
 
-/// Reads the dead-letter topic queue by queue. Each queue's end is fixed, so a letter that dies again is not met twice.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DeadLetter {
+    /// The topic that the message was first sent to.
+    pub original_topic: Option<String>,
+    /// It has been replayed or discarded.
+    pub is_handled: bool,
+    #[serde(flatten)]
+    pub message: StoredMessage,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DeadLetterPage {
+    /// The oldest of each broker group first.
+    pub letters: Vec<DeadLetter>,
+    /// Where the next page begins, if there may be more.
+    pub next: Option<Cursor>,
+    /// All of the group's dead letters that are not handled, whatever was chosen.
+    pub total: u64,
+}
+
+/// One queue of the dead-letter topic.
+#[derive(Clone)]
+pub(super) struct Source<'a> {
+    pub broker: &'a BrokerGroup<'a>,
+    pub queue: DeadLetterQueue,
+    /// Apache's brokers and earlier releases can note only that all letters up to some offset are handled.
+    pub marks_single_letters: bool,
+}
+
+/// Reads queue by queue. Each queue's end is fixed, so a letter that dies again is not met twice.
 pub struct DeadLetters<'a> {
     topic: String,
-    /// Each with its queue's id.
-    unread: VecDeque<(&'a BrokerGroup<'a>, u32, Range<u64>)>,
+    with_handled: bool,
+    /// The start of each one's offsets moves on as it is read.
+    pub(super) unread: VecDeque<Source<'a>>,
+}
+
+impl Choice {
+    pub(super) fn includes(&self, record: &Record) -> bool {
+        let is_named = |id: &String| self.names(id, record);
+        (self.since.unwrap_or(i64::MIN)..=self.until.unwrap_or(i64::MAX)).contains(&record.store_timestamp)
+            && self.topic.as_deref().is_none_or(|topic| record.property(properties::RETRY_TOPIC) == Some(topic))
+            && (self.ids.is_empty() || self.ids.iter().any(is_named))
+    }
+
+    pub(super) fn names(&self, id: &str, record: &Record) -> bool {
+        id == message::id_of(record) || id.eq_ignore_ascii_case(&record.id().to_string())
+    }
 }
 
 impl<'a> DeadLetters<'a> {
-    /// How many have yet to be read.
-    pub fn remaining(&self) -> u64 {
-        self.unread.iter().map(|(.., offsets)| offsets.end.saturating_sub(offsets.start)).sum()
+    pub(super) fn of(group: &str, with_handled: bool, sources: impl IntoIterator<Item = Source<'a>>) -> Self {
+        Self { topic: names::dead_letter_topic(group), with_handled, unread: sources.into_iter().collect() }
     }
 
-    /// Up to `most` letters of one queue. `None` once there are none, or none is wanted.
-    pub async fn next(&mut self, most: u64) -> Result<Option<(&'a BrokerGroup<'a>, PullAnswer)>> {
-        while let Some((broker, queue_id, Range { start, end })) = self.unread.pop_front() {
-            let max_messages = most.min(end.saturating_sub(start)).min(32) as u32;
-            if max_messages > 0 {
-                let pull = Pull { max_messages, ..Pull::new(TOOLS_GROUP, &self.topic, queue_id, start) };
-                let pulled = broker.ask(async |client| client.pull(&pull).await).await?;
-                if pulled.position.next_offset > start {
-                    self.unread.push_front((broker, queue_id, pulled.position.next_offset..end));
-                    return Ok(Some((broker, pulled)));
+    /// How many have yet to be read.
+    pub fn remaining(&self) -> u64 {
+        let left = |DeadLetterQueue { offsets, handled, .. }: &DeadLetterQueue| {
+            let passed_over = handled.count_below(offsets.end).saturating_sub(handled.count_below(offsets.start));
+            offsets.end.saturating_sub(offsets.start) - if self.with_handled { 0 } else { passed_over }
+        };
+        self.unread.iter().map(|source| left(&source.queue)).sum()
+    }
+
+    /// Passes over the letters from before `since`, without reading them.
+    pub async fn skip_before(&mut self, since: Option<i64>) -> Result<()> {
+        let (Some(since), topic) = (since, &self.topic) else { return Ok(()) };
+        for Source { broker, queue, .. } in &mut self.unread {
+            let first = broker.ask(async |client| client.offset_at_time(topic, queue.queue_id, since).await).await?;
+            queue.offsets.start = queue.offsets.start.max(first);
+        }
+        Ok(())
+    }
+
+    /// Those of the next few letters that `choice` includes, which may be none. `None` once all have been read.
+    pub async fn next(&mut self, choice: &Choice) -> Result<Option<Vec<DeadLetter>>> {
+        while let Some(Source { broker, queue, .. }) = self.unread.front_mut() {
+            let DeadLetterQueue { queue_id, offsets, handled } = queue;
+            let from = if self.with_handled { offsets.start } else { handled.next_absent(offsets.start) };
+            if from < offsets.end {
+                let max_messages = (offsets.end - from).min(32) as u32;
+                let pull = Pull { max_messages, ..Pull::new(TOOLS_GROUP, &self.topic, *queue_id, from) };
+                let (pulled, mut letters) = (broker.ask(async |client| client.pull(&pull).await).await?, Vec::new());
+                let mut is_past = pulled.position.next_offset <= from;
+                for record in pulled.records() {
+                    let record = record?;
+                    let is_handled = handled.contains(record.queue_offset.0);
+                    is_past |= choice.until.is_some_and(|until| record.store_timestamp > until);
+                    if (self.with_handled || !is_handled) && choice.includes(&record) {
+                        let original_topic = record.property(properties::RETRY_TOPIC).map(str::to_owned);
+                        let message = StoredMessage::new(&broker.name, &record);
+                        letters.push(DeadLetter { original_topic, is_handled, message });
+                    }
                 }
+                offsets.start = if is_past { offsets.end } else { pulled.position.next_offset };
+                return Ok(Some(letters));
             }
+            self.unread.pop_front();
         }
         Ok(None)
     }
 }
 
 impl<'a> ConsumerGroup<'a> {
-    pub async fn dead_letters(&self, with_replayed: bool) -> Result<DeadLetters<'a>> {
-        let (topic, mut unread) = (names::dead_letter_topic(self.name), VecDeque::new());
-        let shares = self.cluster.route(&topic).await?.unwrap_or_default().queue_datas;
+    pub async fn dead_letters(&self, with_handled: bool) -> Result<DeadLetters<'a>> {
+        let mut sources = Vec::new();
         for broker in self.brokers {
-            let share = shares.iter().find(|share| share.broker_name == broker.name);
-            for queue_id in 0..share.map_or(0, |share| share.read_queue_nums) {
-                let offsets = async |client: &RemotingClient| {
-                    let replayed = client.committed_offset(TOOLS_GROUP, &topic, queue_id).await?;
-                    let start = client.min_offset(&topic, queue_id).await?;
-                    let start = start.max(replayed.filter(|_| !with_replayed).unwrap_or(0));
-                    Ok(start..client.max_offset(&topic, queue_id).await?)
-                };
-                unread.push_back((broker, queue_id, broker.ask(offsets).await?));
-            }
+            let told = broker.ask(async |client| client.dead_letter_queues(self.name).await).await?;
+            let marks_single_letters = told.is_some();
+            let queues = match told {
+                Some(queues) => queues,
+                None => self.dead_letter_queues_by_offset(broker).await?,
+            };
+            sources.extend(queues.into_iter().map(|queue| Source { broker, queue, marks_single_letters }));
         }
-        Ok(DeadLetters { topic, unread })
+        Ok(DeadLetters::of(self.name, with_handled, sources))
     }
 
-    /// Returns how many were sent.
-    pub async fn replay(&self, which: Replay) -> Result<u64> {
-        let mut sent = 0;
-        let outcome = self.resend(&which, &mut sent).await;
-        outcome.context(format_args!("the replay stopped after {sent}, and goes on from there if repeated"))?;
-        match which {
-            Replay::Id(id) if sent == 0 => Err(Error::NoSuchDeadLetter { group: self.name.into(), id }),
-            _ => Ok(sent),
-        }
+    /// Those that have been neither replayed nor discarded.
+    pub async fn dead_letter_count(&self) -> Result<u64> {
+        Ok(self.dead_letters(false).await?.remaining())
     }
 
-    async fn resend(&self, which: &Replay, sent: &mut u64) -> Result<()> {
-        let (id, most) = match which {
-            Replay::Oldest(most) => (None, *most),
-            Replay::Id(id) => (Some(id), u64::MAX),
-        };
-        let mut letters = self.dead_letters(id.is_some()).await?;
-        if letters.remaining() == 0 {
-            return Ok(());
+    /// It does not heed [`Choice::most`].
+    pub async fn dead_letter_page(
+        &self,
+        choice: &Choice,
+        with_handled: bool,
+        after: Option<&Cursor>,
+        limit: usize,
+    ) -> Result<DeadLetterPage> {
+        let (mut reader, mut cursor) = (self.dead_letters(with_handled).await?, after.cloned().unwrap_or_default());
+        let total = reader.unread.iter().map(|source| source.queue.unhandled()).sum();
+        for Source { broker, queue, .. } in &mut reader.unread {
+            queue.offsets.start = queue.offsets.start.max(cursor.get(&broker.name, queue.queue_id));
+            cursor.set(&broker.name, queue.queue_id, queue.offsets.end);
         }
-        let retries = names::retry_topic(self.name);
-        let mut producer = TopicSender::new(self.cluster, &retries).await?;
-        while let Some((broker, pulled)) = letters.next(most.saturating_sub(*sent)).await? {
-            for record in pulled.records() {
-                let record = record?;
-                if id.is_some_and(|id| *id != message::id_of(&record)) {
-                    continue;
+        reader.skip_before(choice.since).await?;
+        let (mut letters, mut bytes, mut left_over) = (Vec::new(), 0, None);
+        'pulls: for _ in 0..PULLS_PER_PAGE {
+            let Some(read) = reader.next(choice).await? else { break };
+            for letter in read {
+                bytes += letter.message.size();
+                if letters.len() == limit.clamp(1, MAX_LIMIT) || (bytes > MAX_PAGE_BYTES && !letters.is_empty()) {
+                    left_over = Some(letter.message);
+                    break 'pulls;
                 }
-                let properties = without_waits(record.properties);
-                producer
-                    .resend(&Record { topic: &retries, reconsume_times: 0, properties: &properties, ..record })
-                    .await?;
-                *sent += 1;
-                if id.is_some() {
-                    return Ok(());
-                }
-                let (topic, queue_id, next) = (&letters.topic, record.queue_id, record.queue_offset + 1);
-                broker.ask(async |client| client.commit_offset(TOOLS_GROUP, topic, queue_id, next.0).await).await?;
+                letters.push(letter);
             }
         }
-        Ok(())
+        reader.unread.iter().for_each(|it| cursor.set(&it.broker.name, it.queue.queue_id, it.queue.offsets.start));
+        if let Some((broker, record)) = left_over.as_ref().map(|message| (&message.broker_name, message.record())) {
+            cursor.set(broker, record.queue_id, record.queue_offset.0);
+        }
+        Ok(DeadLetterPage { letters, next: (left_over.is_some() || reader.remaining() > 0).then_some(cursor), total })
+    }
+
+    /// From a broker that knows only the offset of the tools' group in the dead-letter topic.
+    async fn dead_letter_queues_by_offset(&self, broker: &BrokerGroup<'_>) -> Result<Vec<DeadLetterQueue>> {
+        let (topic, mut queues) = (names::dead_letter_topic(self.name), Vec::new());
+        let shares = self.cluster.route(&topic).await?.unwrap_or_default().queue_datas;
+        for queue_id in 0..shares.iter().find(|it| it.broker_name == broker.name).map_or(0, |it| it.read_queue_nums) {
+            let describe = async |client: &RemotingClient| {
+                let replayed = client.committed_offset(TOOLS_GROUP, &topic, queue_id).await?.unwrap_or(0);
+                let offsets = client.min_offset(&topic, queue_id).await?..client.max_offset(&topic, queue_id).await?;
+                Ok(DeadLetterQueue { queue_id, handled: OffsetSet::below(replayed.max(offsets.start)), offsets })
+            };
+            queues.push(broker.ask(describe).await?);
+        }
+        Ok(queues)
     }
 }

@@ -11,7 +11,7 @@ use super::online::Online;
 use crate::broker_group::BrokerGroup;
 use crate::error::Result;
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProgressReport {
     pub group: String,
@@ -20,7 +20,7 @@ pub struct ProgressReport {
     pub queues: Vec<QueuePosition>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct QueuePosition {
     pub topic: String,

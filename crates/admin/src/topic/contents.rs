@@ -12,7 +12,7 @@ use crate::broker_group::BrokerGroup;
 use crate::cluster::Cluster;
 use crate::error::{Result, if_allowed};
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
     pub name: String,
@@ -28,7 +28,7 @@ pub struct Contents {
     pub lag_by_group: Option<BTreeMap<String, Option<u64>>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct QueueContents {
     pub broker_name: String,

@@ -9,7 +9,7 @@ use gantry_model::consumer::{ConsumerData, MessageQueue, Subscription};
 use gantry_model::names;
 use gantry_model::settings::GroupConfig;
 
-use crate::groups::{Client, Directory, Filter, Groups, Roster, Takeover};
+use crate::groups::{Attendee, Channel, Directory, Filter, Groups, Profile, Roster, Takeover};
 use crate::log::Log;
 use crate::offsets::QueueKey;
 use crate::role::RoleState;
@@ -37,11 +37,12 @@ impl Membership {
         client: &str,
         producer_groups: &[&str],
         mut consumers: Vec<ConsumerData>,
+        via: Channel<'_>,
     ) -> Result<()> {
         self.clients.announce(caller, Some(client), producer_groups);
         let (mut outcome, mut rebalancing) = (Ok(()), Vec::new());
         consumers.retain(|consumer| {
-            let joined = self.join(caller, client, consumer);
+            let joined = self.join(caller, client, consumer, via);
             rebalancing.extend((joined == Ok(true)).then(|| consumer.group_name.clone()));
             joined.map_err(|error| outcome = Err(error)).is_ok()
         });
@@ -76,7 +77,13 @@ impl Membership {
 
     /// The heartbeat of a consumer that only receives by POP, and so is given no queues. One that names no subscription
     /// leaves the group's as they are. Returns the group's settings.
-    pub async fn attend(&self, caller: Caller<'_>, client: &str, consumer: ConsumerData) -> Result<Arc<GroupConfig>> {
+    pub async fn attend(
+        &self,
+        caller: Caller<'_>,
+        client: &str,
+        consumer: ConsumerData,
+        via: Channel<'_>,
+    ) -> Result<Arc<GroupConfig>> {
         let (group, subscriptions) = (&consumer.group_name, &consumer.subscription_data_set);
         caller.demand_to_consume(group, subscriptions.iter().map(|subscription| &*subscription.topic))?;
         self.admit(group, client)?;
@@ -86,6 +93,7 @@ impl Membership {
             roster.attend(client, consumer.clone(), caller.id(), now);
             Ok::<_, Error>(())
         })?;
+        self.groups.declare(group, client, caller.id(), Profile::new(&consumer, via, true), via);
         match self.create_group(&consumer).await {
             // The master creates it, at the first receive.
             Err(error) if error.kind != ErrorKind::RoleChanged => Err(error),
@@ -100,14 +108,16 @@ impl Membership {
     }
 
     /// Returns whether the group must rebalance.
-    fn join(&self, caller: Caller, client: &str, consumer: &ConsumerData) -> Result<bool> {
+    fn join(&self, caller: Caller, client: &str, consumer: &ConsumerData, via: Channel) -> Result<bool> {
         let topics = consumer.subscription_data_set.iter().map(|subscription| &*subscription.topic);
         caller.demand_to_consume(&consumer.group_name, topics)?;
         self.admit(&consumer.group_name, client)?;
-        self.groups.change(|roster, now| {
+        let must_rebalance = self.groups.change(|roster, now| {
             roster.admit_heartbeat(client, consumer, caller.id())?;
-            Ok(roster.heartbeat(client, consumer.clone(), caller.id(), now))
-        })
+            Ok::<_, Error>(roster.heartbeat(client, consumer.clone(), caller.id(), now))
+        })?;
+        self.groups.declare(&consumer.group_name, client, caller.id(), Profile::new(consumer, via, false), via);
+        Ok(must_rebalance)
     }
 
     /// Whether the roster may take in this client for this group.
@@ -152,15 +162,14 @@ impl Membership {
     /// The ids of the clients that share out the group's queues.
     pub fn members(&self, caller: Caller, group: &str) -> Result<Vec<String>> {
         caller.demand(Right::Join(group))?;
+        self.groups.hear(group, caller.id());
         Ok(self.groups.read(|roster| roster.pulling_members(group)))
     }
 
-    /// How the group consumes, and each member's id with its session if it has one here. `None` without members.
-    pub fn describe(&self, caller: Caller, group: &str) -> Result<Option<(ConsumerData, Vec<GroupMember>)>> {
+    /// How the group consumes, and each running consumer. `None` without members.
+    pub fn describe(&self, caller: Caller, group: &str) -> Result<Option<(ConsumerData, Vec<Attendee>)>> {
         caller.principal.demand_unless_admin(Right::Join(group))?;
-        let (ids, consumer) = self.groups.read(|roster| (roster.members(group), roster.consumer(group)));
-        let members = ids.into_iter().map(|id| GroupMember { client: self.groups.member(group, &id), id });
-        Ok(consumer.map(|consumer| (consumer, members.collect())))
+        Ok(self.groups.read(|roster| roster.consumer(group)).map(|consumer| (consumer, self.groups.attendees(group))))
     }
 
     pub fn check_subscription(&self, caller: Caller, subscription: &Subscription) -> Result<()> {
@@ -215,11 +224,6 @@ impl Membership {
         };
         Ok(self.takeover.pulls_may_be_lost().then(|| self.groups.read(look)).flatten())
     }
-}
-
-pub struct GroupMember {
-    pub id: String,
-    pub client: Option<Client>,
 }
 
 /// A consumer group that was connected to a master that failed.

@@ -10,7 +10,7 @@ pub mod saver;
 mod send_back;
 
 pub use self::consumer::Consumer;
-pub use self::membership::{GroupMember, InheritedGroup, Membership};
+pub use self::membership::{InheritedGroup, Membership};
 pub(crate) use self::offsets::is_young;
 pub(crate) use self::pull::MAX_SCANNED;
 pub use self::pull::{MAX_PARK, Parking, PullFilter, PullRequest, PullStatus, Pulled};

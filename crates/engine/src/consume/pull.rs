@@ -164,7 +164,7 @@ impl Consumer {
                 || (*parking.was_parked && matches!(status, PullStatus::Filtered(next) if next == messages.bounds.max));
             if !waits || Instant::now() >= deadline {
                 let tally = Tally::once(messages.count.into(), messages.bytes.len() as u64);
-                self.stats.count_pull(key, tally, Some(status.next()), read_at.elapsed());
+                self.stats.count_pull(key, tally, Some((status.next(), caller.id())), read_at.elapsed());
                 caller.account(Direction::Receive, messages.count as usize, messages.bytes.len());
                 if let PullStatus::Moved(to) = status {
                     self.stats.counters().count_correction(if to > from {

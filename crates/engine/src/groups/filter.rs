@@ -78,6 +78,13 @@ impl Filter {
         Ok(found)
     }
 
+    /// Whether a consumer with this filter gets the record.
+    pub(crate) fn accepts(&self, record: &[u8]) -> bool {
+        let mut messages = Messages { bytes: record.to_vec(), count: 1, ..Messages::default() };
+        self.retain_exactly(&mut messages);
+        messages.count == 1
+    }
+
     fn retain_exactly(&self, messages: &mut Messages) {
         let Self::Tags(tags) = self else { return self.retain_matching(messages) };
         let is_wanted = |record: &Record| {

@@ -9,6 +9,8 @@ use tokio::sync::{Notify, watch};
 use tokio::task::coop::consume_budget;
 use tokio::time::sleep;
 
+use super::attendees::Attendee;
+use super::declarations::{Channel, Declarations, Profile};
 use super::directory::{Client, Directory};
 use super::roster::{Parting, Roster};
 use crate::role::RoleState;
@@ -17,6 +19,8 @@ use crate::task::set;
 
 const EXPIRY_SCAN: Duration = Duration::from_secs(5);
 const LOCK_SCAN: Duration = Duration::from_millis(500);
+/// When a client id turns up on a second connection, the first is soon given a reason to show that it is still in use.
+const SECOND_SESSION_PAUSE: Duration = Duration::from_secs(2);
 /// After a round of notices, the next waits this many times as long as it took.
 const NOTICE_PAUSE_FACTOR: u32 = 9;
 /// After a takeover, how many notices go out and how far apart. A consumer asks one random broker group for its
@@ -26,6 +30,8 @@ const TAKEOVER_NOTICES: [(u32, Duration); 2] = [(8, Duration::from_secs(1)), (17
 
 pub struct Groups {
     roster: Mutex<Roster>,
+    /// Taken before the roster, where both are.
+    declarations: Mutex<Declarations>,
     clients: Arc<Directory>,
     revision: watch::Sender<u64>,
     role_state: Arc<RoleState>,
@@ -37,8 +43,8 @@ pub struct Groups {
 
 impl Groups {
     pub(crate) fn new(role_state: Arc<RoleState>, clients: Arc<Directory>) -> Self {
-        let (roster, revision, unbalanced, notices_due) = Default::default();
-        Self { roster, clients, revision, role_state, unbalanced, notices_due }
+        let (roster, revision, unbalanced, notices_due, declarations) = Default::default();
+        Self { roster, declarations, clients, revision, role_state, unbalanced, notices_due }
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Roster) -> T) -> T {
@@ -55,6 +61,42 @@ impl Groups {
     /// Found through the roster, so that nobody from outside the group can stand in for it.
     pub fn member(&self, group: &str, id: &str) -> Option<Client> {
         self.clients.on(self.read(|roster| roster.session_of(group, id))?)
+    }
+
+    /// Follows a heartbeat that the roster has taken.
+    pub(crate) fn declare(self: &Arc<Self>, group: &str, id: &str, session: SessionId, profile: Profile, via: Channel) {
+        let mut declarations = self.declarations.lock();
+        let is_new = declarations.declare(group, session, profile, via, Instant::now());
+        if is_new && declarations.shares_its_port(group, session, self.read(|roster| roster.sessions_of(group, id))) {
+            self.request_rebalance_after(SECOND_SESSION_PAUSE, group.into());
+        }
+    }
+
+    /// Notes that the session is in use for the group.
+    pub(crate) fn hear(&self, group: &str, session: SessionId) {
+        self.declarations.lock().hear(group, session, Instant::now());
+    }
+
+    /// One for each running consumer, so two that share a client id are both there.
+    pub fn attendees(&self, group: &str) -> Vec<Attendee> {
+        let (now, mut attendees) = (Instant::now(), Vec::new());
+        for id in self.read(|roster| roster.members(group)) {
+            let declarations = self.declarations.lock();
+            let sessions = declarations.processes(group, self.read(|roster| roster.sessions_of(group, &id)), now);
+            attendees.extend(sessions.iter().map(|&session| Attendee {
+                id: id.clone(),
+                client: self.clients.on(session),
+                profile: declarations.profile(group, session),
+                is_duplicate: sessions.len() > 1,
+            }));
+            attendees.extend(sessions.is_empty().then_some(Attendee {
+                id,
+                client: None,
+                profile: None,
+                is_duplicate: false,
+            }));
+        }
+        attendees
     }
 
     pub fn watch_revision(&self) -> watch::Receiver<u64> {
@@ -117,6 +159,7 @@ impl Groups {
             loop {
                 sleep(EXPIRY_SCAN.min(silence)).await;
                 self.request_rebalance(self.change(|roster, now| roster.expire(silence, now)));
+                self.declarations.lock().prune(|group| self.read(|roster| roster.all_sessions(group).collect()));
             }
         };
         // Go and Java 4 would ask for a refused lock again only at their next rebalance, up to 20 s later.

@@ -152,6 +152,18 @@ impl Roster {
         self.groups.get(group)?.members.get(client)?.heartbeats.keys().copied().max()
     }
 
+    /// All on which this client has sent heartbeats for the group.
+    pub fn sessions_of(&self, group: &str, client: &str) -> Vec<SessionId> {
+        let member = self.groups.get(group).and_then(|group| group.members.get(client));
+        member.into_iter().flat_map(|member| member.heartbeats.keys().copied()).collect()
+    }
+
+    /// Those of all the group's members.
+    pub fn all_sessions(&self, group: &str) -> impl Iterator<Item = SessionId> {
+        let members = self.groups.get(group).into_iter().flat_map(|group| group.members.values());
+        members.flat_map(|member| member.heartbeats.keys().copied())
+    }
+
     /// Each group, with whether its consumers are push consumers, and their sessions.
     pub fn attendance(&self) -> Vec<(String, bool, Vec<SessionId>)> {
         let attendance = self.groups.iter().map(|(name, group)| {
@@ -163,11 +175,7 @@ impl Roster {
 
     /// The sessions of the members that share the group's queues. A broadcasting group has none.
     pub fn sessions(&self, group: &str) -> impl Iterator<Item = SessionId> {
-        let sharing = self.groups.get(group).filter(|group| !group.style.broadcasts());
-        sharing
-            .into_iter()
-            .flat_map(|group| group.members.values())
-            .flat_map(|member| member.heartbeats.keys().copied())
+        (!self.broadcasts(group)).then(|| self.all_sessions(group)).into_iter().flatten()
     }
 
     /// Returns whether the group must rebalance.

@@ -14,6 +14,7 @@ use super::bookmark::Bookmark;
 use crate::groups::Groups;
 use crate::log::Log;
 use crate::offsets::{Commits, QueueKey};
+use crate::pending::WaitingIndex;
 use crate::role::RoleState;
 use crate::session::Caller;
 use crate::stats::Stats;
@@ -61,6 +62,7 @@ pub struct Positions {
     pub groups: Arc<Groups>,
     pub(crate) commits: Arc<Commits>,
     pub(crate) stats: Arc<Stats>,
+    pub(crate) waiting: Arc<WaitingIndex>,
 }
 
 impl Positions {
@@ -95,6 +97,16 @@ impl Positions {
         topics.extend(unlogged.map(|kept| kept.topic.to_string()));
         topics.extend(self.log.reader.catalog().topics_of(group).map(|topic| topic.to_string()));
         topics
+    }
+
+    /// The groups that subscribe to the topic, or have an offset in it.
+    pub fn readers(&self, topic: &str) -> BTreeSet<String> {
+        let mut groups: BTreeSet<_> =
+            self.groups.read(|roster| roster.subscribers(topic).map(|(group, _)| group.to_owned()).collect());
+        let unlogged = self.commits.unlogged().into_iter().filter(|kept| *kept.topic == *topic);
+        groups.extend(unlogged.map(|kept| kept.group.to_string()));
+        groups.extend(self.log.reader.catalog().readers(topic).map(ToString::to_string));
+        groups
     }
 
     /// By topic. It looks at every offset, so it is not for a thread that serves clients.

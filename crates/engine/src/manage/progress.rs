@@ -61,11 +61,6 @@ impl Progress {
 
     pub fn groups_of_topic(&self, caller: Caller, topic: &str) -> Result<BTreeSet<String>> {
         caller.principal.demand_unless_admin(Right::Subscribe(topic))?;
-        let mut groups: BTreeSet<_> =
-            self.0.groups.read(|roster| roster.subscribers(topic).map(|(group, _)| group.to_owned()).collect());
-        let unlogged = self.0.commits.unlogged().into_iter().filter(|kept| *kept.topic == *topic);
-        groups.extend(unlogged.map(|kept| kept.group.to_string()));
-        groups.extend(self.0.log.reader.catalog().readers(topic).map(ToString::to_string));
-        Ok(groups)
+        Ok(self.0.readers(topic))
     }
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use gantry_model::archive::ArchiveReport;
 use gantry_model::drain::DrainBacklog;
-use gantry_model::management::{Inventory, Selection};
+use gantry_model::management::{Declarations, Inventory, Selection};
 
 use super::positions::Positions;
-use super::{drain, inventory};
+use super::{Declared, drain, inventory};
 use crate::role::{AppliedDirectives, ArchiveReporter, Role};
 use crate::task::blocking;
 use crate::{Error, Result};
@@ -17,6 +17,7 @@ pub struct Surveys {
     pub(crate) positions: Positions,
     pub(crate) applied: Arc<AppliedDirectives>,
     pub(crate) archive: ArchiveReporter,
+    pub(crate) declared: Declared,
 }
 
 impl Surveys {
@@ -28,6 +29,10 @@ impl Surveys {
         let backlog = self.as_master(|surveys| drain::survey(&surveys.positions, &surveys.applied)).await?;
         let backup = self.archive_report().backup;
         Ok(DrainBacklog { unarchived_bytes: backup.map_or(0, |backup| backup.unarchived_bytes), ..backlog })
+    }
+
+    pub fn note_declarations(&self, declarations: Declarations) {
+        *self.declared.lock() = Arc::new(declarations);
     }
 
     /// Any member answers.

@@ -3,6 +3,7 @@
 //! What happens is counted in [`Stats`]. Everything else is read when a scrape asks, on a thread that may wait for the
 //! disk, and from snapshots that hold up no client.
 
+mod conflicts;
 mod connections;
 mod labels;
 mod lag;
@@ -17,6 +18,7 @@ use gantry_metrics::Page;
 
 pub use self::labels::{MemberLabels, flag};
 use crate::backlogs::Backlogs;
+use crate::diagnosis::Watch;
 use crate::groups::Directory;
 use crate::manage::Positions;
 use crate::role::Controllers;
@@ -30,6 +32,7 @@ pub struct Metrics {
     pub(crate) connections: Arc<Connections>,
     pub(crate) users: UserFile,
     pub(crate) backlogs: Arc<Backlogs>,
+    pub(crate) watch: Arc<Watch>,
     /// The consumer groups that the last scrape found.
     pub(crate) last_groups: HashSet<String>,
 }
@@ -41,7 +44,7 @@ impl Metrics {
     }
 
     pub fn write(&mut self, labels: &MemberLabels, page: &mut Page) {
-        let Self { positions, controllers, clients, connections, users, backlogs, last_groups } = self;
+        let Self { positions, controllers, clients, connections, users, backlogs, watch, last_groups } = self;
         let limit = positions.config.metrics_series_limit;
         // What describes the whole broker group comes from its master alone, so that a sum counts it once.
         let role = positions.role_state.role();
@@ -55,6 +58,7 @@ impl Metrics {
             sharing::write_clients(connections, users.current().as_deref(), limit, page);
             if let Some(lags) = &lags {
                 sharing::write_backlogs(backlogs, &positions.log.reader, limit, page);
+                conflicts::write(watch, limit, page);
                 lags.write_unmeasured(page);
                 lag::write_missed(positions, &readers, page);
             }

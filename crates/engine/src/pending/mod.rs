@@ -5,6 +5,7 @@
 
 mod checks;
 mod clock;
+mod index;
 mod next_timers;
 mod relocation;
 mod schedule;
@@ -19,6 +20,7 @@ use tokio::time::sleep;
 
 pub use self::checks::Checker;
 use self::clock::Clock;
+pub use self::index::{Recipient, WaitingIndex};
 pub use self::relocation::Relocations;
 use crate::log::Log;
 use crate::offsets::Arrivals;

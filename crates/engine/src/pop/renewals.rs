@@ -87,6 +87,13 @@ impl Renewals {
         }
     }
 
+    /// The session that has each of the group's deliveries, by its token.
+    pub fn holders(&self, group: &str) -> HashMap<u32, SessionId> {
+        let sessions = self.sessions.lock();
+        let batches = sessions.iter().flat_map(|(session, held)| held.iter().map(move |batch| (batch, *session)));
+        batches.filter(|(batch, _)| *batch.key.group == *group).map(|(batch, session)| (batch.token, session)).collect()
+    }
+
     pub(super) fn leave(&self, session: SessionId, has_finished: bool) {
         let Some(mut held) = self.sessions.lock().remove(&session) else { return };
         self.batches.fetch_sub(held.len(), Ordering::Relaxed);

@@ -4,7 +4,7 @@ mod batch;
 mod encode;
 mod limits;
 mod producer;
-mod recall;
+pub(crate) mod recall;
 mod transactions;
 
 pub use self::batch::{Appending, Batch, Durability, Receipt, Receipts, Unacknowledged};

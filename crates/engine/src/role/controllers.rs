@@ -1,26 +1,31 @@
 //! What the controllers have assigned to this member, and what it reports to them.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gantry_failover::{Assignment, Event, MemberAddress, MemberId, Report};
+use gantry_failover::{Assignment, Event, MasterChange, MemberAddress, MemberId, Report};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::state::RoleState;
 use crate::task::set;
 
+const REMEMBERED_CHANGES: usize = 20;
+
 /// What the controllers last said, and what they were last told.
 pub struct Controllers {
     own_address: SocketAddr,
     assignment: watch::Sender<Option<Arc<Assignment>>>,
     report: watch::Sender<Option<Report>>,
+    changes: Mutex<VecDeque<MasterChange>>,
 }
 
 impl Controllers {
     pub(crate) fn new(own_address: SocketAddr) -> Self {
-        Self { own_address, assignment: watch::Sender::default(), report: watch::Sender::default() }
+        Self { own_address, assignment: watch::Sender::default(), report: watch::Sender::default(), changes: Mutex::default() }
     }
 
     pub fn assignment(&self) -> Option<Arc<Assignment>> {
@@ -94,6 +99,7 @@ impl Controllers {
             // Published under the member's lock, so that whoever sees a new role also sees its addresses.
             let assignment = Arc::new(assignment);
             member.handle(Event::Assigned(&assignment), now);
+            self.remember_change(&assignment);
             if self.is_improved_by(&assignment) {
                 set(&self.assignment, Some(assignment));
             }
@@ -112,6 +118,22 @@ impl Controllers {
                 set(&self.assignment, Some(Arc::new(assignment)));
             }
         });
+    }
+
+    /// The last changes of master that this run has heard of, oldest first.
+    pub fn master_changes(&self) -> Vec<MasterChange> {
+        self.changes.lock().iter().cloned().collect()
+    }
+
+    fn remember_change(&self, assignment: &Assignment) {
+        let mut changes = self.changes.lock();
+        let last = assignment.state.as_ref().and_then(|state| state.last_change.as_ref());
+        if let Some(new) = last.filter(|last| !changes.contains(last)) {
+            if changes.len() == REMEMBERED_CHANGES {
+                changes.pop_front();
+            }
+            changes.push_back(new.clone());
+        }
     }
 
     /// Of two controllers, one may have only just started. What it does not know yet must not hide what the other does.

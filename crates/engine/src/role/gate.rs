@@ -107,6 +107,10 @@ impl Gate {
         self.controllers.address_has_left(self.me)
     }
 
+    pub fn master_changes(&self) -> Vec<gantry_failover::MasterChange> {
+        self.controllers.master_changes()
+    }
+
     /// What the controllers see of the broker group. It tells little more than the routes, so it takes no right.
     pub fn group_view(&self) -> Option<GroupView> {
         self.controllers.assignment().filter(|assignment| assignment.view.known).map(|it| it.view.clone())

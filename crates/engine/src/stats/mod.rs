@@ -26,6 +26,7 @@ pub use self::transfers::{End, Transfer, Transfers};
 use self::window::Window;
 pub use self::window::{Stretch, Tally, now};
 use crate::offsets::QueueKey;
+use crate::session::SessionId;
 
 /// Of each kind. Topics and groups past this count only towards the broker's figures.
 const MAX_SERIES: usize = 50_000;
@@ -72,9 +73,12 @@ pub struct ServedTraffic {
 #[derive(Default)]
 pub struct Consumption {
     pub meter: Meter,
-    /// For each queue, the offset after the last message handed out.
-    pulled: HashMap<u32, QueueOffset>,
+    /// For each queue, what the last pull left.
+    pulled: HashMap<u32, LastPull>,
 }
+
+/// The offset after the last message handed out, and who asked.
+type LastPull = (QueueOffset, SessionId);
 
 #[derive(Clone, Default)]
 pub struct Meter {
@@ -181,7 +185,7 @@ impl Stats {
     }
 
     /// Counts one answered pull, after which the group goes on at `next`, or what a receive took from one queue.
-    pub(crate) fn count_pull(&self, key: &QueueKey, tally: Tally, next: Option<QueueOffset>, read_for: Duration) {
+    pub(crate) fn count_pull(&self, key: &QueueKey, tally: Tally, next: Option<LastPull>, read_for: Duration) {
         // A retry has been counted out of its own topic already.
         if tally.messages > 0 && names::group_of_topic(&key.topic).is_none() {
             self.counters().messages_out.update(&key.topic, &key.group, |counted| *counted += tally);
@@ -203,6 +207,15 @@ impl Stats {
     }
 
     pub fn pulled(&self, key: &QueueKey) -> Option<QueueOffset> {
+        self.last_pull(key).map(|(next, _)| next)
+    }
+
+    /// The session that last pulled the queue for the group.
+    pub(crate) fn puller(&self, key: &QueueKey) -> Option<SessionId> {
+        self.last_pull(key).map(|(_, session)| session)
+    }
+
+    fn last_pull(&self, key: &QueueKey) -> Option<LastPull> {
         self.served.lock().consumers.get(&(key.topic.clone(), key.group.clone()))?.pulled.get(&key.queue).copied()
     }
 
@@ -309,7 +322,12 @@ mod tests {
     fn a_series_goes_with_its_topic_or_its_group() {
         let stats = Stats::new(10);
         for (group, topic) in [("g", "a"), ("g", "b"), ("h", "a"), ("h", "b")] {
-            stats.count_pull(&QueueKey::new(group, topic, 0), Tally::once(1, 1), Some(QueueOffset(1)), Duration::ZERO);
+            stats.count_pull(
+                &QueueKey::new(group, topic, 0),
+                Tally::once(1, 1),
+                Some((QueueOffset(1), 1)),
+                Duration::ZERO,
+            );
         }
         stats.forget_topic("a");
         stats.forget_group("g");

@@ -156,7 +156,7 @@ impl Client {
     }
 
     pub async fn join(&self, id: &str, consumer: ConsumerData) -> Result<()> {
-        self.api.membership.heartbeat(self.caller(), id, &[], vec![consumer]).await
+        self.api.membership.heartbeat(self.caller(), id, &[], vec![consumer], Default::default()).await
     }
 }
 

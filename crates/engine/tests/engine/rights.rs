@@ -81,7 +81,8 @@ async fn a_publisher_can_neither_end_anothers_transaction_nor_feed_its_retries()
 async fn a_group_that_is_denied_does_not_cost_a_client_its_others() {
     let engine = Setup { accounts: Some(ACCOUNTS), ..Setup::default() }.start().await;
     let (shop, membership) = (engine.client_of("shop"), &engine.api.membership);
-    let heartbeat = membership.heartbeat(shop.caller(), "c", &[], vec![consumer("hr"), consumer(GROUP)]);
+    let heartbeat =
+        membership.heartbeat(shop.caller(), "c", &[], vec![consumer("hr"), consumer(GROUP)], Default::default());
     assert_eq!(kind_of(heartbeat.await), Some(ErrorKind::Denied));
     let members = ["hr", GROUP].map(|group| membership.members(engine.client().caller(), group).unwrap().len());
     assert_eq!(members, [0, 1]);

@@ -91,7 +91,12 @@ async fn an_open_transaction_is_checked_with_a_producer_of_its_group() {
     let engine =
         Setup { settings: "transactionTimeOut=1\ntransactionCheckInterval=1", ..Setup::default() }.start().await;
     let (gone, mut successor) = (engine.client(), engine.client());
-    engine.api.membership.heartbeat(successor.caller(), "successor", &["shop"], Vec::new()).await.unwrap();
+    engine
+        .api
+        .membership
+        .heartbeat(successor.caller(), "successor", &["shop"], Vec::new(), Default::default())
+        .await
+        .unwrap();
     let open = gone.send(half("open")).await.unwrap();
     drop(gone);
     assert_eq!(successor.calls.recv().await, Some(Asked::Check { log_offset: open.log_offset }));

@@ -2,7 +2,7 @@
 
 use gantry_grpc_protocol::types::*;
 
-use super::settings::consumer_of;
+use super::settings::{channel_of, consumer_of};
 use crate::failure::Answer;
 use crate::request::{CallContext, group_of};
 
@@ -13,7 +13,7 @@ pub async fn heartbeat(request: &CallContext<'_>, heartbeat: HeartbeatRequest) -
         membership.introduce_producer(request.caller, id, &[])?;
     } else {
         let consumer = consumer_of(heartbeat.client_type(), group_of(&heartbeat.group)?, Vec::new())?;
-        membership.attend(request.caller, id, consumer).await?;
+        membership.attend(request.caller, id, consumer, channel_of(&heartbeat.group)).await?;
     }
     Ok(HeartbeatResponse { status: Some(Status::ok()) })
 }

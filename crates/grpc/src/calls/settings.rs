@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gantry_engine::groups::Channel;
 use gantry_engine::pop::MAX_BATCH;
 use gantry_grpc_protocol::types::{self, *};
 use gantry_model::consumer::{self, ConsumerData};
@@ -30,7 +31,7 @@ pub async fn answer(request: &CallContext<'_>, mut settings: Settings) -> Answer
     } else if let Some(subscription) = &mut settings.subscription {
         let subscriptions = subscription.subscriptions.iter().map(subscription_of).collect::<Result<_, _>>()?;
         let consumer = consumer_of(client_type, group_of(&subscription.group)?, subscriptions)?;
-        let group = membership.attend(caller, client.id(), consumer).await?;
+        let group = membership.attend(caller, client.id(), consumer, channel_of(&subscription.group)).await?;
         subscription.fifo = Some(group.consume_message_orderly);
         subscription.receive_batch_size = Some(MAX_BATCH as i32);
         subscription.long_polling_timeout = Some(duration(LONG_POLLING));
@@ -56,6 +57,11 @@ pub fn consumer_of(kind: ClientType, group: &str, topics: Vec<consumer::Subscrip
             Err(Status::new(Code::Unsupported, "only push consumers and simple consumers are supported"))
         }
     }
+}
+
+/// A client has one session whichever port it uses, so only its group's namespace matters.
+pub fn channel_of(group: &Option<Resource>) -> Channel<'_> {
+    Channel { namespace: group.as_ref().map_or("", |group| &group.resource_namespace), ..Channel::default() }
 }
 
 /// The expression's type and text, as the engine takes them.

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use gantry_model::consumer::MessageQueue;
+use gantry_model::dead_letters::{DeadLetterQueue, MarkHandled};
+use gantry_model::listing::{BrokerListing, ListingQuery, Point, Subject, UserList};
 use gantry_model::settings::{GroupConfig, GroupTable, TopicConfig};
 use serde::de::DeserializeOwned;
 
@@ -14,7 +16,7 @@ use crate::header::{
     ConsumerGroup, DeleteGroup, FindByKey, GroupProgress, Offset, OffsetAtTime, ResetOffsets, ShowGroup, Topic,
     ViewMessage,
 };
-use crate::{Frame, Header};
+use crate::{Frame, Header, Refusal};
 
 impl RemotingClient {
     async fn ask_for<T: DeserializeOwned>(&self, code: i32, header: &impl Header) -> Result<T, ClientError> {
@@ -95,6 +97,31 @@ impl RemotingClient {
     pub async fn offset_at_time(&self, topic: &str, queue_id: u32, timestamp: i64) -> Result<u64, ClientError> {
         let header = OffsetAtTime { topic: topic.into(), queue_id, timestamp, boundary: None };
         Ok(self.ask(Frame::request(request::OFFSET_AT_TIME).with_header(&header)).await?.header::<Offset>()?.offset)
+    }
+
+    pub async fn listing(&self, query: &ListingQuery) -> Result<BrokerListing, ClientError> {
+        let reply = self.ask(Frame::request(request::LISTING).with_json(query)).await?;
+        // It is large and plain JSON, so it is spared the slower parser of fastjson's dialect.
+        Ok(serde_json::from_slice(&reply.body).map_err(|error| Refusal::invalid(format!("unreadable body: {error}")))?)
+    }
+
+    pub async fn history(&self, subject: &Subject) -> Result<Vec<Point>, ClientError> {
+        Ok(self.ask(Frame::request(request::HISTORY).with_json(subject)).await?.json()?)
+    }
+
+    pub async fn users(&self) -> Result<UserList, ClientError> {
+        Ok(self.ask(Frame::request(request::USERS)).await?.json()?)
+    }
+
+    /// `None` from Apache's broker, and from an earlier release.
+    pub async fn dead_letter_queues(&self, group: &str) -> Result<Option<Vec<DeadLetterQueue>>, ClientError> {
+        let header = ShowGroup { group: group.into() };
+        let reply = self.look_for(request::DEAD_LETTERS, &header, response::NOT_SUPPORTED).await?;
+        Ok(reply.map(|reply| reply.json()).transpose()?)
+    }
+
+    pub async fn mark_dead_letters(&self, order: &MarkHandled) -> Result<(), ClientError> {
+        self.ask(Frame::request(request::MARK_DEAD_LETTERS).with_json(order)).await.map(drop)
     }
 
     /// The matching records, end to end.

@@ -2,6 +2,7 @@
 
 mod admin;
 mod calls;
+mod diagnosis;
 mod dialer;
 
 use std::collections::HashMap;

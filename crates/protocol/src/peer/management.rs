@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gantry_model::archive::ArchiveReport;
 use gantry_model::drain::DrainBacklog;
-use gantry_model::management::{Edit, Inventory, Selection};
+use gantry_model::management::{Declarations, Edit, Inventory, Selection};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -24,6 +24,7 @@ pub enum Instruction {
     Edit(Vec<Edit>),
     AclRevision,
     ArchiveReport,
+    Declare(Declarations),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,6 +58,11 @@ impl Manager {
     /// Says how each edit ended, once they would survive a failover and the routes show them.
     pub async fn edit(&mut self, edits: Vec<Edit>) -> Result<Vec<Result<(), String>>, ManagerError> {
         self.ask(&Instruction::Edit(edits)).await
+    }
+
+    /// Tells the master which resources declare its topics and consumer groups. It keeps that in memory.
+    pub async fn declare(&mut self, declarations: Declarations) -> Result<(), ManagerError> {
+        self.ask(&Instruction::Declare(declarations)).await
     }
 
     /// The `revision` of the ACL file that is in force on this member.

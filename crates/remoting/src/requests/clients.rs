@@ -3,6 +3,8 @@
 use std::time::Instant;
 
 use gantry_engine::consume::Membership;
+use gantry_engine::groups::Channel;
+use gantry_engine::role::ListenerKind;
 use gantry_protocol::body::{ClientConfig, ConsumerList, Heartbeat, LockedQueues, QueueLocks};
 use gantry_protocol::code::response;
 use gantry_protocol::header::UnregisterClient;
@@ -17,7 +19,10 @@ pub async fn heartbeat(membership: &Membership, call: &Call<'_>) -> Answer {
     let Heartbeat { client_id, consumer_data_set, producer_data_set } = call.frame.json()?;
     call.session.language.get_or_init(|| call.frame.language);
     let producer_groups: Vec<_> = producer_data_set.iter().map(|producer| producer.group_name.as_str()).collect();
-    membership.heartbeat(call.caller, &client_id, &producer_groups, consumer_data_set).await?;
+    // Java 5 adds its `namespaceV2` to every request.
+    let namespace = call.frame.fields.get("ns").unwrap_or_default();
+    let via = Channel { namespace, is_group_port: call.session.listener == ListenerKind::Group };
+    membership.heartbeat(call.caller, &client_id, &producer_groups, consumer_data_set, via).await?;
     Ok(call.success())
 }
 

@@ -28,6 +28,11 @@ impl Reader {
         self.shared.pending.read().contains(kind, queue_offset)
     }
 
+    /// Leaves those of the queue offsets that are pending.
+    pub fn retain_pending(&self, kind: PendingQueue, queue_offsets: &mut roaring::RoaringTreemap) {
+        *queue_offsets &= self.shared.pending.read().of(kind);
+    }
+
     pub fn pending_count(&self, kind: PendingQueue) -> u64 {
         self.shared.pending.read().of(kind).len()
     }

@@ -42,6 +42,12 @@ impl Outlook {
         let of_room = self.max_bytes.map_or(0.0, |bytes| behind as f64 / bytes.max(self.file_size) as f64);
         of_time.max(of_room).min(1.0)
     }
+
+    /// How much the log can grow before a message may go for want of room. `None` if only its age counts.
+    pub fn room_left(&self, log_offset: LogOffset) -> Option<u64> {
+        let behind = self.log_end.since(log_offset.align_down(self.file_size));
+        self.max_bytes.map(|bytes| bytes.max(self.file_size).saturating_sub(behind))
+    }
 }
 
 #[cfg(test)]

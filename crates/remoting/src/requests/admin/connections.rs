@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
-use gantry_engine::consume::{GroupMember, Membership};
-use gantry_engine::groups::{Client, Filter};
+use gantry_engine::consume::Membership;
+use gantry_engine::groups::{Attendee, Client, Filter};
 use gantry_engine::manage::{Clients, Lookup};
 use gantry_engine::session::Library;
 use gantry_model::consumer::Subscription;
@@ -29,7 +29,7 @@ const MAX_PRODUCERS: usize = 20_000;
 pub fn of_consumers(membership: &Membership, call: &Call<'_>) -> Answer {
     let header::ConsumerGroup { group } = call.frame.header()?;
     let (consumer, members) = membership.describe(call.caller, &group)?.ok_or_else(|| nobody_online(&group))?;
-    let connection = |GroupMember { id, client }| match client {
+    let connection = |Attendee { id, client, .. }| match client {
         Some(client) => describe(client),
         // The last master vouched for it, and its next heartbeat will tell the rest.
         None => {

@@ -2,6 +2,8 @@
 
 mod cleaning;
 mod connections;
+mod diagnosis;
+mod listing;
 mod lookup;
 mod migration;
 mod progress;
@@ -27,6 +29,12 @@ pub async fn dispatch(api: &Api, call: &Call<'_>) -> Answer {
         request::FIND_BY_KEY => lookup::by_key(&api.lookup, call).await,
         request::VIEW_MESSAGE => lookup::by_log_offset(&api.lookup, call).await,
 
+        request::GROUP_EVIDENCE => diagnosis::group(&api.diagnostics, call).await,
+        request::MESSAGE_TRAIL => diagnosis::trail(&api.diagnostics, call).await,
+        request::COUNT_WAITING => diagnosis::count_waiting(&api.diagnostics, call).await,
+        request::LIST_WAITING => diagnosis::list_waiting(&api.diagnostics, call).await,
+        request::CANCEL_TIMER => diagnosis::cancel_timer(&api.diagnostics, call).await,
+
         request::TOPIC_STATS => progress::of_topic(&api.progress, call).await,
         request::CONSUME_STATS => progress::of_group(&api.progress, call).await,
         request::TOPIC_CONSUMERS => progress::groups_of_topic(&api.progress, call),
@@ -44,6 +52,11 @@ pub async fn dispatch(api: &Api, call: &Call<'_>) -> Answer {
         }
         request::CLIENTS => call.reply_off_thread(clients()?.reporter()).await,
         request::CONSUMER_STATUS => connections::own_offsets(clients()?, call).await,
+
+        request::LISTING => listing::list(&api.listings, call).await,
+        request::HISTORY => listing::history(&api.history, call).await,
+        request::DEAD_LETTERS => listing::dead_letters(&api.dead_letters, call).await,
+        request::MARK_DEAD_LETTERS => listing::mark_dead_letters(api.dead_letter_marks.open(principal)?, call).await,
 
         request::ALL_TOPICS => tables::topics(member()?, call).await,
         request::BROKER_SYSTEM_TOPICS => tables::system_topics(member()?, call).await,
@@ -68,6 +81,10 @@ pub async fn dispatch(api: &Api, call: &Call<'_>) -> Answer {
             member().map(|_| cleaning::clean_queues(call))?
         }
 
+        request::USERS => {
+            let (users, principal) = (api.user_list.clone(), principal.clone());
+            call.reply_off_thread(move || users.list(&principal)).await
+        }
         request::SHOW_USER => users::show_user(user_file()?, call),
         request::LIST_USERS => users::list_users(user_file()?, call),
         request::SHOW_RIGHTS => users::show_rights(user_file()?, call),

@@ -82,6 +82,7 @@ pub fn group_status(gate: &Gate, call: &Call<'_>) -> Answer {
     let view = gate.group_view().ok_or_else(|| Error::unavailable("this member has not heard from the operator"))?;
     let mut status = json!(view);
     status["archive"] = json!(gate.archive.get());
+    status["changes"] = json!(gate.master_changes());
     Ok(call.success().with_json(&status))
 }
 

@@ -1,27 +1,29 @@
 //! Times as people type and read them. Inside they are milliseconds since 1970.
 
 use gantry_model::now_millis;
+pub use gantry_model::time::time_text;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
-/// An instant with its zone, or how long ago it was.
+/// An instant with its zone, a date, or how long ago it was. A date begins at midnight in UTC.
 pub fn parse(text: &str) -> Result<i64, String> {
     parse_at(text, now_millis()).ok_or_else(|| {
-        "expected a time with its zone, such as 2026-01-31T09:00:00+08:00, or an age, such as 90s, 2h or 3d".into()
+        "expected a time with its zone, such as 2026-01-31T09:00:00+08:00, a date in UTC, such as 2026-01-31, or an age, \
+         such as 90s, 2h or 3d"
+            .into()
     })
 }
 
 fn parse_at(text: &str, now: i64) -> Option<i64> {
     let age = || text.parse::<Span>().ok()?.abs().to_duration(SpanRelativeTo::days_are_24_hours()).ok();
-    let millis = match text.parse::<Timestamp>() {
-        Ok(instant) => instant.as_millisecond(),
-        Err(_) => now.checked_sub(age()?.as_millis().try_into().ok()?)?,
+    let midnight = || Some(Date::strptime("%Y-%m-%d", text).ok()?.to_zoned(TimeZone::UTC).ok()?.timestamp());
+    let millis = match text.parse::<Timestamp>().ok().or_else(midnight) {
+        Some(instant) => instant.as_millisecond(),
+        None => now.checked_sub(age()?.as_millis().try_into().ok()?)?,
     };
     // To a broker, -1 means the queue's end.
     Some(millis.max(0))
-}
-
-pub fn time_text(millis: i64) -> String {
-    Timestamp::from_millisecond(millis).unwrap_or_default().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 
 /// How long ago, in its two largest units.
@@ -43,12 +45,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_time_has_a_zone_or_is_an_age() {
+    fn a_time_has_a_zone_or_is_a_date_or_an_age() {
         let now = 10 * 86_400_000;
         assert_eq!(parse_at("1970-01-01T08:00:01+08:00", now), Some(1000));
         assert_eq!(["90s", "1m30s", "90s ago"].map(|text| parse_at(text, now)), [Some(now - 90_000); 3]);
         assert_eq!(["9d", "11d"].map(|text| parse_at(text, now)), [Some(86_400_000), Some(0)]);
-        assert_eq!(["2026-01-31T09:00:00", "2026-01-31", "12", "1mo"].map(|text| parse_at(text, now)), [None; 4]);
+        assert_eq!(parse_at("1970-01-02", now), Some(86_400_000));
+        assert_eq!(["2026-01-31T09:00:00", "2026-02-30", "12", "1mo"].map(|text| parse_at(text, now)), [None; 4]);
     }
 
     #[test]
