@@ -82,8 +82,16 @@ async fn a_namespace_that_was_deleted_with_its_volumes_comes_back_whole() {
     let copy = elsewhere.try_apply("mq", &source(json!("2020-01-01T00:00:00Z"))).unwrap();
     add_user(&copy);
     assert!(copy.condition("Restored", false, "OutsideArchive").await.contains("it can restore any moment from"));
+    // While one member waits for the other, no other moment can be chosen.
+    let frozen = lab::freeze(copy.pod("mq-broker-a-1"));
     copy.patch(json!({"source": {"until": null}}));
+    copy.status_where("the restore to begin", |it| it.source.as_ref().is_some_and(|source| source.under_way)).await;
+    let later = json!({"spec": {"source": {"until": "2021-01-01T00:00:00Z"}}});
+    let refusal = elsewhere.try_kubectl(&format!("patch rocketcluster/mq --type=merge -p {later}"), "");
+    assert!(refusal.unwrap_err().to_string().contains("spec.source.until cannot change"));
+    drop(frozen);
     copy.status_where("the restore", |it| it.is("Restored") && it.is("Ready") && it.is("Archiving")).await;
+    copy.event("MasterElected", "the group is new").await;
     copy.user("shop", "InForce").await;
     let mut consumer =
         copy.java().as_user("shop", KEY).consume(Consume { start: Start::First, ..Consume::new("orders", "g") }).await;

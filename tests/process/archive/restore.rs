@@ -38,6 +38,7 @@ async fn a_moment_comes_back_with_its_topics_offsets_ids_timers_and_transactions
     drop(cluster);
 
     let (copy, client) = restored(json!({"source": {"archive": directory.location(), "until": until}})).await;
+    assert_eq!(copy.status().await.unwrap().groups[0].last_change["cause"], "FirstStart");
     assert!(log_start(&client).await.unwrap() > 0, "it downloaded history that it did not need");
     assert_reads(&copy, &numbered(0..5)).await;
     assert_eq!(client.committed_offset(GROUP, TOPIC, 0).await.unwrap(), Some(3));

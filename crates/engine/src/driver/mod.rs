@@ -113,7 +113,8 @@ impl Driver {
     fn inherit(&self, epoch: u64) -> Option<AbortOnDropHandle<()>> {
         let cause = self.election_of(epoch).map(|change| change.cause);
         tracing::info!(epoch, cause = cause.map(|cause| cause.to_string()), "this member is now the master");
-        if matches!(cause?, Cause::FirstStart | Cause::Switchover | Cause::MasterStopping) {
+        // A new group that was restored from an archive has a later epoch, and may get its source's consumers.
+        if matches!((cause?, epoch), (Cause::FirstStart, 1) | (Cause::Switchover | Cause::MasterStopping, _)) {
             return None;
         }
         self.takeover.begin((cause == Some(Cause::Forced)).then(|| self.log.reader.end()));

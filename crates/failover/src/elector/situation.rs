@@ -77,6 +77,10 @@ impl Situation<'_> {
         let (epoch, cause) = match highest {
             _ if !away.is_empty() => (highest.saturating_add(BLIND_EPOCH_GAP), Cause::RecordLost),
             0 => (1, Cause::FirstStart),
+            // Logs that no controller of this group has had a say in come from an archive.
+            _ if self.state.is_none() && self.live().all(|report| report.stamp == Stamp::default()) => {
+                (highest.saturating_add(gap), Cause::FirstStart)
+            }
             _ => (highest.saturating_add(gap), Cause::RecordLost),
         };
         StateDraft::anew(self, epoch, cause).write()
