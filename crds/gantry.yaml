@@ -822,7 +822,7 @@ spec:
                   resources:
                     description: |-
                       The container's requests and limits. Without it a broker requests 100m and 256Mi, and a name server 10m and
-                      32Mi. A new cluster's brokers are also limited to 1Gi, or their page cache could get them evicted.
+                      64Mi. A new cluster's brokers are also limited to 1Gi, or their page cache could get them evicted.
                     nullable: true
                     properties:
                       claims:
@@ -1773,7 +1773,7 @@ spec:
                   resources:
                     description: |-
                       The container's requests and limits. Without it a broker requests 100m and 256Mi, and a name server 10m and
-                      32Mi. A new cluster's brokers are also limited to 1Gi, or their page cache could get them evicted.
+                      64Mi. A new cluster's brokers are also limited to 1Gi, or their page cache could get them evicted.
                     nullable: true
                     properties:
                       claims:

@@ -24,9 +24,9 @@ mod users;
 use std::sync::Arc;
 
 use context::Context;
-pub use manifests::name_server::{CONSOLE_PORT, OPTIONAL_SETTINGS, console_name as console_service};
 pub use context::OperatorFlags;
 use kubernetes::{Cache, Namespace, lease};
+pub use manifests::name_server::{CONSOLE_PORT, OPTIONAL_SETTINGS, console_name as console_service};
 pub use resource::{crds_yaml, reference_markdown};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

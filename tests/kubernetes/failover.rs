@@ -98,7 +98,9 @@ async fn kill_the_master(cluster: &Cluster<'_>, load: &mut Load) {
 async fn delete_and_apply_again(cluster: &Cluster<'_>, load: &mut Load) {
     let (namespace, before) = (cluster.namespace, cluster.first_group().await);
     assert_eq!(master(&before), "mq-broker-a-1");
-    let addresses = || namespace.kubectl("get services -o jsonpath={.items[*].spec.clusterIP}");
+    // No client keeps the console's.
+    let for_clients = "services --field-selector metadata.name!=mq-console";
+    let addresses = || namespace.kubectl(&format!("get {for_clients} -o jsonpath={{.items[*].spec.clusterIP}}"));
     let old_addresses = addresses();
     let frozen = lab::freeze(cluster.pod(slave(&before)));
     cluster.condition("Degraded", true, "NoSlaveInSync").await;

@@ -52,4 +52,5 @@ async fn inside_and_outside_clients_lose_nothing_when_the_master_is_killed() {
     for (name, traffic) in [("inside", &mut near), ("outside", &mut far)] {
         println!("gRPC {name}: {:?}, {} failed sends", traffic.settle().await, traffic.events().failures.len());
     }
+    crate::console::with_auth_each_has_its_own_rights(&cluster, "near", "far").await;
 }

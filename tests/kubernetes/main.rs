@@ -5,6 +5,7 @@
 mod alone;
 mod archive;
 mod chart;
+mod console;
 mod defaults;
 mod failover;
 mod grpc;

@@ -140,6 +140,7 @@ async fn a_group_goes_once_it_has_delivered_everything_or_is_forced_to() {
                 "service/mq-broker-a",
                 "service/mq-broker-all",
                 "service/mq-broker-b",
+                "service/mq-console",
                 "service/mq-namesrv",
                 "service/mq-namesrv-all",
             ],

@@ -51,8 +51,11 @@ async fn declared_topics_and_groups_are_kept_as_declared_and_lose_no_message() {
     let mut consumer = java.consume(Consume { start: Start::First, ..Consume::new("Order_Events", "billing") }).await;
 
     drift_is_undone(&cluster).await;
+    let console = crate::console::without_auth_only_the_plugin_reaches_it(&cluster).await;
     one_of_two_claims_counts(&cluster).await;
+    console.shows_declared("audit", Some(&format!("RocketTopic {}/a-rival", namespace.name))).await;
     only_the_policy_delete_deletes(&cluster).await;
+    console.shows_declared("kept", None).await;
 
     assert!(cluster.declared(TOPIC, "events", "RetiringQueues").await.is("Ready"));
     assert!(consumer.events().deliveries.is_empty());

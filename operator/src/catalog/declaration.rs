@@ -90,7 +90,8 @@ pub fn owners(declarations: &[Declaration]) -> Declarations {
     let mut owners = Declarations::default();
     for it in declarations.iter().filter(|it| it.owns_name && !it.is_deleted()) {
         let resource = format!("{} {}/{}", it.kind, it.object.namespace().unwrap_or_default(), it.object.name_any());
-        if let Spec::Topic(_) = it.spec { &mut owners.topics } else { &mut owners.groups }.insert(it.name.clone(), resource);
+        if let Spec::Topic(_) = it.spec { &mut owners.topics } else { &mut owners.groups }
+            .insert(it.name.clone(), resource);
     }
     owners
 }

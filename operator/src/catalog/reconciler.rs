@@ -48,7 +48,13 @@ impl Reconciler for CatalogReconciler {
     const KINDS: &[Kind] = &declaration::KINDS;
 
     fn new(context: Arc<Context>, key: ClusterKey) -> Self {
-        Self { api: Namespace::new(context.client.clone(), &key.0), context, key, ages: Ages::default(), told: Default::default() }
+        Self {
+            api: Namespace::new(context.client.clone(), &key.0),
+            context,
+            key,
+            ages: Ages::default(),
+            told: Default::default(),
+        }
     }
 
     async fn reconcile(&mut self, attempt: &Attempt) -> Duration {

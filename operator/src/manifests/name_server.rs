@@ -77,8 +77,10 @@ pub(super) fn services(cluster: &RocketCluster, has_grpc: bool) -> [Service; 2] 
 
 /// Without auth it leads nowhere, since the console then listens only on each pod's loopback.
 pub(super) fn console_service(cluster: &RocketCluster) -> Service {
-    let (selector, target_port) = (labels::name_server_selector(cluster), IntOrString::String(CONSOLE_PORT_NAME.to_owned()));
-    let port = ServicePort { target_port: Some(target_port), ..service_port(CONSOLE_PORT_NAME, CONSOLE_PORT, CONSOLE_PORT) };
+    let (selector, target_port) =
+        (labels::name_server_selector(cluster), IntOrString::String(CONSOLE_PORT_NAME.to_owned()));
+    let port =
+        ServicePort { target_port: Some(target_port), ..service_port(CONSOLE_PORT_NAME, CONSOLE_PORT, CONSOLE_PORT) };
     let spec = ServiceSpec {
         type_: Some("ClusterIP".to_owned()),
         selector: Some(selector.clone()),

@@ -124,7 +124,10 @@ fn auth_and_tls_each_make_a_new_revision_and_the_network_policy_does_not() {
     assert_eq!(after(|cluster| cluster.spec.network_policy.enabled = true), plain);
     assert_ne!(after(|cluster| cluster.spec.auth.enabled = Some(true)), plain);
     assert_ne!(after(|cluster| cluster.spec.tls = tls()), plain);
-    assert_eq!(restarted_by(|cluster| cluster.spec.auth.enabled = Some(true)), ["orders-namesrv", "orders-broker-a", "orders-broker-b"]);
+    assert_eq!(
+        restarted_by(|cluster| cluster.spec.auth.enabled = Some(true)),
+        ["orders-namesrv", "orders-broker-a", "orders-broker-b"]
+    );
     assert_eq!(restarted_by(|cluster| cluster.spec.tls = tls()).len(), 3);
 }
 

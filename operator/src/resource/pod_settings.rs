@@ -16,7 +16,7 @@ use super::schema::without_descriptions;
 #[serde(rename_all = "camelCase")]
 pub struct PodSettings {
     /// The container's requests and limits. Without it a broker requests 100m and 256Mi, and a name server 10m and
-    /// 32Mi. A new cluster's brokers are also limited to 1Gi, or their page cache could get them evicted.
+    /// 64Mi. A new cluster's brokers are also limited to 1Gi, or their page cache could get them evicted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(transform = without_descriptions)]
     pub resources: Option<ResourceRequirements>,

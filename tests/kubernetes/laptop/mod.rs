@@ -120,6 +120,11 @@ async fn the_documented_role_is_enough_for_a_cluster_with_tls() {
     cluster.status_where("it to take sends", |status| status.is("Ready")).await;
     poll("a send", || laptop.try_run(&format!("{orders} send Orders secret"))).await;
     laptop.prints(&format!("{orders} consume Orders --tls-ca {}", certificates.file("ca.crt")), "secret");
+    let console = format!(
+        "{orders} console >console.log & trap \"kill $!\" EXIT; until grep -q Ctrl-C console.log; do kill -0 $!; sleep 0.1; done
+         curl -sSf --noproxy '*' $(grep -o 'http://.*' console.log)"
+    );
+    laptop.prints(&console, "gantry:admin");
     let stranger = Certificates::new();
     laptop.fails(&format!("{orders} status --tls-ca {}", stranger.file("ca.crt")), "check --tls-ca");
     laptop.prints(&format!("{orders} report --file r.tar.gz; tar -xOf r.tar.gz"), "nodes is forbidden");

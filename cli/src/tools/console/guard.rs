@@ -21,7 +21,11 @@ pub struct Guard {
 pub enum Verdict {
     Pass,
     /// The link was used. A browser is sent on to `target`, which lacks the token, and a script gets its answer.
-    Admit { cookie: String, target: String, is_browser: bool },
+    Admit {
+        cookie: String,
+        target: String,
+        is_browser: bool,
+    },
     Refuse(&'static str),
 }
 
@@ -60,7 +64,8 @@ impl Guard {
         };
         if given.first().is_some_and(|given| is_good(&given[PARAMETER.len()..])) {
             // More slashes would make it another host's address.
-            let (path, mark) = (request.uri().path().trim_start_matches(['/', '\\']), ["?", ""][others.is_empty() as usize]);
+            let (path, mark) =
+                (request.uri().path().trim_start_matches(['/', '\\']), ["?", ""][others.is_empty() as usize]);
             return Verdict::Admit {
                 cookie: format!("{cookie}; Path=/; HttpOnly; SameSite=Lax"),
                 target: format!("/{path}{mark}{}", others.join("&")),

@@ -63,7 +63,8 @@ pub async fn run(args: ConsoleArgs) -> Result<()> {
     // A port-forward ends on the pod's loopback, where the console needs TLS only to see a client's certificate.
     let needs_tls = target.demands_client_certificates();
     let tls = if needs_tls { args.access.dialer_in_tunnel(None, true)?.tls } else { None };
-    let dialer = ClusterDialer { tunnel: Some(Arc::new(PortForwards::new(&target))), ..Dialer { tls, key: None }.into() };
+    let dialer =
+        ClusterDialer { tunnel: Some(Arc::new(PortForwards::new(&target))), ..Dialer { tls, key: None }.into() };
 
     let listener = listen(args.port).await?;
     let guard = Guard::new(listener.local_addr()?.port(), key.is_some() || needs_tls);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::body::Body;
-use axum::http::header::{AUTHORIZATION, HOST, LOCATION, ORIGIN, SET_COOKIE};
+use axum::http::header::{AUTHORIZATION, HOST, LOCATION, SET_COOKIE};
 use axum::http::{HeaderValue, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -97,18 +97,14 @@ impl Proxy {
     }
 
     async fn pass_on(&self, mut request: Request<Body>) -> Result<Response> {
-        let (headers, uses_tls) = (request.headers_mut(), self.dialer.direct.tls.is_some());
         if let Some(authorization) = &self.authorization {
-            headers.insert(AUTHORIZATION, authorization.clone());
-        }
-        // The browser speaks plain HTTP to this machine, and the console takes it for one that uses TLS.
-        if let Some(origin) = headers.get_mut(ORIGIN).filter(|_| uses_tls) {
-            *origin = origin.to_str()?.replacen("http://", "https://", 1).try_into()?;
+            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
         }
         let mut connection = self.connection().await?;
         let mut response = connection.send_request(request).await?.map(Body::new);
         self.open.lock().push((connection, Instant::now()));
-        for (_, cookie) in response.headers_mut().iter_mut().filter(|(name, _)| uses_tls && *name == SET_COOKIE) {
+        // The browser speaks plain HTTP to this machine, whatever this proxy speaks to the console.
+        for (_, cookie) in response.headers_mut().iter_mut().filter(|(name, _)| *name == SET_COOKIE) {
             *cookie = cookie.to_str()?.replace("; Secure", "").try_into()?;
         }
         Ok(response)
