@@ -206,7 +206,9 @@ async fn a_message_is_found_in_every_way_after_its_master_is_lost() {
     assert_eq!(find("--key Aa").await, ["first"], "BB has the same hash");
     let shown = text(&cluster, "message Orders --queue 0 --offset 0").await;
     assert!(
-        shown.contains("\nTag Paid\nKeys order-1 Aa\n") && shown.contains("\nBody first\n") && shown.contains("\nbilling passed "),
+        shown.contains("\nTag Paid\nKeys order-1 Aa\n")
+            && shown.contains("\nBody first\n")
+            && shown.contains("\nbilling passed "),
         "{shown}"
     );
     assert_eq!(value(&cluster, "message Orders --key BB").await["passedBy"], json!({"billing": false}));

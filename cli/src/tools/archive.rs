@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::cluster::ClusterArgs;
 use super::time::{self, time_text};
-use crate::output::{BYTES_LEFT, progress_bar, Output, printable, table};
+use crate::output::{BYTES_LEFT, Output, printable, progress_bar, table};
 
 /// Past this many, `verify` only counts the objects that are damaged.
 const LISTED: usize = 1000;

@@ -146,7 +146,8 @@ impl ConsumeArgs {
     /// A cursor for each wanted and readable queue that is not yet `known`, at its master or else at a slave.
     fn new_cursors(&self, route: &TopicRoute, known: &mut BTreeSet<(String, u32)>, start: Start) -> Vec<QueueCursor> {
         let mut cursors = Vec::new();
-        let shares = route.queue_datas.iter().filter(|it| self.broker.as_ref().is_none_or(|name| *name == it.broker_name));
+        let shares =
+            route.queue_datas.iter().filter(|it| self.broker.as_ref().is_none_or(|name| *name == it.broker_name));
         for share in shares.filter(|share| share.perm & perm::READ != 0) {
             let group = route.broker_datas.iter().find(|group| group.broker_name == share.broker_name);
             let Some(address) = group.and_then(|group| group.broker_addrs.values().next()) else { continue };
@@ -194,10 +195,15 @@ impl QueueReader<'_> {
             }
         };
         cursor.offset = Some(offset);
-        let pull = Pull::new(self.args.committing_group().unwrap_or(names::TOOLS_GROUP), topic, cursor.queue_id, offset);
+        let pull =
+            Pull::new(self.args.committing_group().unwrap_or(names::TOOLS_GROUP), topic, cursor.queue_id, offset);
         let parks = *follow && cursor.end.is_some();
         let (kind, filter) = sql.as_ref().map_or(("TAG", tag), |sql| ("SQL92", sql));
-        let pull = Pull { subscription: Some(filter.clone()), expression_type: Some(kind.into()), ..if parks { pull.parked_for(PARK) } else { pull } };
+        let pull = Pull {
+            subscription: Some(filter.clone()),
+            expression_type: Some(kind.into()),
+            ..if parks { pull.parked_for(PARK) } else { pull }
+        };
         let pulled = self.cluster.retrying_at(&cursor.address, async |broker| broker.pull(&pull).await).await;
         let pulled = pulled.context(failed)?;
         if parks && pulled.position.next_offset == offset {

@@ -90,7 +90,8 @@ pub async fn handle(group: ConsumerGroup<'_>, args: &HandleArgs, handling: Handl
         Handling::Replay => (group.replay(&choice, dry_run).await?, "replayed", "to"),
         Handling::Discard => (group.discard(&choice, dry_run).await?, "discarded", "from"),
     };
-    let value = json!({"group": name, verb: count, "byTopic": by_topic, "stillListed": still_listed, "dryRun": dry_run});
+    let value =
+        json!({"group": name, verb: count, "byTopic": by_topic, "stillListed": still_listed, "dryRun": dry_run});
     output.show(&value, || {
         let would = if dry_run { "that would be " } else { "" };
         let mut lines = vec![format!("dead letters {would}{verb} {direction} {name}: {count}")];

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use gantry_admin::{BrokerGroup, Cluster};
 use gantry_admin::consumer_group::{self, ConsumerGroup, SettingsChange};
 use gantry_admin::diagnosis::DEFAULT_MAX_WAIT;
-use gantry_admin::waiting::{self, Scope};
 use gantry_admin::listing::GroupRow;
+use gantry_admin::waiting::{self, Scope};
+use gantry_admin::{BrokerGroup, Cluster};
 use gantry_model::dead_letters::Handling;
 use serde_json::json;
 use tokio::time::sleep;
@@ -129,7 +129,9 @@ pub async fn run(args: GroupArgs) -> Result<()> {
         }
         Action::Reset(args) => reset::run(&cluster, &brokers, args, output).await,
         Action::DeadLetters(ref args) => dead_letters::list(find(&args.group).await?, args, output).await,
-        Action::Replay(ref args) => dead_letters::handle(find(&args.group).await?, args, Handling::Replay, output).await,
+        Action::Replay(ref args) => {
+            dead_letters::handle(find(&args.group).await?, args, Handling::Replay, output).await
+        }
         Action::Discard { ref args, .. } => {
             dead_letters::handle(find(&args.group).await?, args, Handling::Discard, output).await
         }

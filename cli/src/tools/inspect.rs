@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::message::{body_text, tag_text};
 use super::time::time_text;
-use crate::output::{BYTES_LEFT, progress_bar, Output, printable};
+use crate::output::{BYTES_LEFT, Output, printable, progress_bar};
 
 #[derive(Args)]
 pub struct StoreArgs {
@@ -92,7 +92,11 @@ pub fn dump(DumpArgs { store, from, to, topic }: &DumpArgs) -> Result<()> {
     let (dump, output) = (inspect::dump(&store.options())?, store.output);
     let whole = dump.span();
     // On one terminal, the lines themselves show the progress.
-    let bar = if std::io::IsTerminal::is_terminal(&std::io::stdout()) { ProgressBar::hidden() } else { progress_bar(None, BYTES_LEFT) };
+    let bar = if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+        ProgressBar::hidden()
+    } else {
+        progress_bar(None, BYTES_LEFT)
+    };
     bar.set_length(whole.end - whole.start);
     output.heading(&row("OFFSET", "SIZE", "KIND", "CONTENT"))?;
     let mut damaged = 0;

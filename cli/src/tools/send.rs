@@ -97,8 +97,11 @@ pub async fn run(args: SendArgs) -> Result<()> {
 /// The bytes as they are.
 fn read_file(path: &Path) -> Result<Bytes> {
     let (name, mut body) = (path.display(), Vec::new());
-    let input: std::io::Result<Box<dyn Read>> =
-        if path == "-" { Ok(Box::new(std::io::stdin())) } else { std::fs::File::open(path).map(|it| Box::new(it) as _) };
+    let input: std::io::Result<Box<dyn Read>> = if path == "-" {
+        Ok(Box::new(std::io::stdin()))
+    } else {
+        std::fs::File::open(path).map(|it| Box::new(it) as _)
+    };
     let read = input.and_then(|input| input.take(MAX_BODY_BYTES as u64).read_to_end(&mut body));
     let length = read.with_context(|| format!("cannot read {name}"))?;
     ensure!(length < MAX_BODY_BYTES, "{name} is too large for a message: over {MAX_BODY_BYTES} bytes");

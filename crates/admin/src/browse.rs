@@ -83,10 +83,18 @@ pub async fn page(cluster: &Cluster, browse: &Browse) -> Result<Page> {
     for (name, stats) in &stats.given {
         let Some(broker) = brokers.iter().find(|broker| broker.name == *name) else { continue };
         let all = stats.offset_table.0.iter().filter(|(queue, _)| browse.queue.is_none_or(|id| id == queue.queue_id));
-        queues.extend(all.map(|(queue, it)| Queue { broker, id: queue.queue_id, offsets: it.min_offset..it.max_offset }));
+        queues.extend(all.map(|(queue, it)| Queue {
+            broker,
+            id: queue.queue_id,
+            offsets: it.min_offset..it.max_offset,
+        }));
     }
     if let (true, Some((broker, stats))) = (queues.is_empty(), stats.given.first()) {
-        return Err(Error::NoSuchQueue { topic: topic.clone(), count: stats.offset_table.0.len(), broker: broker.clone() });
+        return Err(Error::NoSuchQueue {
+            topic: topic.clone(),
+            count: stats.offset_table.0.len(),
+            broker: broker.clone(),
+        });
     }
 
     let is_backwards = matches!(start, Start::Newest | Start::Before(_));
@@ -99,7 +107,8 @@ pub async fn page(cluster: &Cluster, browse: &Browse) -> Result<Page> {
     let messages = nearest.into_inner().into_messages();
 
     // A cursor keeps what it says of broker groups that are missing for now.
-    let earlier = if let Start::After(cursor) | Start::Before(cursor) = start { cursor.clone() } else { Cursor::default() };
+    let earlier =
+        if let Start::After(cursor) | Start::Before(cursor) = start { cursor.clone() } else { Cursor::default() };
     let (mut older, mut newer, mut has_older, mut has_newer) = (earlier.clone(), earlier, false, false);
     let records: Vec<_> = messages.iter().map(|message| (&message.broker_name, message.record())).collect();
     for (queue, place) in queues.iter().zip(places) {
@@ -116,7 +125,12 @@ pub async fn page(cluster: &Cluster, browse: &Browse) -> Result<Page> {
 
 impl Queue<'_> {
     /// Offers the messages that could be on the page. Returns the place that the page starts from.
-    async fn read(&self, client: &RemotingClient, browse: &Browse, nearest: &Mutex<Nearest>) -> Result<u64, ClientError> {
+    async fn read(
+        &self,
+        client: &RemotingClient,
+        browse: &Browse,
+        nearest: &Mutex<Nearest>,
+    ) -> Result<u64, ClientError> {
         let Range { start: first, end } = self.offsets;
         let place = match &browse.start {
             _ if first >= end => return Ok(end),
@@ -133,7 +147,8 @@ impl Queue<'_> {
         };
         while next < end {
             let max_messages = (end - next).min(32) as u32;
-            let pulled = client.pull(&Pull { max_messages, ..Pull::new(TOOLS_GROUP, &browse.topic, self.id, next) }).await?;
+            let pulled =
+                client.pull(&Pull { max_messages, ..Pull::new(TOOLS_GROUP, &browse.topic, self.id, next) }).await?;
             let mut is_wanted = true;
             for record in pulled.records().map_while(Result::ok).filter(|record| record.queue_offset.0 < end) {
                 is_wanted = nearest.lock().offer(StoredMessage::new(&self.broker.name, &record));
@@ -174,7 +189,11 @@ impl Nearest {
     fn offer(&mut self, message: StoredMessage) -> bool {
         let record = message.record();
         let key = (record.store_timestamp, message.broker_name.clone(), record.log_offset.0);
-        if self.dropped.as_ref().is_some_and(|dropped| if self.is_backwards { key <= *dropped } else { key >= *dropped }) {
+        if self
+            .dropped
+            .as_ref()
+            .is_some_and(|dropped| if self.is_backwards { key <= *dropped } else { key >= *dropped })
+        {
             return false;
         }
         self.bytes += message.size();

@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 
 use bytes::Bytes;
-use gantry_model::time::time_text;
 use gantry_model::LogOffset;
+use gantry_model::time::time_text;
 
 use crate::bucket::Bucket;
 use crate::object::{Chunk, FORMAT, Head, Header, Owner, Unreadable};

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use gantry_model::time::time_text;
 use gantry_model::LogOffset;
+use gantry_model::time::time_text;
 use serde::Serialize;
 use tokio::runtime::Handle;
 

@@ -21,8 +21,8 @@ use crate::driver::Driver;
 use crate::groups::{Directory, Groups, StaleBroadcasts, Takeover};
 use crate::log::{FormatGate, Log, Threads};
 use crate::manage::{
-    CatalogEditor, Clients, DeadLetterMarks, DeadLetters, Declared, History, Listings, Lookup, MemberStatus, Migration, OffsetCloner, OffsetResets, Positions, Progress, Surveys,
-    backlog, review,
+    CatalogEditor, Clients, DeadLetterMarks, DeadLetters, Declared, History, Listings, Lookup, MemberStatus, Migration,
+    OffsetCloner, OffsetResets, Positions, Progress, Surveys, backlog, review,
 };
 use crate::metrics::{MemberLabels, Metrics};
 use crate::offsets::{Arrivals, Commits};
@@ -144,7 +144,8 @@ pub fn start(
 
     let (archive, declared, history) = (ArchiveReporter::default(), Declared::default(), History::default());
 
-    let (waiting, watch) = (Arc::new(WaitingIndex::new(log.reader.clone(), role_state.clone())), Arc::<Watch>::default());
+    let (waiting, watch) =
+        (Arc::new(WaitingIndex::new(log.reader.clone(), role_state.clone())), Arc::<Watch>::default());
     let positions = share!(Positions { config, log, role_state, groups, commits, stats, waiting });
     let api = Api {
         gate: share!(Gate { me, role_state, controllers, full_slaves, archive }),

@@ -6,6 +6,7 @@ mod broker;
 mod catalog;
 mod clients;
 mod costs;
+mod lists;
 mod pop;
 mod transactions;
 
@@ -47,6 +48,7 @@ enum Case {
     InFlight,
     Roll,
     Routes,
+    Lists,
 }
 
 impl Case {
@@ -64,6 +66,7 @@ impl Case {
             Self::InFlight => (1_000_000, "messages in flight"),
             Self::Roll => (20_000, "topics with 25 offsets each, at a file roll"),
             Self::Routes => (48_000, "topics with long names"),
+            Self::Lists => (10_000, "topics and half as many consumer groups, listed"),
         }
     }
 
@@ -80,6 +83,7 @@ impl Case {
             Self::InFlight => pop::in_flight(size, costs).await,
             Self::Roll => catalog::roll(size, costs).await,
             Self::Routes => catalog::routes(size, costs).await,
+            Self::Lists => lists::all(size, costs).await,
         }
     }
 

@@ -70,7 +70,8 @@ impl<'a> ConsumerGroup<'a> {
     async fn select(&self, choice: &Choice, handling: Handling) -> Result<Selection<'a>> {
         let mut reader = self.dead_letters(!choice.ids.is_empty()).await?;
         let queues = reader.unread.iter().map(|source| (source.clone(), OffsetSet::default())).collect();
-        let (mut selection, most) = (Selection { queues, summary: Handled::default() }, choice.most.unwrap_or(u64::MAX));
+        let (mut selection, most) =
+            (Selection { queues, summary: Handled::default() }, choice.most.unwrap_or(u64::MAX));
         reader.skip_before(choice.since).await?;
         // For each id that has been met: the last handled letter to replay again, unless one is still listed.
         let mut met = BTreeMap::<&String, Option<DeadLetter>>::new();
@@ -137,7 +138,8 @@ impl<'a> ConsumerGroup<'a> {
                     Ok::<_, Error>(())
                 };
                 let outcome = sends.await;
-                let marked = if done.is_empty() { Ok(()) } else { self.mark(&mut source, done, Handling::Replay).await };
+                let marked =
+                    if done.is_empty() { Ok(()) } else { self.mark(&mut source, done, Handling::Replay).await };
                 outcome.and(marked)?;
             }
         }

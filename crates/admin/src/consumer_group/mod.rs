@@ -65,7 +65,11 @@ impl<'a> ConsumerGroup<'a> {
 
     /// As [`Self::find`], but also for a group that has yet to start, unless its name looks like a slip for another's.
     /// Returns whether it is new.
-    pub async fn find_or_new(cluster: &'a Cluster, brokers: &'a [BrokerGroup<'a>], name: &'a str) -> Result<(Self, bool)> {
+    pub async fn find_or_new(
+        cluster: &'a Cluster,
+        brokers: &'a [BrokerGroup<'a>],
+        name: &'a str,
+    ) -> Result<(Self, bool)> {
         names::check_group(name)?;
         let (group, mut known) = (Self { name, cluster, brokers }, BTreeSet::new());
         for broker in brokers {

@@ -2,10 +2,10 @@
 
 use gantry_access::Right;
 use gantry_access::audit::{Actor, Entry};
+use gantry_model::QueueOffset;
 use gantry_model::dead_letters::{DeadLetterQueue, HANDLED_ATTRIBUTE, Handling, MarkHandled, OffsetSet};
 use gantry_model::names::{self, TOOLS_GROUP};
 use gantry_model::settings::TopicConfig;
-use gantry_model::QueueOffset;
 use gantry_store::{Bounds, Catalog, Change, Commit};
 
 use super::audit;
@@ -35,7 +35,7 @@ pub fn is_handled(positions: &Positions, group: &str, queue: u32, offset: QueueO
 }
 
 /// Those that have had a message. Waits for the disk.
-pub(crate) fn queues(positions: &Positions, topic: &str) -> gantry_store::Result<Vec<DeadLetterQueue>> {
+fn queues(positions: &Positions, topic: &str) -> gantry_store::Result<Vec<DeadLetterQueue>> {
     let (reader, role_state) = (&positions.log.reader, &positions.role_state);
     let describe = |queue_id| {
         let Bounds { min, max } = reader.queue_bounds(topic, queue_id, role_state.confirmed())?;

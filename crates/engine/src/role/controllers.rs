@@ -25,7 +25,12 @@ pub struct Controllers {
 
 impl Controllers {
     pub(crate) fn new(own_address: SocketAddr) -> Self {
-        Self { own_address, assignment: watch::Sender::default(), report: watch::Sender::default(), changes: Mutex::default() }
+        Self {
+            own_address,
+            assignment: watch::Sender::default(),
+            report: watch::Sender::default(),
+            changes: Mutex::default(),
+        }
     }
 
     pub fn assignment(&self) -> Option<Arc<Assignment>> {

@@ -102,7 +102,8 @@ impl RemotingClient {
     pub async fn listing(&self, query: &ListingQuery) -> Result<BrokerListing, ClientError> {
         let reply = self.ask(Frame::request(request::LISTING).with_json(query)).await?;
         // It is large and plain JSON, so it is spared the slower parser of fastjson's dialect.
-        Ok(serde_json::from_slice(&reply.body).map_err(|error| Refusal::invalid(format!("unreadable body: {error}")))?)
+        Ok(serde_json::from_slice(&reply.body)
+            .map_err(|error| Refusal::invalid(format!("unreadable body: {error}")))?)
     }
 
     pub async fn history(&self, subject: &Subject) -> Result<Vec<Point>, ClientError> {

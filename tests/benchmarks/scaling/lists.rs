@@ -1,0 +1,58 @@
+//! What a list of all topics and consumer groups costs.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use gantry_admin::{Cluster, listing};
+use gantry_harness::{Calls, Server, TIMEOUT};
+use gantry_protocol::Dialer;
+use tokio::time::sleep;
+
+use crate::broker::{Broker, GANTRY, WINDOW, names, wait_for};
+use crate::costs::Costs;
+
+const QUEUES: u32 = 4;
+
+/// Every queue has a message, and each of half as many groups lags in all queues of two topics.
+pub async fn all(topics: usize, costs: &mut Costs) -> Result<()> {
+    let name_server = Server::name_server(GANTRY, &[]).started().await;
+    let mut broker = Broker::start(&[&format!("namesrvAddr={}", name_server.address())]).await?;
+    let (topics, groups) = (names("topic", topics), names("group", topics.div_ceil(2)));
+    broker.put_topics(&topics, QUEUES).await?;
+    broker.put_groups(&groups).await?;
+    let queues = (0..topics.len()).flat_map(|index| (0..QUEUES).map(move |queue| (index, queue)));
+    let load = async |(index, queue): (usize, u32)| {
+        broker.client.send_text(&topics[index], queue, "unread").await?;
+        broker.client.commit_offset(&groups[index / 2], &topics[index], queue, 0).await
+    };
+    stream::iter(queues).map(load).buffer_unordered(128).try_collect::<()>().await?;
+    let cluster = Cluster::new(vec![name_server.address().to_string()], Dialer::default());
+    wait_for("the broker to register", TIMEOUT, async || Ok(cluster.info().await.is_ok())).await?;
+    broker.rest(5 * WINDOW).await;
+
+    let (mut slowest, mut without_age) = (Duration::ZERO, 0);
+    let lists = async {
+        // As often as four people who keep reloading would ask.
+        let began = Instant::now();
+        while began.elapsed() < WINDOW {
+            let asked = Instant::now();
+            let all = listing::of_cluster(&cluster).await?;
+            slowest = slowest.max(asked.elapsed());
+            let lag: u64 = all.groups.iter().map(|group| group.lag).sum();
+            ensure!(lag == topics.len() as u64 * u64::from(QUEUES), "the lag is {lag}; missing: {:?}", all.missing);
+            without_age = all.groups.iter().filter(|group| group.waiting_since.is_none()).count().max(without_age);
+            sleep(Duration::from_millis(250).saturating_sub(asked.elapsed())).await;
+        }
+        Ok(())
+    };
+    broker.probe(costs, lists).await?;
+    costs.add("The slowest list", slowest.as_secs_f64(), "s");
+    costs.add("Groups left without the age of their lag", without_age as f64, "groups");
+
+    // Long enough for one sample of the history.
+    let (period, cpu) = (Duration::from_secs(10), broker.cpu());
+    sleep(period).await;
+    costs.add("CPU while idle", 100.0 * (broker.cpu() - cpu) / period.as_secs_f64(), "% of a core");
+    Ok(())
+}
