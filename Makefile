@@ -4,14 +4,14 @@ EXTERNAL := --workspace --features gantry/external-tests
 # A benchmark's own code only starts programs and waits, so it is not worth a second optimised build.
 BENCH := GANTRY_BINARY=$(CURDIR)/target/release/gantry cargo bench --profile dev $(EXTERNAL) --bench
 
-.PHONY: test test-all lint release image dist test-release test-clients test-compat-apache test-storage test-kubernetes test-upgrade bench bench-failover bench-timers bench-quotas bench-scaling bench-archive
+.PHONY: test test-all lint release image dist test-release test-clients test-browser test-compat-apache test-storage test-kubernetes test-upgrade bench bench-failover bench-timers bench-quotas bench-scaling bench-archive
 
 test:
 	cargo test --workspace
 
 # One after another, since each suite needs the whole machine.
 test-all:
-	GANTRY_ARCHIVE_SEEDS=8 $(MAKE) -j1 lint test test-storage
+	GANTRY_ARCHIVE_SEEDS=8 $(MAKE) -j1 lint test test-browser test-storage
 	GANTRY_TEST_LENGTHY=1 $(MAKE) -j1 test-clients test-kubernetes
 	$(MAKE) -j1 test-upgrade test-release
 
@@ -33,6 +33,10 @@ test-release: dist
 test-clients:
 	tests/clients/build
 	cargo test $(EXTERNAL) --test clients --test compat --test tools -- $(if $(GANTRY_TEST_LENGTHY),--include-ignored) $(ARGS)
+
+test-browser:
+	tests/clients/build java-5.5
+	cargo test $(EXTERNAL) --test browser -- $(ARGS)
 
 test-compat-apache:
 	tests/clients/build

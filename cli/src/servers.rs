@@ -83,6 +83,10 @@ pub async fn name_server(mut args: NameServerArgs) -> Result<()> {
     args.settings.set.append(&mut args.set_optional);
     let config = args.settings.load(NameServerConfig::parse)?;
     let (ready, stop, _metrics) = args.server.start("namesrv", config.metrics_address)?;
+    if let Err(error) = gantry_console::start(&config) {
+        let port = config.gantry_console_listen_port;
+        tracing::warn!(port, %error, "the name server goes on without the console; gantryConsoleListenPort has its port");
+    }
     Ok(gantry_namesrv::run(config, ready, stop).await?)
 }
 

@@ -143,7 +143,7 @@ async fn up_gives_up_with_the_cause_when_a_whole_group_cannot_start() {
     let (port, data) = (ports.port(0).to_string(), scratch.path().display().to_string());
     let metrics_port = ports.port(1).to_string();
     GANTRY
-        .run(["up", "--port", &port, "--metrics-port", &metrics_port, "--data", &data])
+        .run(["up", "--port", &port, "--metrics-port", &metrics_port, "--console-port", "0", "--data", &data])
         .await
         .failed_with("cannot start in");
 }

@@ -429,6 +429,7 @@ async fn a_taken_port_is_a_warning_and_metrics_can_be_switched_off() {
 
     let (scratch, mut command) = (Scratch::new("taken"), GANTRY.command());
     command.args(["up", "--metrics-port", &ports.port(0).to_string(), "--port", &ports.port(1).to_string()]);
+    command.args(["--console-port", "0"]);
     let mut up = Process::spawn(command.arg("--data").arg(scratch.join("data")), &scratch.join("up.log"));
     until("the welcome", || up.log().contains("is ready")).await;
     assert!(up.log().contains("--metrics-port chooses another") && !up.log().contains("Metrics are at"));

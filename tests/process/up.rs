@@ -191,7 +191,7 @@ async fn users_and_certificates_go_with_their_fields_or_not_at_all() {
         let (manifest, data) = (scratch.write("cluster.yaml", &text), Scratch::new("data"));
         let arguments = ["up", manifest.to_str().unwrap(), "--port", &port, "--data", data.path().to_str().unwrap()];
         GANTRY
-            .run([&arguments, flags, &["--metrics-port", &ports.port(1).to_string()]].concat())
+            .run([&arguments, flags, &["--metrics-port", &ports.port(1).to_string(), "--console-port", "0"]].concat())
             .await
             .failed_with(cause);
     }

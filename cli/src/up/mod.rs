@@ -21,6 +21,7 @@ mod server;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -29,7 +30,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use data_dir::{ClusterLayout, DataDir, RestoreStage};
 use gantry_config::{BrokerConfig, NameServerConfig};
-use gantry_operator::resource::{ClusterSpec, RocketCluster, properties_text};
+use gantry_operator::resource::{ClientAuth, ClusterSpec, RocketCluster, properties_text};
 use gantry_protocol::RemotingClient;
 use gantry_protocol::peer::{Credentials, Purpose};
 use group::{GroupPorts, LocalBrokerGroup};
@@ -46,6 +47,7 @@ const DEFAULT_DATA_DIR: &str = "gantry-data";
 const DEFAULT_CLUSTER_NAME: &str = "local";
 const NAME_SERVER: &str = "namesrv";
 const DEFAULT_PORT: u16 = 9876;
+const DEFAULT_CONSOLE_PORT: u16 = 8080;
 const DEFAULT_METRICS_PORT: u16 = 5557;
 /// How long the welcome waits for slaves, so that a failover tried right after it finds one.
 const SLAVES_TIMEOUT: Duration = Duration::from_secs(5);
@@ -60,6 +62,9 @@ pub struct UpArgs {
     /// The port on 127.0.0.1 for gRPC clients; 0 for none
     #[arg(long, value_name = "PORT", default_value_t = NameServerConfig::DEFAULT_GRPC_PORT)]
     grpc_port: u16,
+    /// The console's port on 127.0.0.1; 0 for none
+    #[arg(long, value_name = "PORT", default_value_t = DEFAULT_CONSOLE_PORT)]
+    console_port: u16,
     /// Where the cluster keeps its data
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data: PathBuf,
@@ -97,7 +102,9 @@ pub async fn run(args: UpArgs) -> Result<()> {
     let (ready, readiness) = watch::channel(false);
     let metrics =
         serve_metrics(loopback(args.metrics_port), cluster.name(), &group_ports, &name_server_metrics, readiness);
-    let addresses = ClientAddresses { name_server, grpc: grpc_address(args.grpc_port) };
+    let grpc = optional_address(args.grpc_port, "gRPC clients", "--grpc-port", None);
+    let console = optional_address(args.console_port, "the console", "--console-port", grpc);
+    let addresses = ClientAddresses { name_server, grpc, console };
     drop(placeholder);
 
     let credentials = dir.credentials(cluster.name())?;
@@ -198,13 +205,15 @@ fn serve_metrics(
 struct ClientAddresses {
     name_server: SocketAddr,
     grpc: Option<SocketAddr>,
+    console: Option<SocketAddr>,
 }
 
-/// `None` if the port is 0 or taken.
-fn grpc_address(port: u16) -> Option<SocketAddr> {
+/// `None` if the port is 0 or taken. The name server has yet to bind `promised`.
+fn optional_address(port: u16, purpose: &str, flag: &str, promised: Option<SocketAddr>) -> Option<SocketAddr> {
     let address = Some(loopback(port)).filter(|_| port != 0)?;
-    let warn = |error| tracing::warn!("cannot serve gRPC clients on {address} (--grpc-port chooses another): {error}");
-    ports::check_free(port).map(|()| address).map_err(warn).ok()
+    let warn = |error| tracing::warn!("cannot serve {purpose} on {address} ({flag} chooses another): {error}");
+    let is_free = if promised == Some(address) { Err(ErrorKind::AddrInUse.into()) } else { ports::check_free(port) };
+    is_free.map(|()| address).map_err(warn).ok()
 }
 
 /// One is enough, whatever the manifest says: a second on the same machine would be no safer.
@@ -230,6 +239,10 @@ fn name_server_for(
     let grpc_port = addresses.grpc.map_or(0, |address| address.port());
     if grpc_port != NameServerConfig::DEFAULT_GRPC_PORT {
         settings.push(("gantryGrpcListenPort".to_owned(), grpc_port.to_string()));
+    }
+    if let Some(console) = addresses.console {
+        settings.push(("gantryConsoleListenPort".to_owned(), console.port().to_string()));
+        settings.push(("gantryConsoleSignIn".to_owned(), cluster.spec.auth.is_on().to_string()));
     }
     settings.extend(cluster.tls_settings(&security.tls_dir));
     ServerProcess { name: NAME_SERVER.into(), command: "namesrv", dir, config: properties_text(&settings) }
@@ -277,7 +290,7 @@ fn welcome_text(
     dir: &DataDir,
     security: &SecurityFiles,
     groups: &[LocalBrokerGroup],
-    ClientAddresses { name_server, grpc }: ClientAddresses,
+    ClientAddresses { name_server, grpc, console }: ClientAddresses,
     metrics: Option<SocketAddr>,
 ) -> String {
     let program = std::env::args_os().next().unwrap_or_default();
@@ -285,10 +298,13 @@ fn welcome_text(
     let master = groups.first().and_then(|group| group.view().borrow().master.clone()).unwrap_or_default();
     let pid_file = dir.path().join(master).join("pid");
     let grpc = grpc.map(|address| format!("gRPC clients connect to {address}.\n")).unwrap_or_default();
+    let demands_certificate = cluster.spec.tls.as_ref().is_some_and(|tls| tls.client_auth == ClientAuth::Require);
+    let scheme = if demands_certificate { "https" } else { "http" };
+    let console = console.map(|address| format!("The console is at {scheme}://{address}/\n")).unwrap_or_default();
     let metrics = metrics.map(|address| format!("Metrics are at http://{address}/metrics.\n")).unwrap_or_default();
     let exports: String = security.exports(cluster).iter().map(|line| format!("{line}\n  ")).collect();
     format!(
-        "\nCluster {} is ready. Its name server is at {name_server}.\n{grpc}{metrics}\
+        "\nCluster {} is ready. Its name server is at {name_server}.\n{grpc}{console}{metrics}\
          Data and logs are in {}. Ctrl-C stops it.\n\n\
          Point any RocketMQ client there, or try this in another terminal:\n\n  \
          export NAMESRV_ADDR={name_server}\n  \

@@ -3,9 +3,10 @@
 use std::fmt::Display;
 
 use gantry_model::consumer::{ConsumerData, MessageQueue, Subscription};
+use gantry_model::record::MessageId;
 use gantry_protocol::body::{Heartbeat, LockedQueues, QueueLocks, RuntimeInfo};
 use gantry_protocol::code::request;
-use gantry_protocol::header::{Pull, SendMessage, Sent};
+use gantry_protocol::header::{Pull, SendBack, SendMessage, Sent};
 use gantry_protocol::{ClientError, Dialer, Frame, PullAnswer, RemotingClient};
 
 use crate::{TIMEOUT, eventually};
@@ -51,6 +52,9 @@ pub trait Calls {
     /// The bodies that a consumer can read from a queue now, from its start.
     async fn read_queue(&self, topic: &str, queue: u32) -> Result<Vec<String>, ClientError>;
 
+    /// Makes a message a dead letter of `group`, as a consumer does that has used up its retries.
+    async fn give_up(&self, sent: &Sent, group: &str);
+
     /// Heartbeats as a push consumer.
     async fn join(&self, client_id: &str, group: &str, topic: &str, tags: &str) -> Result<(), ClientError>;
 
@@ -90,6 +94,12 @@ impl Calls for RemotingClient {
             }
             all.extend(more);
         }
+    }
+
+    async fn give_up(&self, sent: &Sent, group: &str) {
+        let log_offset = MessageId::parse(&sent.message_id).unwrap().log_offset.0;
+        let back = SendBack { log_offset, group: group.into(), delay_level: -1, max_reconsume_times: None };
+        self.ask(Frame::request(request::SEND_BACK).with_header(&back)).await.unwrap();
     }
 
     async fn join(&self, client_id: &str, group: &str, topic: &str, tags: &str) -> Result<(), ClientError> {

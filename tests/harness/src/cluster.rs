@@ -20,6 +20,7 @@ use crate::{Gantry, Outcome, Ports, Process, Scratch, Signal, connect_with, even
 /// The last of the block, far from those that `gantry up` counts up from the first.
 const METRICS_PORT: u16 = 98;
 const GRPC_PORT: u16 = 97;
+const CONSOLE_PORT: u16 = 96;
 
 const SLOW_DISK_LIBRARY: &str = "slow_disk.so";
 
@@ -182,8 +183,10 @@ impl Cluster {
         command.arg("up").args(Some(scratch.join("cluster.yaml")).filter(|manifest| manifest.exists()));
         command.args(["--port", &ports.port(0).to_string(), "--data"]).arg(scratch.join("data"));
         command.args(["--metrics-port", &ports.port(METRICS_PORT).to_string()]).args(up_args);
-        if gantry.has_grpc() && !up_args.iter().any(|argument| argument == "--grpc-port") {
-            command.args(["--grpc-port", &ports.port(GRPC_PORT).to_string()]);
+        for (flag, port) in [("--grpc-port", GRPC_PORT), ("--console-port", CONSOLE_PORT)] {
+            if gantry.has_grpc() && !up_args.iter().any(|argument| argument == flag) {
+                command.args([flag, &ports.port(port).to_string()]);
+            }
         }
         command.envs(Some(("LD_PRELOAD", scratch.join(SLOW_DISK_LIBRARY))).filter(|(_, library)| library.exists()));
         Process::spawn(&mut command, &scratch.join("up.log"))
@@ -215,6 +218,10 @@ impl Cluster {
     /// What gRPC clients are given.
     pub fn grpc_address(&self) -> SocketAddr {
         self.ports.address(GRPC_PORT)
+    }
+
+    pub fn console_address(&self) -> SocketAddr {
+        self.ports.address(CONSOLE_PORT)
     }
 
     /// Where `gantry up` serves `/metrics`.

@@ -33,7 +33,7 @@ impl Gantry {
         command
     }
 
-    /// The last release has no gRPC, and refuses its settings.
+    /// The last release has neither gRPC nor a console, and refuses their settings.
     pub(crate) fn has_grpc(self) -> bool {
         !self.command().get_program().to_string_lossy().ends_with("last-release/gantry")
     }

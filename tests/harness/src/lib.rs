@@ -31,7 +31,7 @@ pub use calls::{Calls, bodies, connect, connect_with, numbered};
 pub use certificates::Certificates;
 pub use cluster::{Cluster, Condition, Group, Status};
 pub use gantry::{Gantry, Outcome};
-pub use http::http_get;
+pub use http::{HttpAnswer, http_get, http_request};
 pub use ledger::{Ledger, Place, Tally};
 pub use popper::{PoppedRecord, Popper};
 pub use ports::Ports;

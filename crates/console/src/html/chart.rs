@@ -25,7 +25,7 @@ pub fn history(points: &[Point]) -> Markup {
     let lag = [Series { name: "Lag", class: "lag", value: |point| point.lag.map(|lag| lag as f64) }];
     html! {
         div.columns {
-            (chart("Messages a second", points, &rates, rate))
+            (chart("Messages per second", points, &rates, rate))
             @if points.is_empty() || points.iter().any(|point| point.lag.is_some()) {
                 (chart("Lag", points, &lag, |lag| number(lag as u64)))
             }

@@ -126,7 +126,7 @@ pub fn failure_page(failure: &Failure) -> Page {
     let (title, advice) = match failure.status.as_u16() {
         403 => ("Not allowed", "An administrator can give your user that right."),
         404 => ("Not found", "It may have been deleted, or its name may be spelt otherwise."),
-        400..5 => ("That did not work", "Nothing was changed."),
+        400..500 => ("That did not work", "Nothing was changed."),
         _ => ("The cluster did not answer", "A failover takes a few seconds. The overview shows what is down."),
     };
     let content = html! {

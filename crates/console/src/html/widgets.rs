@@ -184,6 +184,12 @@ pub fn declared_banner(resource: Option<&str>) -> Markup {
     }
 }
 
+/// One producer's ids differ only towards their end.
+pub fn short_id(id: &str) -> Markup {
+    let cut = id.char_indices().rev().nth(19).map_or(0, |(index, _)| index);
+    html! { code title=(id) { @if cut > 0 { "…" } (id[cut..]) } }
+}
+
 pub fn queue_name(broker: &str, queue_id: u32) -> String {
     format!("{broker}\u{a0}/\u{a0}{queue_id}")
 }

@@ -165,7 +165,8 @@ fn draw_page(visit: &Visit, _: &Browsing, Messages { topic, messages, older, new
         div.card {
             div.toolbars {
                 form.toolbar {
-                    (field(visit, "from", "From: oldest, a time or an offset").placeholder("newest").text())
+                    (field(visit, "from", "From a time or an offset").placeholder("newest")
+                        .suggesting(&["newest".into(), "oldest".into()]))
                     (field(visit, "broker", "Broker group").choice([("", "All")].into_iter().chain(brokers)))
                     (field(visit, "queue", "Queue").placeholder("All").number(0))
                     button.button { "Show" }
@@ -193,11 +194,7 @@ fn message_table(topic: &str, messages: &[ListedMessage], has_places: bool, if_e
         );
         columns.push(column("Offset", |it: &ListedMessage| number(it.queue_offset)).class("tight").numeric().minor());
     } else {
-        columns.push(
-            column("Message id", |it: &ListedMessage| html! { code { (excerpt(&it.msg_id, 40)) } })
-                .class("tight")
-                .minor(),
-        );
+        columns.push(column("Message id", |it: &ListedMessage| short_id(&it.msg_id)).class("tight").minor());
     }
     columns.extend([
         column("Tag", |it: &ListedMessage| label(it.tag.as_deref())).class("tight").minor(),

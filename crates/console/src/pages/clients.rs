@@ -86,7 +86,7 @@ fn draw_clients(visit: &Visit, _: &Query, Clients { complete_since, clients }: &
             (table(&clients.items, &columns, empty("No clients", "No producer or consumer that matches has connected.")))
             (clients.pager(visit))
         }
-        p.muted { "These have been connected since " (time(*complete_since)) ". The console's own connections are among them." }
+        p.muted { "These have been connected since " (time(*complete_since)) ". The console's own connections may be among them." }
     };
     Section::CLIENTS.page(content).refreshable()
 }

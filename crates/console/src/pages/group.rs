@@ -2,7 +2,7 @@
 
 use gantry_admin::BrokerGroup;
 use gantry_admin::consumer_group::{self, ConsumerGroup, QueuePosition};
-use gantry_admin::diagnosis::{DEFAULT_MAX_WAIT, Diagnosis, Finding, Member, Severity};
+use gantry_admin::diagnosis::{DEFAULT_MAX_WAIT, Diagnosis, Finding, FindingKind, Member, Severity};
 use gantry_admin::history::{self, Point, Subject};
 use gantry_admin::listing::{self, GroupRow};
 use gantry_model::names;
@@ -80,10 +80,12 @@ async fn fetch(visit: &Visit, OfGroup { group: name }: &OfGroup) -> Result<Group
     );
     let diagnosis = diagnosis?;
     visit.warn(&diagnosis.gaps);
+    let mut queues = visit.optional("The queues", progress).unwrap_or_default().queues;
+    queues.sort_by_key(|queue| queue.topic.starts_with(names::RETRY_PREFIX));
     Ok(Group {
         summary,
         diagnosis,
-        queues: visit.optional("The queues", progress).unwrap_or_default().queues,
+        queues,
         settings: visit.optional("The settings", settings).and_then(|held| held.values().next().map(GroupSettings::of)),
         history: visit.optional("The history", history).unwrap_or_default().points,
     })
@@ -113,8 +115,8 @@ fn draw(visit: &Visit, _: &OfGroup, Group { summary, diagnosis, queues, settings
         (declared_banner(summary.declared_by.as_deref()))
         (figures(&[
             ("Lag", html! { (number(summary.lag)) }),
-            ("Oldest in the lag", age(summary.waiting_since)),
-            ("Out a second", html! { (rate(summary.out_per_second)) }),
+            ("Oldest waiting", age(summary.waiting_since)),
+            ("Out per second", html! { (rate(summary.out_per_second)) }),
             ("Members", html! { (diagnosis.members.len()) }),
             ("Retrying", groups::retrying(summary)),
             ("Dead letters", groups::dead_letters(summary)),
@@ -122,7 +124,7 @@ fn draw(visit: &Visit, _: &OfGroup, Group { summary, diagnosis, queues, settings
         @if diagnosis.findings.is_empty() {
             p.banner.good { b { "No findings. " } "As far as the brokers can tell, this group is healthy." }
         } @else {
-            (card("Findings", html! { @for it in &diagnosis.findings { (finding(it)) } }))
+            (card("Findings", html! { @for it in &diagnosis.findings { (finding(&summary.name, it)) } }))
         }
         (chart::history(history))
         (card("Members", member_table(&diagnosis.members)))
@@ -138,7 +140,7 @@ fn draw(visit: &Visit, _: &OfGroup, Group { summary, diagnosis, queues, settings
     page(visit, summary, "Overview", content).refreshable()
 }
 
-fn finding(finding: &Finding) -> Markup {
+fn finding(group: &str, finding: &Finding) -> Markup {
     let tone = match finding.severity {
         Severity::Info => Tone::Info,
         Severity::Warning => Tone::Warning,
@@ -152,6 +154,9 @@ fn finding(finding: &Finding) -> Markup {
                 (with_code(&finding.remedy))
                 @if let Some((topic, id)) = finding.topic.as_ref().zip(finding.message_id.as_ref()) {
                     " " (link(Url::message(topic, id), "See the message"))
+                }
+                @if finding.kind == FindingKind::DeadLetters {
+                    " " (link(Url::group(group).join("dead-letters"), "See the dead letters"))
                 }
             }
         }
@@ -174,7 +179,7 @@ fn member_table(members: &[Member]) -> Markup {
     };
     let filters = |it: &Member| {
         let own = it.subscriptions.iter().filter(|(topic, _)| names::group_of_topic(topic).is_none());
-        html! { @for (topic, filter) in own { div { (topic_link(topic)) " " code { (filter) } } } }
+        html! { @for (topic, filter) in own { div { (topic_link(topic)) " " code.chip { (filter) } } } }
     };
     let columns = [
         column("Client id", client).class("name"),

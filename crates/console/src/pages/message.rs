@@ -86,10 +86,8 @@ fn draw(visit: &Visit, query: &OfMessage, Message { message, timeline }: &Messag
         (form.show(&body))
     };
     let content = html! {
-        div.columns {
-            div.stack { (card("Timeline", events(timeline))) (card("Consumer groups", outcomes(&timeline.groups))) }
-            (card("Details", details))
-        }
+        div.columns { (card("Timeline", events(timeline))) (card("Details", details)) }
+        (card("Consumer groups", outcomes(&timeline.groups)))
         (card_with("Body", choices, shown))
     };
     Section::TOPICS.subpage("Message", content).under(topic, Url::topic(topic).join("messages")).refreshable()
@@ -155,8 +153,7 @@ fn outcomes(groups: &[GroupOutcome]) -> Markup {
     };
     let columns = [
         column("Consumer group", |it: &GroupOutcome| group_link(&it.group)).class("name"),
-        column("State", state),
-        column("What is known", |it: &GroupOutcome| html! { (sentence(&it.text)) (due(it.due)) }).class("name"),
+        column("What is known", |it: &GroupOutcome| html! { (state(it)) " " (sentence(&it.text)) (due(it.due)) }),
     ];
     table(groups, &columns, empty("No consumer groups", "None that you may see reads this topic."))
 }

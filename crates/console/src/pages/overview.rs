@@ -102,8 +102,8 @@ fn draw(_: &Visit, _: &Nothing, overview: &Overview) -> Page {
         @for group in &overview.broker_groups { (group.problem_banners()) }
         @if let Some(totals) = &overview.totals {
             (figures(&[
-                ("In a second", html! { (rate(totals.in_per_second)) }),
-                ("Out a second", html! { (rate(totals.out_per_second)) }),
+                ("In per second", html! { (rate(totals.in_per_second)) }),
+                ("Out per second", html! { (rate(totals.out_per_second)) }),
                 ("Lag", html! { (number(totals.lag)) }),
                 ("Dead letters", count_link(totals.dead_letters, Tone::Bad, Section::DEAD_LETTERS.url())),
                 ("Topics", html! { (number(totals.topics)) }),

@@ -85,8 +85,8 @@ fn draw(visit: &Visit, _: &OfTopic, Topic { summary, contents, history }: &Topic
         (declared_banner(summary.declared_by.as_deref()))
         (figures(&[
             ("Messages", html! { (number(summary.messages)) }),
-            ("In a second", html! { (rate(summary.in_per_second)) }),
-            ("Out a second", html! { (rate(summary.out_per_second)) }),
+            ("In per second", html! { (rate(summary.in_per_second)) }),
+            ("Out per second", html! { (rate(summary.out_per_second)) }),
             ("Largest lag", html! { (number(summary.lag)) }),
             ("Queues", html! { (summary.queues) }),
         ]))

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::browse::label;
 use crate::failure::Result;
 use crate::html::form::{self, Submit, field};
-use crate::html::format::{counted, excerpt, number, relative, time};
+use crate::html::format::{counted, number, relative, time};
 use crate::html::layout::{Page, Section, tabs};
 use crate::html::list;
 use crate::html::url::Url;
@@ -116,12 +116,11 @@ fn draw(visit: &Visit, query: &Query, Waiting { counts, messages, next }: &Waiti
 fn message_table(kind: WaitingKind, messages: &[WaitingMessage]) -> Markup {
     type Row = WaitingMessage;
     let [_, due, meaning] = words(kind);
-    let id =
-        |it: &Row| html! { a href=(Url::message(&it.topic, &it.offset_msg_id)) { code { (excerpt(&it.msg_id, 40)) } } };
+    let id = |it: &Row| html! { a href=(Url::message(&it.topic, &it.offset_msg_id)) { (short_id(&it.msg_id)) } };
     let mut columns = vec![
         column("Message", id).class("name"),
         column("Topic", |it: &Row| topic_link(&it.topic)).class("name").minor(),
-        column("Keys", |it: &Row| label(it.keys.as_deref())).minor(),
+        column("Keys", |it: &Row| label(it.keys.as_deref())).class("tight").minor(),
         column("Stored", |it: &Row| time(it.stored_at)).minor(),
         column(due, |it: &Row| relative(it.due)),
     ];
