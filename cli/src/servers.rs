@@ -85,7 +85,7 @@ pub async fn name_server(mut args: NameServerArgs) -> Result<()> {
     let (ready, stop, _metrics) = args.server.start("namesrv", config.metrics_address)?;
     if let Err(error) = gantry_console::start(&config) {
         let port = config.gantry_console_listen_port;
-        tracing::warn!(port, %error, "the name server goes on without the console; gantryConsoleListenPort has its port");
+        tracing::warn!(port, %error, "cannot serve the console, and goes on without");
     }
     Ok(gantry_namesrv::run(config, ready, stop).await?)
 }

@@ -1,7 +1,7 @@
 //! What people come to the console for, on one cluster without auth.
 
 use gantry_harness::stock::{Clients, Consume, Driver, Kind, Produce, Start};
-use gantry_harness::{Calls, Cluster};
+use gantry_harness::{Calls, Cluster, settles};
 use serde_json::json;
 
 use crate::GANTRY;
@@ -132,8 +132,12 @@ async fn members_with_different_tags_are_found_out(browser: &Browser, java: &Cli
     browser.sees_on_reloading("Critical").await;
     let finding = browser.evaluate("document.querySelector('.finding').innerText").await.to_string();
     assert!(finding.contains("filter") && finding.contains("Paid"), "{finding}");
-    browser.sees_on_reloading("UTC\nLag").await;
-    assert_eq!(browser.evaluate("document.querySelectorAll('.chart polyline').length").await, 3);
+    // In, out and the lag, once the broker has two samples.
+    settles(3, async || {
+        browser.open("/groups/billing").await;
+        anyhow::Ok(browser.evaluate("document.querySelectorAll('.chart polyline').length").await)
+    })
+    .await;
 }
 
 async fn every_page_fits_a_phone_and_loads_nothing_foreign(browser: &Browser) {

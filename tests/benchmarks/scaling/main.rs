@@ -49,6 +49,7 @@ enum Case {
     Roll,
     Routes,
     Lists,
+    Console,
 }
 
 impl Case {
@@ -67,6 +68,7 @@ impl Case {
             Self::Roll => (20_000, "topics with 25 offsets each, at a file roll"),
             Self::Routes => (48_000, "topics with long names"),
             Self::Lists => (10_000, "topics and half as many consumer groups, listed"),
+            Self::Console => (10_000, "topics and half as many consumer groups, in the console"),
         }
     }
 
@@ -83,6 +85,7 @@ impl Case {
             Self::InFlight => pop::in_flight(size, costs).await,
             Self::Roll => catalog::roll(size, costs).await,
             Self::Routes => catalog::routes(size, costs).await,
+            Self::Console => lists::in_console(size, costs).await,
             Self::Lists => lists::all(size, costs).await,
         }
     }

@@ -14,6 +14,7 @@ const PEER_PORT: u16 = 3;
 const PROBE_PORT: u16 = 4;
 const METRICS_PORT: u16 = 5;
 const GRPC_PORT: u16 = 6;
+const CONSOLE_PORT: u16 = 7;
 
 /// One server with its own directory and ports, both of which it keeps when restarted.
 pub struct Server {
@@ -86,6 +87,12 @@ impl Server {
         self
     }
 
+    /// Has a name server serve the console.
+    pub fn with_console(self) -> Self {
+        self.configure(&[&format!("gantryConsoleListenPort={}", self.console_address().port())]);
+        self
+    }
+
     /// Starts the server and waits until it is ready.
     pub async fn started(mut self) -> Self {
         self.start().await;
@@ -153,6 +160,10 @@ impl Server {
 
     pub fn peer_address(&self) -> SocketAddr {
         self.ports.address(PEER_PORT)
+    }
+
+    pub fn console_address(&self) -> SocketAddr {
+        self.ports.address(CONSOLE_PORT)
     }
 
     pub fn metrics_address(&self) -> SocketAddr {

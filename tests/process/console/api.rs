@@ -1,10 +1,12 @@
 //! Each view and action of the API, and its description.
 
 use gantry_harness::{Calls, Cluster, settles};
+use gantry_model::management::Declarations;
+use gantry_protocol::peer::{Credentials, Manager, Secret};
 use serde_json::{Value, json};
 
 use super::{Visitor, column};
-use crate::{BROKER_A, GANTRY, SECOND};
+use crate::{BROKER_A, FIRST, GANTRY, SECOND};
 
 #[tokio::test]
 async fn a_day_of_work_is_done_through_the_api() {
@@ -17,6 +19,7 @@ async fn a_day_of_work_is_done_through_the_api() {
     a_timer_is_listed_and_cancelled(&api).await;
     every_described_view_answers_as_described_and_has_a_page(&api).await;
     deletions_need_the_name(&api).await;
+    what_a_resource_declares_is_read_only(&api, &cluster).await;
 
     assert_eq!(api.post("/api/brokers/broker-a/switchover", json!({})).await.json()["master"], SECOND);
     settles([SECOND], async || {
@@ -177,4 +180,26 @@ async fn deletions_need_the_name(api: &Visitor) {
     api.post("/api/groups/billing/delete", json!({"confirm": "billing", "withDeadLetters": true})).await.json();
     assert_eq!(api.names("/api/topics?sort=name").await, ["Orders", "a|b%25"]);
     assert_eq!(api.names("/api/groups").await, ["archiver"]);
+}
+
+/// The test tells the master what the operator would.
+async fn what_a_resource_declares_is_read_only(api: &Visitor, cluster: &Cluster) {
+    let settings = std::fs::read_to_string(cluster.data().join(FIRST).join("broker.conf")).unwrap();
+    let port = settings.lines().find_map(|line| line.strip_prefix("haListenPort=")).unwrap();
+    let credentials =
+        Credentials { cluster: "demo".into(), secret: Secret::read(&cluster.data().join("secret")).unwrap() };
+    let mut operator = Manager::connect(format!("127.0.0.1:{port}").parse().unwrap(), &credentials).await.unwrap();
+    let [topic, group] = ["RocketTopic shop/orders", "RocketConsumerGroup shop/archiver"];
+    let declarations = Declarations {
+        topics: [("Orders".into(), topic.into())].into(),
+        groups: [("archiver".into(), group.into())].into(),
+    };
+    operator.declare(declarations).await.unwrap();
+
+    for (list, name, resource) in [("topics", "Orders", topic), ("groups", "archiver", group)] {
+        let page = api.get(&format!("/{list}/{name}")).await;
+        assert!(page.body.contains(resource) && !page.body.contains("/edit"), "{page:?}");
+        api.post(&format!("/api/{list}/{name}/edit"), json!({})).await.has(409, resource);
+        api.post(&format!("/api/{list}/{name}/delete"), json!({"confirm": name})).await.has(409, resource);
+    }
 }

@@ -1,6 +1,6 @@
 //! Signing in, and that a visitor has exactly one user's rights.
 
-use gantry_harness::{Secured, Server};
+use gantry_harness::{Secured, Server, eventually};
 use gantry_protocol::Dialer;
 use gantry_protocol::tls::{ClientTls, Trust};
 use serde_json::json;
@@ -101,23 +101,19 @@ async fn a_session_hides_the_key_and_is_good_at_every_replica() {
     // No broker registers with this replica, so a session that it accepts gets as far as asking for them.
     let replica =
         Server::name_server(GANTRY, &[&format!("gantrySecretFile={}", cluster.data().join("secret").display())]);
-    let address = replica.peer_address();
-    replica.configure(&[&format!("gantryConsoleListenPort={}", address.port())]);
-    let _replica = replica.started().await;
-    let elsewhere = Visitor { address, ..Visitor::of(cluster) };
+    let replica = replica.with_console().started().await;
+    let elsewhere = Visitor { address: replica.console_address(), ..Visitor::of(cluster) };
     assert_eq!(elsewhere.get("/api/users").await.status, 401);
     elsewhere.with("Cookie", cookie).get("/api/users").await.has(503, "no broker has registered");
 }
 
 #[tokio::test]
 async fn nobody_signs_in_while_the_brokers_would_take_any_key() {
-    let name_server = Server::name_server(GANTRY, &[]);
-    let address = name_server.peer_address();
-    name_server.configure(&[&format!("gantryConsoleListenPort={}", address.port())]);
-    let name_server = name_server.started().await;
+    let name_server = Server::name_server(GANTRY, &[]).with_console().started().await;
+    let address = name_server.console_address();
     let _broker = Server::broker(GANTRY, &[&name_server], &[]).started().await;
     let guesser = Visitor { address, dialer: Dialer::default(), headers: Vec::new() }.with_key("any", "any");
-    gantry_harness::eventually("the broker to register", async || {
+    eventually("the broker to register", async || {
         let answer = guesser.get("/api/topics").await;
         assert_eq!(answer.status, 503);
         anyhow::ensure!(answer.body.contains("do not check keys"), "{answer:?}");

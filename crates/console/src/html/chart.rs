@@ -52,7 +52,11 @@ fn chart(title: &str, points: &[Point], series: &[Series], text: fn(f64) -> Stri
     };
     let step = WIDTH / (points.len() - 1) as f64;
     let legend = html! {
-        ul.legend { @for it in series { li.(it.class) { (it.name) " " @if let Some(now) = (it.value)(last) { b { (text(now)) } } } } }
+        ul.legend {
+            @for it in series {
+                li.(it.class) { (it.name) " " @if let Some(now) = (it.value)(last) { b { (text(now)) } } }
+            }
+        }
     };
     let plot = html! {
         div.chart {
@@ -63,7 +67,8 @@ fn chart(title: &str, points: &[Point], series: &[Series], text: fn(f64) -> Stri
                 @for it in series {
                     @let corners = line(it);
                     @if let [(left, _), .., (right, _)] = corners[..] {
-                        polygon.(it.class) points={ (joined(&corners)) " " (joined(&[(right, HEIGHT), (left, HEIGHT)])) } {}
+                        @let base = [(right, HEIGHT), (left, HEIGHT)];
+                        polygon.(it.class) points={ (joined(&corners)) " " (joined(&base)) } {}
                         polyline.(it.class) points=(joined(&corners)) {}
                     }
                 }

@@ -149,22 +149,28 @@ pub fn frame(call: &Call, visit: Option<&Visit>, page: Page) -> Markup {
             header.heading {
                 div {
                     @if !page.parents.is_empty() {
-                        nav.parents aria-label="Breadcrumb" { @for (title, url) in page.parents { (link(url, &title)) } }
+                        nav.parents aria-label="Breadcrumb" {
+                            @for (title, url) in page.parents { (link(url, &title)) }
+                        }
                     }
                     div.title { h1 { (page.title) } (page.badges) }
                 }
                 div.buttons {
                     @if let Some((visit, is_on)) = refreshing {
-                        a.button.live[is_on] href=(Url::current(visit, &["refresh"]).with("refresh", (!is_on).then_some("on")))
-                            title={ "Reload every " (REFRESH_SECONDS) " seconds" } {
+                        @let toggled = Url::current(visit, &["refresh"]).with("refresh", (!is_on).then_some("on"));
+                        a.button.live[is_on] href=(toggled) title={ "Reload every " (REFRESH_SECONDS) " seconds" } {
                             @if is_on { "Stop refreshing" } @else { "Auto-refresh" }
                         }
                     }
                     (page.buttons)
                 }
             }
-            @if let Some(notice) = visit.and(call.cookie::<String>(Cookie::NOTICE)) { p.banner.good role="status" { (notice) } }
-            @for warning in visit.map(Visit::warnings).unwrap_or_default() { p.banner.warning role="status" { (warning) } }
+            @if let Some(notice) = visit.and(call.cookie::<String>(Cookie::NOTICE)) {
+                p.banner.good role="status" { (notice) }
+            }
+            @for warning in visit.map(Visit::warnings).unwrap_or_default() {
+                p.banner.warning role="status" { (warning) }
+            }
             (page.content)
         }
     };
@@ -217,7 +223,9 @@ fn navigation(call: &Call, visit: Option<&Visit>, current: Option<Section>) -> M
             form.theme method="post" action="/theme" aria-label="Theme" {
                 input type="hidden" name="next" value=(call.target());
                 @for (value, text) in [("auto", "Auto"), ("light", "Light"), ("dark", "Dark")] {
-                    button name="theme" value=(value) aria-pressed=(theme.as_deref().unwrap_or("auto") == value) { (text) }
+                    button name="theme" value=(value) aria-pressed=(theme.as_deref().unwrap_or("auto") == value) {
+                        (text)
+                    }
                 }
             }
             p { "Times are UTC · " a href="/api/openapi.json" { "API" } " · " (env!("CARGO_PKG_VERSION")) }

@@ -50,7 +50,11 @@ impl<T> Paged<T> {
         let [from, until, total] = [(skipped + 1).min(last), last, self.total].map(|it| number(it as u64));
         let before = (self.page > 1).then(|| to((self.page - 1).min(self.total.div_ceil(self.limit))));
         let after = (last < self.total).then(|| to(self.page + 1));
-        html! { @if self.total > 0 { (pager(&format!("{from}–{until} of {total}"), [("Previous", before), ("Next", after)])) } }
+        html! {
+            @if self.total > 0 {
+                (pager(&format!("{from}–{until} of {total}"), [("Previous", before), ("Next", after)]))
+            }
+        }
     }
 }
 

@@ -150,7 +150,9 @@ pub fn table<T>(rows: &[T], columns: &[Column<'_, T>], if_empty: Markup) -> Mark
     html! {
         div.scroll {
             table {
-                thead { tr { @for it in columns { th scope="col" class=[class(it)] aria-sort=[it.order] { (it.title) } } } }
+                thead {
+                    tr { @for it in columns { th scope="col" class=[class(it)] aria-sort=[it.order] { (it.title) } } }
+                }
                 tbody { @for row in rows { tr { @for it in columns { td class=[class(it)] { ((it.cell)(row)) } } } } }
             }
         }
@@ -179,7 +181,9 @@ pub fn declared_badge(resource: Option<&str>) -> Markup {
 pub fn declared_banner(resource: Option<&str>) -> Markup {
     html! {
         @if let Some(resource) = resource {
-            p.banner.info { "Declared by " b { (resource) } ". Its settings are read-only here, so change that resource." }
+            p.banner.info {
+                "Declared by " b { (resource) } ". Its settings are read-only here, so change that resource."
+            }
         }
     }
 }

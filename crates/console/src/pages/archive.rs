@@ -39,8 +39,8 @@ async fn fetch(visit: &Visit, _: &Nothing) -> Result<Archive> {
 
 fn draw(_: &Visit, _: &Nothing, archive: &Archive) -> Page {
     let advice = html! {
-        "With " code { "spec.archive" } ", brokers copy their log to object storage. Messages then outlive the disks, and "
-        "a cluster can be restored to any moment."
+        "With " code { "spec.archive" } ", brokers copy their log to object storage. Messages then outlive the "
+        "disks, and a cluster can be restored to any moment."
     };
     let content = html! {
         @if archive.broker_groups.is_empty() { div.card { (empty("No broker group reports an archive", advice)) } }

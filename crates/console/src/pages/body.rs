@@ -53,7 +53,9 @@ impl Form {
     pub fn show(self, body: &[u8]) -> Markup {
         let shown = &body[..body.len().min(if self == Self::Hex { MAX_HEX_BYTES } else { MAX_TEXT_BYTES })];
         html! {
-            @if shown.len() < body.len() { p.muted { "This is the first " (size(shown.len() as u64)) ". The download has all." } }
+            @if shown.len() < body.len() {
+                p.muted { "This is the first " (size(shown.len() as u64)) ". The download has all." }
+            }
             @match self {
                 Self::Json => pre tabindex="0" { (indented(as_text(body).unwrap_or_default())) },
                 // Browsers drop one line break after the tag.

@@ -134,7 +134,7 @@ fn draw(visit: &Visit, _: &Nothing, brokers: &Brokers) -> Page {
     let content = html! {
         @for group in &brokers.broker_groups { (group.problem_banners()) }
         @for group in &brokers.broker_groups {
-            @let members = Vec::from_iter(brokers.members.iter().filter(|it| it.group == group.name && !it.name.is_empty()));
+            @let members = brokers.members.iter().filter(|it| it.group == group.name && !it.name.is_empty());
             @let aside = html! {
                 div.buttons {
                     @if let Some(address) = &group.address { span.muted { (address) } }
@@ -145,7 +145,7 @@ fn draw(visit: &Visit, _: &Nothing, brokers: &Brokers) -> Page {
                     }
                 }
             };
-            (card_with(&group.name, aside, member_table(&members)))
+            (card_with(&group.name, aside, member_table(&Vec::from_iter(members))))
         }
         (card("Recent failovers", failover_table(&brokers.failovers)))
     };
@@ -159,7 +159,11 @@ fn member_table(members: &[&BrokerSample]) -> Markup {
         "not in sync" => badge(Tone::Warning, it.state),
         _ => badge(Tone::Bad, it.state),
     };
-    let disk = |ratio: f64| html! { meter value=(ratio) low="0.75" high="0.85" optimum="0" {} (format!("{:.0}%", ratio * 100.0)) };
+    let disk = |ratio: f64| {
+        html! {
+            meter value=(ratio) low="0.75" high="0.85" optimum="0" {} (format!("{:.0}%", ratio * 100.0))
+        }
+    };
     let columns = [
         column("Member", |it: &&BrokerSample| it.name.clone()).class("name"),
         column("Role", |it: &&BrokerSample| it.role),
@@ -191,8 +195,8 @@ async fn switchover_form(visit: &Visit) -> Result<Page> {
     let slaves = group.slaves_in_sync().map(|member| (member.as_str(), member.as_str()));
     let fields = html! {
         p {
-            "The master, " b { (group.master.as_deref().unwrap_or("if there is one")) } ", hands over once the slave has "
-            "all of its log. No acknowledged message is lost, and sends pause for a moment."
+            "The master, " b { (group.master.as_deref().unwrap_or("if there is one")) } ", hands over once the "
+            "slave has all of its log. No acknowledged message is lost, and sends pause for a moment."
         }
         (field(visit, "to", "New master").choice([("", "Any slave that is in sync")].into_iter().chain(slaves)))
     };

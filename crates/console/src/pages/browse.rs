@@ -179,7 +179,9 @@ fn draw_page(visit: &Visit, _: &Browsing, Messages { topic, messages, older, new
             }
             (message_table(&topic.name, messages, true, none))
             @let summary = format!("{}, newest first", counted(messages.len() as u64, "message"));
-            @if topic.messages > 0 { (pager(&summary, [("Newer", turn("after", newer)), ("Older", turn("before", older))])) }
+            @if topic.messages > 0 {
+                (pager(&summary, [("Newer", turn("after", newer)), ("Older", turn("before", older))]))
+            }
         }
     };
     topic::page(visit, topic, "Messages", content)
@@ -238,8 +240,8 @@ fn draw_search(visit: &Visit, query: &Search, matches: &Matches) -> Page {
         Some(why) => empty("Not found", sentence(why)),
         None => empty(
             "Where is my message?",
-            "Give its topic, and one of its keys or ids. Its page then tells when it was stored, and what each consumer \
-             group did with it. Delayed messages and open transactions are found too.",
+            "Give its topic, and one of its keys or ids. Its page then tells when it was stored, and what each \
+             consumer group did with it. Delayed messages and open transactions are found too.",
         ),
     };
     let content = html! {

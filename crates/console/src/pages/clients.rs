@@ -83,10 +83,13 @@ fn draw_clients(visit: &Visit, _: &Query, Clients { complete_since, clients }: &
     let content = html! {
         div.card {
             (search_bar(visit, "clients", field(visit, "insecure", "Only unsigned or plain").checkbox()))
-            (table(&clients.items, &columns, empty("No clients", "No producer or consumer that matches has connected.")))
+            (table(&clients.items, &columns, empty("No clients", "None that matches has connected.")))
             (clients.pager(visit))
         }
-        p.muted { "These have been connected since " (time(*complete_since)) ". The console's own connections may be among them." }
+        p.muted {
+            "These have been connected since " (time(*complete_since))
+            ". The console's own connections may be among them."
+        }
     };
     Section::CLIENTS.page(content).refreshable()
 }
@@ -106,7 +109,9 @@ fn draw_users(_: &Visit, _: &Nothing, list: &UserList) -> Page {
     let rights = |it: &UserEntry| {
         html! {
             @if it.rules.is_empty() { span.muted { @if it.is_admin { "Everything" } @else { "None" } } }
-            @for it in &it.rules { div { (rule(it)) } }
+            @for rules in it.rules.chunk_by(|a, b| (&a.resource, a.is_default) == (&b.resource, b.is_default)) {
+                div { (right(rules)) }
+            }
         }
     };
     let quotas = |it: &UserEntry| {
@@ -116,7 +121,9 @@ fn draw_users(_: &Visit, _: &Nothing, list: &UserList) -> Page {
         }
     };
     let columns = [column("User", name).class("name"), column("Rights", rights), column("Quotas", quotas).minor()];
-    let advice = html! { "Every client may do everything. Set " code { "spec.auth.enabled" } " and declare RocketUsers to change that." };
+    let advice = html! {
+        "Every client may do everything. Set " code { "spec.auth.enabled" } " and declare RocketUsers to change that."
+    };
     let content = html! {
         div.card { (table(&list.users, &columns, empty("This cluster has no auth", advice))) }
         @if list.has_auth {
@@ -129,11 +136,13 @@ fn draw_users(_: &Visit, _: &Nothing, list: &UserList) -> Page {
     Section::USERS.page(content)
 }
 
-fn rule(rule: &UserRule) -> Markup {
+/// The rules for one resource: what they allow, since they deny the rest.
+fn right(rules: &[UserRule]) -> Markup {
+    let allowed = Vec::from_iter(rules.iter().filter(|rule| rule.allows).flat_map(|rule| &rule.actions));
     html! {
-        code { (rule.resource) } " "
-        @if rule.allows { @for action in &rule.actions { (badge(Tone::Good, &action.to_lowercase())) " " } }
-        @else { (badge(Tone::Bad, "denied")) " " }
-        @if rule.is_default { span.muted { "by default" } }
+        code { (rules[0].resource) } " "
+        @for action in &allowed { (badge(Tone::Good, &action.to_lowercase())) " " }
+        @if allowed.is_empty() { (badge(Tone::Bad, "denied")) " " }
+        @if rules[0].is_default { span.muted { "by default" } }
     }
 }

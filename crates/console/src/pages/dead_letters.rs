@@ -122,7 +122,8 @@ fn draw(visit: &Visit, query: &Query, DeadLetters { group, letters, next }: &Dea
     let tick = |Letter { is_handled, message, .. }: &Letter| {
         html! {
             @if *is_handled { (badge(Tone::Plain, "handled")) } @else if visit.is_admin {
-                input type="checkbox" name="ids" value=(message.offset_msg_id) aria-label={ "Choose " (message.msg_id) };
+                input type="checkbox" name="ids" value=(message.offset_msg_id)
+                    aria-label={ "Choose " (message.msg_id) };
             }
         }
     };
@@ -170,7 +171,8 @@ fn draw(visit: &Visit, query: &Query, DeadLetters { group, letters, next }: &Dea
                 }
             }
             @if !letters.is_empty() || next.is_some() || query.after.is_some() {
-                (pager(&format!("{} shown. The group has {}.", letters.len(), counted(group.dead_letters, "dead letter")), turns))
+                @let total = counted(group.dead_letters, "dead letter");
+                (pager(&format!("{} shown. The group has {total}.", letters.len()), turns))
             }
         }
     };

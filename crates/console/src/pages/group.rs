@@ -132,7 +132,11 @@ fn draw(visit: &Visit, _: &OfGroup, Group { summary, diagnosis, queues, settings
         @if let Some(settings) = settings {
             (card("Settings", facts([
                 ("FIFO", html! { @if settings.fifo { "Yes" } @else { "No" } }),
-                ("Retries", html! { (settings.retries) @if !settings.retries_are_binding { ", unless a consumer asks for another number" } }),
+                ("Retries", html! {
+                    (settings.retries) @if !settings.retries_are_binding {
+                        ", unless a consumer asks for another number"
+                    }
+                }),
                 ("Delays for gRPC", html! { (settings.retry_delays.replace(',', ", ")) }),
             ])))
         }
@@ -165,7 +169,9 @@ fn finding(group: &str, finding: &Finding) -> Markup {
 
 /// Findings put commands between backticks.
 fn with_code(text: &str) -> Markup {
-    html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+    html! {
+        @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } }
+    }
 }
 
 fn member_table(members: &[Member]) -> Markup {

@@ -71,7 +71,8 @@ fn setting_fields(visit: &Visit, now: Option<&GroupSettings>) -> Markup {
             (field(visit, "fifo", "Order").initial(now.is_some_and(|now| now.fifo)).hint("For gRPC and POP consumers.")
                 .choice([("false", "Any order"), ("true", "FIFO in each queue")]))
             (field(visit, "retries", "Retries").placeholder(retries.as_deref().unwrap_or("As consumers ask"))
-                .initial(retries.as_deref().unwrap_or_default()).hint("Before a message becomes a dead letter.").number(0))
+                .initial(retries.as_deref().unwrap_or_default())
+                .hint("Before a message becomes a dead letter.").number(0))
         }
         (field(visit, "retryDelays", "Retry delays").placeholder(now.map_or("default", |now| &now.retry_delays))
             .hint("For gRPC push consumers, such as 1s,10s,5m, or default. The last repeats.").text())
@@ -115,7 +116,9 @@ async fn deletion_form(visit: &Visit) -> Result<Page> {
     ensure_undeclared(&group, row.declared_by.as_deref())?;
     let consequences = html! {
         p.banner.bad { "This deletes " b { (group) } " with its offsets and its retries, for good." }
-        @if row.members > 0 { p { "First stop its " (counted(row.members as u64, "consumer")) ", or it would come back." } }
+        @if row.members > 0 {
+            p { "First stop its " (counted(row.members as u64, "consumer")) ", or it would come back." }
+        }
         @if row.dead_letters > 0 {
             (field(visit, "withDeadLetters", &format!("Delete its {} too", counted(row.dead_letters, "dead letter")))
                 .checkbox())

@@ -82,7 +82,9 @@ fn draw(visit: &Visit, query: &OfMessage, Message { message, timeline }: &Messag
         }
     };
     let shown = html! {
-        @if let Some(codec) = compression { p.muted { "It is compressed with " (codec) ", and could not be unpacked." } }
+        @if let Some(codec) = compression {
+            p.muted { "It is compressed with " (codec) ", and could not be unpacked." }
+        }
         (form.show(&body))
     };
     let content = html! {

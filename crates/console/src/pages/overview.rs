@@ -97,7 +97,7 @@ async fn fetch(visit: &Visit, _: &Nothing) -> Result<Overview> {
     })
 }
 
-fn draw(_: &Visit, _: &Nothing, overview: &Overview) -> Page {
+fn draw(visit: &Visit, _: &Nothing, overview: &Overview) -> Page {
     let content = html! {
         @for group in &overview.broker_groups { (group.problem_banners()) }
         @if let Some(totals) = &overview.totals {
@@ -115,7 +115,9 @@ fn draw(_: &Visit, _: &Nothing, overview: &Overview) -> Page {
         (card_with("Broker groups", link(Section::BROKERS.url(), "All members"), broker_groups(overview)))
         (card("Recent failovers", failover_table(&overview.failovers)))
     };
-    Section::OVERVIEW.page(content).badges(overview.health.badge()).refreshable()
+    let is_partial = overview.health == Health::Down && !visit.is_all_down();
+    let health = if is_partial { badge(Tone::Bad, "Partly down") } else { overview.health.badge() };
+    Section::OVERVIEW.page(content).badges(health).refreshable()
 }
 
 fn groups_behind(overview: &Overview, totals: &Totals) -> Markup {

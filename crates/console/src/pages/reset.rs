@@ -136,7 +136,8 @@ async fn preview(visit: &Visit) -> Result<Markup> {
         (table(&plan.moves, &columns, html! {}))
         (form::hidden(visit, &["topic", "broker", "queue"]))
         // An age would mean a later time by the time of the click.
-        input type="hidden" name="to" value=(if let Target::Time(time) = target { exact_time(time) } else { order.to.clone() });
+        input type="hidden" name="to"
+            value=(if let Target::Time(time) = target { exact_time(time) } else { order.to.clone() });
     };
     Ok(form::post(visit, Submit::Destructive("Reset offsets"), Url::group(&order.group), content))
 }

@@ -48,7 +48,8 @@ async fn form(visit: &Visit) -> Result<Page> {
     let brokers = row.broker_groups.iter().map(|name| (name.as_str(), name.as_str()));
     let fields = html! {
         div {
-            (field(visit, "body", "Body").hint("The topic's consumers get it like any other message.").required().lines(8))
+            (field(visit, "body", "Body").hint("The topic's consumers get it like any other message.")
+                .required().lines(8))
             (field(visit, "base64", "The body is binary, and given in Base64").checkbox())
         }
         div.row {

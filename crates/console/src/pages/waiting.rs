@@ -149,7 +149,7 @@ async fn cancellation_form(visit: &Visit) -> Result<Page> {
     let Timer { topic, id } = visit.fields.parse()?;
     let fields = html! {
         p { "No consumer will get this message, and that cannot be undone." }
-        (facts([("Topic", topic_link(&topic)), ("Message", html! { a href=(Url::message(&topic, &id)) { code { (id) } } })]))
+        (facts([("Topic", topic_link(&topic)), ("Message", link(Url::message(&topic, &id), &id))]))
     };
     let content = form::post(visit, Submit::Destructive("Cancel the timer"), timers_of(&topic), fields);
     Ok(Section::WAITING.subpage("Cancel a timer", content))
