@@ -483,6 +483,24 @@ tests:
               runbook_url: docs/runbooks.md#gantrymessagesmissed
       - {alertname: GantryMessagesMissed, eval_time: 170m}
 
+  - name: filters differ during a rolling update, and later for good on both broker groups
+    interval: 1m
+    input_series:
+      - {series: 'gantry_broker_consumer_conflicts{namespace="shop", cluster="mq", gantry_cluster="mq", group="broker-a", consumer_group="billing", kind="different_filters"}', values: 1x3 stale _x5 1x10 stale}
+      - {series: 'gantry_broker_consumer_conflicts{namespace="shop", cluster="mq", gantry_cluster="mq", group="broker-b", consumer_group="billing", kind="different_filters"}', values: _x10 1x10 stale}
+    alert_rule_test:
+      - {alertname: GantryConsumersConflict, eval_time: 3m}
+      - {alertname: GantryConsumersConflict, eval_time: 7m}
+      - alertname: GantryConsumersConflict
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, cluster: mq, gantry_cluster: mq, consumer_group: billing, kind: different_filters}
+            exp_annotations:
+              summary: A consumer group's members are set up so that they skip or repeat messages.
+              description: billing of mq has the conflict different_filters.
+              runbook_url: docs/runbooks.md#gantryconsumersconflict
+      - {alertname: GantryConsumersConflict, eval_time: 22m}
+
   - name: the first dead letter, and a later one
     interval: 1m
     input_series:

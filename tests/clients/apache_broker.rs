@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use gantry_harness::stock::{Clients, Consume, Kind, Produce};
 use gantry_harness::{ApacheBroker, Server, eventually_within, settles};
+use gantry_protocol::Frame;
+use gantry_protocol::code::request;
+use gantry_protocol::header::{Pull, SendBack};
 use serde_json::{Value, json};
 
 use crate::{GANTRY, GROUP, TOPIC, account, send};
@@ -58,6 +61,56 @@ async fn apaches_master_and_slave_find_each_other_and_serve_a_client_through_our
     let (serving, copying) = (master.address().to_string(), slave.address().to_string());
     settles(json!([[serving, "serving", true, true], [copying, "registered", true, true], [1, 0, [TOPIC]]]), top).await;
 
+    // What Apache's broker cannot tell is said, and does not pass for good news.
+    let tool = async |words: &str| GANTRY.run(words.split(' ').chain(["-n", &name_server.address().to_string()])).await;
+    for (words, known, unknown) in [
+        (format!("group diagnose {GROUP}"), "Members: 1. Lag: 0.", "cannot tell each member's own filter"),
+        (format!("group members {GROUP}"), "CLUSTERING", "cannot tell each member's own filter"),
+        (format!("message {TOPIC} --queue 0 --offset 0"), "Its offset is past the message.", "may have failed it"),
+        ("waiting count".into(), "apache is left out", "cannot tell this"),
+    ] {
+        let shown = tool(&words).await.output();
+        assert!(shown.contains(known) && shown.contains(unknown), "{shown}");
+    }
+    tool(&format!("waiting cancel {TOPIC} --id A")).await.failed_with("cannot cancel a delayed message");
+
+    dead_letters_leave_the_list_only_in_order(&name_server, &master).await;
+
     master.process.signal(gantry_harness::Signal::TERM);
     settles([(1, slave.address().to_string())], async || addresses(TOPIC).await).await;
+}
+
+/// Apache's broker has none of Gantry's own requests.
+async fn dead_letters_leave_the_list_only_in_order(name_server: &Server, master: &ApacheBroker) {
+    let address = name_server.address().to_string();
+    let run = async |words: &str| GANTRY.run(words.split(' ').chain(["-n", &address])).await;
+    let client = gantry_harness::connect(master.address()).await;
+    for record in client.pull(&Pull::new(GROUP, TOPIC, 0, 0)).await.unwrap().records().take(3) {
+        let log_offset = record.unwrap().log_offset.0;
+        let header = SendBack { group: GROUP.into(), log_offset, delay_level: -1, ..SendBack::default() };
+        let mut send_back = Frame::request(request::SEND_BACK).with_header(&header);
+        send_back.fields.push("originTopic", TOPIC);
+        client.ask(send_back).await.unwrap();
+    }
+    let ids = async || {
+        let listed = run(&format!("group dead-letters {GROUP} -o json")).await.stdout;
+        let id = |line| Ok(serde_json::from_str::<Value>(line)?["msgId"].as_str().unwrap_or_default().to_owned());
+        listed.lines().map(id).collect::<anyhow::Result<Vec<_>>>()
+    };
+    settles(3, async || ids().await.map(|ids| ids.len())).await;
+    let all = ids().await.unwrap();
+    run(&format!("group discard {GROUP} --id {}", all[2])).await.failed_with("can discard only the oldest");
+    assert!(run(&format!("group replay {GROUP} --id {}", all[2])).await.output().contains("1 stay in the list"));
+    run(&format!("group discard {GROUP} --count 1")).await.output();
+    assert_eq!(ids().await.unwrap(), all[1..]);
+    let groups: Vec<Value> = serde_json::from_str(&run("group list -o json").await.output()).unwrap();
+    let row = groups.iter().find(|group| group["name"] == GROUP).unwrap();
+    assert_eq!(json!([row["deadLetters"], row["waitingRetries"]]), json!([2, null]));
+
+    run(&format!("consume {TOPIC} -g {GROUP}")).await.failed_with("has consumers online");
+    let reset = format!("group reset newcomers {TOPIC} --to last");
+    run(&reset).await.failed_with("gantry group create");
+    run("group create newcomers").await.output();
+    run(&reset).await.output();
+    assert_eq!(client.committed_offset("newcomers", TOPIC, 0).await.unwrap(), Some(25));
 }

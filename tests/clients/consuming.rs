@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use gantry_harness::stock::{Consume, Driver, Kind, Mode, Produce, Start};
 use gantry_harness::until;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{GROUP, TOPIC, account, one_group, send, with_each_client};
@@ -61,7 +62,7 @@ fn current_queues(consumer: &mut Driver) -> BTreeSet<u32> {
 
 with_each_client!(consumers_share_the_queues_and_take_over_from_one_that_dies);
 async fn consumers_share_the_queues_and_take_over_from_one_that_dies(kind: Kind) {
-    let (_cluster, clients) = one_group(kind).await;
+    let (cluster, clients) = one_group(kind).await;
     let mut producer = clients.produce(Produce { pause: Duration::from_millis(10), ..Produce::new(TOPIC, "p") }).await;
     let mut first = clients.consume(Consume { start: Start::First, ..Consume::new(TOPIC, GROUP) }).await;
     until("one consumer to read all four queues", || current_queues(&mut first).len() == 4).await;
@@ -72,6 +73,11 @@ async fn consumers_share_the_queues_and_take_over_from_one_that_dies(kind: Kind)
         ours.len() == 2 && theirs.len() == 2 && ours.is_disjoint(&theirs)
     })
     .await;
+
+    let diagnosis = cluster.run(&["group", "diagnose", GROUP, "-o", "json"]).await.output();
+    let diagnosis: Value = serde_json::from_str(&diagnosis).unwrap();
+    let filters = diagnosis["members"].as_array().unwrap().iter().map(|member| &member["subscriptions"][TOPIC]);
+    assert_eq!(json!([Vec::from_iter(filters), diagnosis["findings"]]), json!([["*", "*"], []]), "{diagnosis}");
 
     second.kill().await;
     until("the survivor to read all four queues", || current_queues(&mut first).len() == 4).await;

@@ -46,6 +46,14 @@ impl Traffic {
     }
 }
 
+/// A consumer that has reconnected, or that reaches a new master at two ports, must not pass for two.
+async fn assert_no_conflict(cluster: &Cluster, master: &str) {
+    let members = cluster.run(&["group", "members", GROUP, "-o", "json"]).await.output();
+    assert_eq!(members.matches("clientId").count(), 1, "{members}");
+    let log = std::fs::read_to_string(cluster.data().join(master).join("broker.log")).unwrap();
+    assert!(!log.contains("gantry group diagnose"), "{log}");
+}
+
 with_each_client!(a_switchover_by_command_and_by_sigterm_loses_nothing);
 async fn a_switchover_by_command_and_by_sigterm_loses_nothing(kind: Kind) {
     let (mut cluster, mut traffic) = Traffic::start(kind).await;
@@ -59,6 +67,7 @@ async fn a_switchover_by_command_and_by_sigterm_loses_nothing(kind: Kind) {
     traffic.flows_on().await;
 
     let tally = traffic.settle().await;
+    assert_no_conflict(&cluster, FIRST).await;
     // Only this client knows GO_AWAY. A send of the others can race the reset.
     if kind == Kind::Java55 {
         let sends = traffic.producer.events();
@@ -75,6 +84,7 @@ async fn a_killed_master_loses_nothing(kind: Kind) {
 
     traffic.flows_on().await;
     traffic.settle().await;
+    assert_no_conflict(&cluster, SECOND).await;
 }
 
 #[tokio::test]
@@ -90,4 +100,5 @@ async fn the_python_client_loses_nothing_in_a_switchover_or_with_a_killed_master
 
     traffic.flows_on().await;
     traffic.settle().await;
+    assert_no_conflict(&cluster, FIRST).await;
 }

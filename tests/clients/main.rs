@@ -4,6 +4,7 @@ mod access;
 mod apache_broker;
 mod archive;
 mod consuming;
+mod diagnosis;
 mod failover;
 mod grpc;
 mod grpc_numbers;

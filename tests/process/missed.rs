@@ -35,10 +35,15 @@ async fn the_gauge_rises_before_the_deletion_and_every_queue_is_counted_after_it
 
     fill(16).await;
     assert_eq!([figures(GROUP).await.unwrap(), figures("quick").await.unwrap()], [(true, 0.0), (false, 0.0)]);
+    // At this rate the log's size takes the messages within minutes, though their age would keep them for days.
+    let expires_in = client.group_evidence(GROUP).await.unwrap().topics[0].queues[0].expires_in_millis;
+    assert!(expires_in.is_some_and(|millis| millis < 600_000), "{expires_in:?}");
 
     fill(16).await;
     settles((false, 60.0), async || figures(GROUP).await).await;
     assert_eq!([figures("quick").await.unwrap(), figures("away").await.unwrap()], [(false, 0.0), (false, 64.0)]);
     let progress = client.progress(GROUP, Some(TOPIC)).await.unwrap();
     assert_eq!(progress.offset_table.0.values().filter_map(|queue| queue.gantry_missed).sum::<u64>(), 60);
+    let evidence = client.group_evidence(GROUP).await.unwrap();
+    assert_eq!(evidence.topics.iter().flat_map(|topic| &topic.queues).map(|queue| queue.missed).sum::<u64>(), 60);
 }

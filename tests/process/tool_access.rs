@@ -26,7 +26,7 @@ async fn run(secured: &Secured, environment: &[(&str, &str)], words: &str) -> Ou
     outcome
 }
 
-async fn run_as(secured: &Secured, user: &str, words: &str) -> Outcome {
+pub async fn run_as(secured: &Secured, user: &str, words: &str) -> Outcome {
     let words = format!("{words} --access-key {user} --tls-ca {}", secured.certificates.file("ca.crt"));
     run(secured, &[("GANTRY_SECRET_KEY", &Secured::secret_of(user))], &words).await
 }

@@ -285,6 +285,16 @@ groups:
           description: "{{ $labels.consumer_group }} will never get some messages of {{ $labels.topic }}."
           runbook_url: docs/runbooks.md#gantrymessagesmissed
 
+      # The wait spares a rolling update that changes a filter. The broker's warning does not wait.
+      - alert: GantryConsumersConflict
+        expr: group by (namespace, cluster, gantry_cluster, consumer_group, kind) (gantry_broker_consumer_conflicts > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A consumer group's members are set up so that they skip or repeat messages.
+          description: "{{ $labels.consumer_group }} of {{ $labels.gantry_cluster }} has the conflict {{ $labels.kind }}."
+          runbook_url: docs/runbooks.md#gantryconsumersconflict
+
       # A new group's series can begin with a dead letter, which increase() does not see.
       - alert: GantryDeadLetters
         expr: |

@@ -1,5 +1,8 @@
 //! `gantry waiting`: counts and lists timers, retries, open transactions and messages in flight, and cancels timers.
 
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use gantry_admin::consumer_group::ConsumerGroup;
@@ -11,6 +14,8 @@ use serde_json::json;
 use super::cluster::ClusterArgs;
 use super::group_reports::paragraphs;
 use crate::output::{Output, printable, table};
+
+const READING_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub struct WaitingArgs {
@@ -93,12 +98,13 @@ pub async fn run(args: WaitingArgs) -> Result<()> {
     match args.action {
         Action::Count(scope) => {
             let (kinds, scope) = scope.check(&cluster).await?;
-            let mut counts = waiting::count(&cluster, &scope).await?;
+            let mut counts = count_all(&cluster, &scope).await?;
             counts.counts.retain(|count| kinds.contains(&count.kind));
             output.show(&counts, || counts_text(&counts))
         }
         Action::List { scope, count } => {
             let (kinds, scope) = scope.check(&cluster).await?;
+            count_all(&cluster, &scope).await?;
             list(&cluster, &kinds, &scope, count, output).await
         }
         Action::Cancel { topic, id } => {
@@ -109,7 +115,18 @@ pub async fn run(args: WaitingArgs) -> Result<()> {
     }
 }
 
-fn counts_text(Counts { counts, gaps }: &Counts) -> String {
+/// Asks until the brokers have read all their timers, so that counts and lists are complete.
+async fn count_all(cluster: &Cluster, scope: &Scope) -> Result<Counts> {
+    let deadline = Instant::now() + READING_LIMIT;
+    loop {
+        let counts = waiting::count(cluster, scope).await?;
+        if !counts.is_still_reading || Instant::now() >= deadline {
+            return Ok(counts);
+        }
+    }
+}
+
+fn counts_text(Counts { counts, gaps, .. }: &Counts) -> String {
     let rows = counts
         .iter()
         .cloned()
@@ -128,7 +145,7 @@ async fn list(cluster: &Cluster, kinds: &[WaitingKind], scope: &Scope, count: u3
         printable(format!("{kind:<11}  {due:<20}  {tries:<8}  {topic:<16}  {group:<16}  {id:<34}  {keys}").trim_end())
     };
     output.heading(&row(["KIND", "DUE", "ATTEMPTS", "TOPIC", "GROUP", "ID", "KEYS"]))?;
-    let (mut left, mut notes) = (count, std::collections::BTreeSet::new());
+    let (mut left, mut notes) = (count, BTreeSet::new());
     'kinds: for &kind in kinds {
         let mut after = None;
         loop {

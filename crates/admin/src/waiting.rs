@@ -23,6 +23,8 @@ pub struct Counts {
     pub counts: Vec<WaitingCount>,
     /// What could not be counted.
     pub gaps: Vec<String>,
+    /// A broker has yet to read some of its timers. Each request takes it further.
+    pub is_still_reading: bool,
 }
 
 impl Counts {
@@ -47,12 +49,16 @@ pub async fn count(cluster: &Cluster, scope: &Scope) -> Result<Counts> {
     let count = async |client: &RemotingClient| client.count_waiting(scope).await;
     let answers = ask_each(cluster, &routed_groups(cluster).await?, count).await?;
     let (mut sums, mut gaps) = (BTreeMap::<_, u64>::new(), answers.gaps());
+    let is_still_reading = answers.given.iter().any(|(_, told)| told.is_partial);
     for (broker, told) in answers.given {
+        gaps.extend(
+            told.is_cut.then(|| format!("{broker} has more counts than one answer holds; name a topic or a group.")),
+        );
         gaps.extend(told.is_partial.then(|| still_reading(&broker)));
         told.counts.into_iter().for_each(|it| *sums.entry((it.kind, it.topic, it.group)).or_default() += it.count);
     }
     let counts = sums.into_iter().map(|((kind, topic, group), count)| WaitingCount { kind, topic, group, count });
-    Ok(Counts { counts: counts.collect(), gaps })
+    Ok(Counts { counts: counts.collect(), gaps, is_still_reading })
 }
 
 /// `after` is the `next` of the page before. A page has at most `limit` messages, and may have fewer before the end.

@@ -50,7 +50,7 @@ fn retries(evidence: &Evidence) -> Option<Finding> {
         Finding::new(
             FindingKind::PoisonMessage,
             Severity::Warning,
-            format!("Message {} keeps failing, though few others do.", first.id),
+            format!("Message {} keeps failing.", first.id),
             poison.iter().map(|message| failing_text(message)).chain(facts).collect(),
             "Look at its body, and for its id in the consumers' logs. It becomes a dead letter after its last retry, \
              and can be replayed once the consumer is fixed.",

@@ -124,6 +124,12 @@ pub(super) fn member_text(Member { client_id, client_addr, .. }: &Member) -> Str
     if client_addr.is_empty() { client_id.clone() } else { format!("{client_id} at {client_addr}") }
 }
 
+pub(super) fn members_text(members: &[&Member]) -> String {
+    const NAMED: usize = 3;
+    let named = Vec::from_iter(members.iter().take(NAMED).map(|member| member_text(member))).join(", ");
+    if members.len() > NAMED { format!("{named} and {} more", members.len() - NAMED) } else { named }
+}
+
 /// Such as "1 queue" or "2 queues".
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

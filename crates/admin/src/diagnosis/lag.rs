@@ -7,7 +7,7 @@ use gantry_model::diagnosis::Flow;
 use gantry_model::names::RETRY_PREFIX;
 
 use super::evidence::{Evidence, Queue, Topic};
-use super::finding::{Finding, FindingKind, Severity, counted, first_few, millis_text};
+use super::finding::{Finding, FindingKind, Severity, counted, first_few, members_text, millis_text};
 
 /// Consumers commit every 5 s, so a shorter look says little about their speed.
 const MIN_FLOW_MILLIS: u64 = 10_000;
@@ -23,7 +23,8 @@ pub fn findings(evidence: &Evidence, max_wait: Duration) -> Vec<Finding> {
     if evidence.broadcasts {
         return Vec::new();
     }
-    let is_online = !evidence.members.is_empty();
+    let (is_online, max_wait) = (!evidence.members.is_empty(), (max_wait.as_millis() as u64).max(1));
+    let backlogs = backlogs(evidence, max_wait);
     let mut found = Vec::from_iter((!is_online).then(|| no_consumers(evidence)));
     for (name, topic) in &evidence.topics {
         let on_topic = if is_online && !is_subscribed(evidence, name) {
@@ -31,7 +32,7 @@ pub fn findings(evidence: &Evidence, max_wait: Duration) -> Vec<Finding> {
         } else if let Some(refusal) = &topic.refusal {
             vec![disabled(name, topic, refusal)]
         } else {
-            let late = is_online.then(|| late(evidence, name, topic, max_wait.as_millis() as u64));
+            let late = is_online.then(|| late(evidence, name, topic, max_wait, &backlogs));
             expired(name, topic).into_iter().chain(late.into_iter().flatten()).collect()
         };
         found.extend(on_topic.into_iter().map(|finding| finding.about(name)));
@@ -103,14 +104,35 @@ fn expired(name: &str, topic: &Topic) -> Option<Finding> {
     })
 }
 
+/// For each consumer that is behind but working, how long it needs for all that it has been handed. A message may wait
+/// that long for one of its threads, and its queue stand still meanwhile.
+fn backlogs(evidence: &Evidence, max_wait: u64) -> BTreeMap<&str, u64> {
+    let mut held = BTreeMap::<_, Vec<_>>::new();
+    for queue in evidence.topics.values().flat_map(|topic| &topic.queues) {
+        queue.holder.as_deref().into_iter().for_each(|holder| held.entry(holder).or_default().push(queue));
+    }
+    let is_working_late = |queue: &&Queue| queue.facts.age_millis >= max_wait && queue.facts.stalled_millis < max_wait;
+    let backlog = |queues: &[&Queue]| {
+        let finished = Rates::of(queues)?.finished;
+        let in_hand: u64 = queues.iter().map(|queue| queue.facts.in_flight).sum();
+        (finished > 0.0 && queues.iter().any(is_working_late)).then(|| (1000.0 * in_hand as f64 / finished) as u64)
+    };
+    held.into_iter().filter_map(|(holder, queues)| Some((holder, backlog(&queues)?))).collect()
+}
+
 /// For a topic that online members subscribe to.
-fn late(evidence: &Evidence, name: &str, topic: &Topic, max_wait: u64) -> Vec<Finding> {
-    let is_late = |queue: &Queue, millis| queue.facts.lag > 0 && millis >= max_wait.max(1);
-    let (stalled, moving): (Vec<_>, Vec<_>) = topic.queues.iter().partition(|it| is_late(it, it.facts.stalled_millis));
-    let (behind, current): (Vec<_>, Vec<_>) = moving.into_iter().partition(|it| is_late(it, it.facts.age_millis));
+fn late(evidence: &Evidence, name: &str, topic: &Topic, max_wait: u64, backlogs: &BTreeMap<&str, u64>) -> Vec<Finding> {
+    let backlog = |queue: &Queue| backlogs.get(queue.holder.as_deref()?).copied();
+    let is_stuck = |queue: &&Queue| queue.facts.stalled_millis >= max_wait.max(backlog(queue).unwrap_or(0));
+    let (stalled, moving): (Vec<_>, Vec<_>) = topic.queues.iter().partition(is_stuck);
+    // Retries that wait among a slow consumer's other messages are no finding of their own.
+    let is_explained = |queue: &Queue| name.starts_with(RETRY_PREFIX) && backlog(queue).is_some();
+    let is_behind = |queue: &&Queue| queue.facts.lag > 0 && queue.facts.age_millis >= max_wait && !is_explained(queue);
+    let (behind, current): (Vec<_>, Vec<_>) = moving.into_iter().partition(is_behind);
     let mut by_holder = BTreeMap::<_, Vec<_>>::new();
     stalled.into_iter().for_each(|queue| by_holder.entry(queue.holder.as_deref()).or_default().push(queue));
-    let mut found = Vec::from_iter(by_holder.into_iter().map(|(holder, queues)| stuck(name, holder, &queues)));
+    let mut found =
+        Vec::from_iter(by_holder.into_iter().map(|(holder, queues)| stuck(evidence, name, holder, &queues)));
     if !behind.is_empty() {
         found.extend(skew(name, &behind, &current));
         found.push(speed(evidence, name, topic, &behind));
@@ -118,7 +140,7 @@ fn late(evidence: &Evidence, name: &str, topic: &Topic, max_wait: u64) -> Vec<Fi
     found
 }
 
-fn stuck(name: &str, holder: Option<&str>, queues: &[&Queue]) -> Finding {
+fn stuck(evidence: &Evidence, name: &str, holder: Option<&str>, queues: &[&Queue]) -> Finding {
     let describe = |queue: &&Queue| {
         let facts = &queue.facts;
         let id = facts.next_id.as_ref().map(|id| format!(" (message {id})")).unwrap_or_default();
@@ -131,10 +153,13 @@ fn stuck(name: &str, holder: Option<&str>, queues: &[&Queue]) -> Finding {
     };
     let mut facts = first_few(queues.iter().map(describe));
     facts.extend(expires_in(queues).map(expiry_text));
+    if holder.is_none() {
+        facts.push(format!("Online: {}.", members_text(&Vec::from_iter(&evidence.members))));
+    }
     let count = counted(queues.len() as u64, "queue");
     let (summary, remedy) = match (holder, queues.iter().any(|queue| queue.facts.is_ordered)) {
         (Some(holder), false) => (
-            format!("{holder} holds {count} of {name}, and is not getting on."),
+            format!("{holder} holds {count} of {name}, and is making no progress."),
             "Take a thread dump of that consumer to see what its listener waits for, and then restart it. Its \
              unfinished messages are delivered again.",
         ),
@@ -147,6 +172,11 @@ fn stuck(name: &str, holder: Option<&str>, queues: &[&Queue]) -> Finding {
             },
             "The listener hangs, or keeps failing that message. The consumer's log says which. Fix it and restart it, \
              or skip the message by resetting the queue's offset past it.",
+        ),
+        (None, false) if queues.iter().any(|queue| queue.facts.uses_pop) => (
+            format!("Members are online, but none is asking for more messages from {count} of {name}."),
+            "Under POP any member would get them, so all are hung or full. Take a thread dump of one to see what its \
+             listener waits for, and then restart them.",
         ),
         (None, false) => (
             format!("Members are online, but none is reading {count} of {name}."),
@@ -225,27 +255,28 @@ fn speed(evidence: &Evidence, name: &str, topic: &Topic, behind: &[&Queue]) -> F
         return Finding::new(FindingKind::Behind, severity_of(expires_in), summary, facts, remedy);
     };
     facts.push(format!(
-        "Over the last {}, those queues got {stored:.1} messages a second, and the group finished {finished:.1}.",
+        "Over the last {}, those queues got {stored:.2} messages a second, and the group finished {finished:.2}.",
         millis_text(millis)
     ));
     if finished > stored {
         let time = millis_text((1000.0 * lag_of(behind) as f64 / (finished - stored)) as u64);
         let summary = format!("The group is behind in {name}, and will catch up in about {time} at this speed.");
-        return Finding::new(FindingKind::CatchingUp, Severity::Info, summary, facts, "Wait, or add consumers.");
+        let remedy = "Nothing needs doing if that is soon enough. Otherwise add threads or consumers.";
+        return Finding::new(FindingKind::CatchingUp, Severity::Info, summary, facts, remedy);
     }
     // The oldest message ages by the part of each second's sends that the consumers do not get through.
     let loses_in =
         expires_in.filter(|_| finished < stored).map(|left| (left as f64 / (1.0 - finished / stored)) as u64);
     let loss = loses_in.map(|time| format!(", and will begin to lose messages in about {}", millis_text(time)));
     let sharing = evidence.members.iter().filter(|member| member.shares_queues()).count();
-    let remedy = if sharing >= topic.queues.len() {
-        facts.push(format!(
-            "There are {} for {}.",
-            counted(sharing as u64, "member"),
-            counted(topic.queues.len() as u64, "queue")
-        ));
-        "Give each consumer more threads, or make its listener faster. More consumers help only if the topic gets more \
-         queues."
+    let [members, queues] =
+        [(sharing, "member"), (topic.queues.len(), "queue")].map(|(n, noun)| counted(n as u64, noun));
+    facts.extend((sharing > 0).then(|| format!("The group has {members} for {queues}.")));
+    // Each queue has one consumer, except under POP.
+    let is_shared_out = sharing > 0 && !behind.iter().any(|queue| queue.facts.uses_pop);
+    let remedy = if is_shared_out && (sharing >= topic.queues.len() || behind.len() == 1) {
+        "Give each consumer more threads, or make its listener faster. More consumers help only if these messages are \
+         spread over more queues."
     } else {
         "Add consumers, give each more threads, or make their listener faster."
     };
@@ -280,5 +311,8 @@ fn backlog_text(topic: &str, queues: &[&Queue]) -> String {
     let lagging = counted(queues.iter().filter(|queue| queue.facts.lag > 0).count() as u64, "queue");
     let oldest = queues.iter().map(|queue| queue.facts.age_millis).max().filter(|&age| age > 0);
     let oldest = oldest.map(|age| format!(" Its oldest message is {} old.", millis_text(age))).unwrap_or_default();
-    format!("The lag is {} in {lagging} of {topic}.{oldest}", lag_of(queues))
+    match lag_of(queues) {
+        0 => format!("No message of {topic} waits yet."),
+        lag => format!("The lag is {lag} in {lagging} of {topic}.{oldest}"),
+    }
 }

@@ -1,8 +1,10 @@
 //! Findings about members whose settings make the group skip or repeat messages.
 
+use std::collections::BTreeMap;
+
 use gantry_model::diagnosis::{Conflict, ConflictKind, Member, conflicts};
 
-use super::finding::{Finding, FindingKind, Severity, first_few, member_text};
+use super::finding::{Finding, FindingKind, Severity, first_few, members_text};
 
 pub fn findings(members: &[Member]) -> Vec<Finding> {
     conflicts(members).iter().map(|conflict| explain(conflict, members)).collect()
@@ -12,7 +14,7 @@ fn explain(conflict: &Conflict, members: &[Member]) -> Finding {
     let subject = &*conflict.subject;
     // Members that say the same share a line, so that the one which differs is not lost among them.
     let evidence = |says: &dyn Fn(&Member) -> Option<String>| {
-        let mut camps = std::collections::BTreeMap::<_, Vec<_>>::new();
+        let mut camps = BTreeMap::<_, Vec<_>>::new();
         members.iter().for_each(|it| says(it).into_iter().for_each(|fact| camps.entry(fact).or_default().push(it)));
         first_few(camps.into_iter().map(|(fact, camp)| format!("{fact}: {}.", members_text(&camp))))
     };
@@ -65,10 +67,4 @@ fn explain(conflict: &Conflict, members: &[Member]) -> Finding {
             )
         }
     }
-}
-
-fn members_text(members: &[&Member]) -> String {
-    const NAMED: usize = 3;
-    let named = Vec::from_iter(members.iter().take(NAMED).map(|member| member_text(member))).join(", ");
-    if members.len() > NAMED { format!("{named} and {} more", members.len() - NAMED) } else { named }
 }

@@ -90,10 +90,24 @@ fn stuck_queues_name_their_client_and_their_message() {
     let stuck =
         QueueEvidence { stalled_millis: 61_000, holder: Some(1), next_id: Some("M".into()), ..queue(9, 70, 1, 0) };
     let finding = only(StuckQueue, group(vec![busy(), busy(), stuck.clone(), stuck.clone()]));
-    assert_eq!(finding.summary, "b at 10.0.0.1:5 holds 2 queues of Orders, and is not getting on.");
+    assert_eq!(finding.summary, "b at 10.0.0.1:5 holds 2 queues of Orders, and is making no progress.");
     assert_eq!((finding.topic.as_deref(), finding.message_id.as_deref()), (Some("Orders"), Some("M")));
     assert!(only(StuckQueue, group(vec![QueueEvidence { is_ordered: true, ..stuck.clone() }])).remedy.contains("skip"));
     assert!(only(StuckQueue, group(vec![QueueEvidence { holder: None, ..stuck }])).summary.contains("none is reading"));
+}
+
+#[test]
+fn a_queue_is_not_stuck_while_its_message_waits_its_turn_in_a_slow_consumer() {
+    let with_retry = |orders: QueueEvidence, seconds: u64| {
+        let mut told = group(vec![QueueEvidence { in_flight: 1000, ..orders }]);
+        let retry = QueueEvidence { stalled_millis: seconds * 1000, in_flight: 1, ..queue(1, seconds, 0, 0) };
+        told.topics.push(TopicEvidence { topic: "%RETRY%billing".into(), queues: vec![retry], ..<_>::default() });
+        kinds(told)
+    };
+    // What it has in hand takes it 250 s.
+    assert_eq!(with_retry(queue(1400, 200, 7, 4), 200), [FallingBehind]);
+    assert_eq!(with_retry(queue(1400, 200, 7, 4), 300), [StuckQueue, FallingBehind]);
+    assert_eq!(with_retry(queue(5, 1, 1, 1), 200), [StuckQueue], "it is behind nowhere else");
 }
 
 #[test]

@@ -55,6 +55,7 @@ pub fn gather(from: &Diagnostics, user: &Principal, group: &str) -> Result<Group
                 let broker_name = positions.config.broker_name.clone();
                 evidence.members[index].queues.push(MessageQueue { broker_name, queue_id, topic: name.clone() });
             }
+            let uses_pop = positions.log.reader.catalog().in_flight(&key).is_some();
             let mut queue = QueueEvidence {
                 queue_id,
                 lag: place.progress.lag(),
@@ -62,8 +63,9 @@ pub fn gather(from: &Diagnostics, user: &Principal, group: &str) -> Result<Group
                 missed: place.progress.gantry_missed.unwrap_or(0),
                 stalled_millis: track.map_or(0, |track| track.stalled_for(now).as_millis() as u64),
                 flow: track.map(|track| track.flow(&place, now)),
-                holder: puller,
-                is_ordered: holds_locks || is_fifo && puller.is_none(),
+                holder: puller.filter(|_| !uses_pop),
+                uses_pop,
+                is_ordered: holds_locks || is_fifo && uses_pop,
                 ..QueueEvidence::default()
             };
             place.next.map(|next| survey.add_next(&topic, &key, next, &mut queue)).transpose()?;

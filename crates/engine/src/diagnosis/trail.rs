@@ -20,7 +20,7 @@ use crate::{Error, Result};
 const MAX_GROUPS: usize = 1000;
 /// Of one topic, the newest.
 const MAX_FOUND: u32 = 1000;
-const MAX_FOUND_BYTES: usize = 32 << 20;
+const MAX_FOUND_BYTES: usize = 16 << 20;
 /// Of all topics together, where each group's place in a copy counts as another.
 const MAX_ENTRIES: usize = 20_000;
 
@@ -63,7 +63,8 @@ pub fn with_key(positions: &Positions, topic: &str, key: &str) -> Result<(Vec<u8
     let (times, limit) = (0..=i64::MAX, positions.role_state.confirmed());
     let query = KeyQuery { topic, key, times, max_messages: MAX_FOUND, max_bytes: MAX_FOUND_BYTES, limit };
     let found = positions.log.reader.find_by_key(&query).map_err(|why| Error::other(why.to_string()))?;
-    let is_cut = found.count == MAX_FOUND || found.bytes.len() + positions.config.max_message_size > MAX_FOUND_BYTES;
+    let average = found.bytes.len() / found.count.max(1) as usize;
+    let is_cut = found.count == MAX_FOUND || found.bytes.len() + average > MAX_FOUND_BYTES;
     Ok((found.bytes, is_cut))
 }
 
@@ -103,9 +104,8 @@ fn describe(positions: &Positions, record: &Record, topic: &str, groups: &BTreeS
 
 fn reading(positions: &Positions, group: &str, record: &Record) -> Reading {
     if record.topic.starts_with(names::DEAD_LETTER_PREFIX) {
-        let queues = dead_letters::queues(positions, record.topic).unwrap_or_default();
         let is_handled =
-            queues.iter().any(|it| it.queue_id == record.queue_id && it.handled.contains(record.queue_offset.0));
+            dead_letters::is_handled(positions, group, record.queue_id, record.queue_offset).unwrap_or(false);
         return if is_handled { Reading::Passed } else { Reading::Unread };
     }
     let key = QueueKey::new(group, record.topic, record.queue_id);

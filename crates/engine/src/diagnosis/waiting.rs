@@ -46,9 +46,9 @@ pub fn count(positions: &Positions, user: &Principal, scope: &Scope) -> Result<W
     for (key, in_flight) in positions.log.reader.snapshot().all_in_flight() {
         add(WaitingKind::InFlight, &key.topic, Some(&key.group), in_flight.count());
     }
-    is_partial |= counts.len() > MAX_COUNTS;
+    let is_cut = counts.len() > MAX_COUNTS;
     let counts = counts.into_iter().map(|((kind, topic, group), count)| WaitingCount { kind, topic, group, count });
-    Ok(WaitingCounts { counts: counts.take(MAX_COUNTS).collect(), is_partial })
+    Ok(WaitingCounts { counts: counts.take(MAX_COUNTS).collect(), is_partial, is_cut })
 }
 
 fn kind_of(queue: PendingQueue, recipient: &Recipient) -> WaitingKind {

@@ -18,7 +18,7 @@ use crate::task::blocking;
 /// Consumers commit about this often.
 const PERIOD: Duration = Duration::from_secs(5);
 /// A round that takes long is followed by a pause this many times as long.
-const REST: u32 = 100;
+const REST: u32 = 50;
 /// A flow covers between one and two of these.
 const HALF_WINDOW: Duration = Duration::from_secs(30);
 /// Of all groups together, which is about 25 MiB.

@@ -50,6 +50,8 @@ pub struct QueueEvidence {
     pub holder: Option<usize>,
     /// The group consumes the queue in order, so one message holds up all after it.
     pub is_ordered: bool,
+    /// It has messages in flight under POP.
+    pub uses_pop: bool,
     pub flow: Option<Flow>,
 }
 

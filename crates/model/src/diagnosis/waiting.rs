@@ -64,8 +64,10 @@ pub struct WaitingCount {
 #[serde(rename_all = "camelCase", default)]
 pub struct WaitingCounts {
     pub counts: Vec<WaitingCount>,
-    /// The broker has not read all its timers yet, or has more counts than one answer holds.
+    /// The broker has not read all its timers yet.
     pub is_partial: bool,
+    /// There are more counts than one answer holds.
+    pub is_cut: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -44,6 +44,7 @@ public final class Driver {
         String user;
         String secret;
         Boolean tls;
+        String namespace;
         String topic;
         String group;
         String filter;
@@ -132,6 +133,9 @@ public final class Driver {
         ClientConfigurationBuilder builder = ClientConfiguration.newBuilder().setEndpoints(command.endpoints);
         if (command.user != null) {
             builder.setCredentialProvider(new StaticSessionCredentialsProvider(command.user, command.secret));
+        }
+        if (command.namespace != null) {
+            builder.setNamespace(command.namespace);
         }
         if (command.tls != null) {
             builder.enableSsl(command.tls);

@@ -154,6 +154,11 @@ impl GrpcClients {
         self.with("tls", is_on)
     }
 
+    /// Only Java's driver takes it.
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        self.with("namespace", namespace)
+    }
+
     fn with(&self, option: &str, value: impl Into<Value>) -> Self {
         let mut changed = self.clone();
         changed.options[option] = value.into();
