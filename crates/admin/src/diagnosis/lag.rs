@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use gantry_model::diagnosis::Flow;
+use gantry_model::diagnosis::{Conflict, ConflictKind, Flow, conflicts};
 use gantry_model::names::RETRY_PREFIX;
 
 use super::evidence::{Evidence, Queue, Topic};
@@ -183,6 +183,17 @@ fn stuck(evidence: &Evidence, name: &str, holder: Option<&str>, queues: &[&Queue
             "Check that the members are running and can reach that broker group, and that all share out the queues by \
              the same strategy. Restarting them shares the queues out again.",
         ),
+    };
+    // A Java consumer commits nothing while it is handed only messages that its own filter rejects.
+    let can_stall = |conflict: &Conflict| match conflict.kind {
+        ConflictKind::DifferentFilters | ConflictKind::DifferentTopics => conflict.subject == name,
+        kind => kind != ConflictKind::NamespaceIgnored,
+    };
+    let remedy = match conflicts(&evidence.members).iter().any(can_stall) {
+        true => {
+            "First end the conflict among the members, which can stall queues though no listener hangs. Then look again."
+        }
+        false => remedy,
     };
     let finding = Finding::new(FindingKind::StuckQueue, Severity::Critical, summary, facts, remedy);
     Finding { message_id: queues.iter().find_map(|queue| queue.facts.next_id.clone()), ..finding }

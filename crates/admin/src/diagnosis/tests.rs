@@ -97,6 +97,14 @@ fn stuck_queues_name_their_client_and_their_message() {
 }
 
 #[test]
+fn a_stall_among_members_that_conflict_is_not_blamed_on_a_listener() {
+    let told = group(vec![QueueEvidence { stalled_millis: 61_000, ..queue(9, 70, 1, 0) }]);
+    let found = diagnose(GroupEvidence { members: vec![member("a", "A"), member("b", "B")], ..told });
+    assert_eq!([found[0].kind, found[1].kind], [DifferentFilters, StuckQueue]);
+    assert!(found[1].remedy.starts_with("First end the conflict"), "{found:?}");
+}
+
+#[test]
 fn a_queue_is_not_stuck_while_its_message_waits_its_turn_in_a_slow_consumer() {
     let with_retry = |orders: QueueEvidence, seconds: u64| {
         let mut told = group(vec![QueueEvidence { in_flight: 1000, ..orders }]);

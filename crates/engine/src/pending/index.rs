@@ -133,3 +133,34 @@ impl Sorted {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use gantry_model::record::Draft;
+    use gantry_store::Options;
+
+    use super::*;
+
+    #[test]
+    fn reading_that_runs_out_of_time_says_so_and_goes_on_from_there() {
+        let (dir, timers) = (tempfile::TempDir::new().unwrap(), PendingQueue::Timers);
+        let mut store = gantry_store::open(Options { log_file_size: 1 << 20, ..Options::new(dir.path()) }).unwrap();
+        let (reader, mut sorted) = (store.reader.clone(), Sorted::default());
+        let mut append = |destination, count| {
+            let (text, mut record) = (properties::join([(properties::REAL_TOPIC, destination)]), Vec::new());
+            let draft = Draft::new(timers.topic(), 0, b"", ([127, 0, 0, 1], 1).into());
+            Draft { properties: &text, ..draft }.encode(&mut record).unwrap();
+            assert!(store.writer.append(&mut vec![record; count], |_| ()).iter().all(Result::is_ok));
+        };
+        let mut counts_within = |time| {
+            let is_complete = sorted.catch_up(&reader, timers, LogOffset::MAX, Instant::now() + time).unwrap();
+            (is_complete, Vec::from_iter(sorted.iter().map(|(it, entries)| (it.destination(), entries.len()))))
+        };
+        let (of_topic, of_group) = (("T".to_owned(), STEP as u64 + 5), ("%RETRY%g".to_owned(), 2));
+        append("T", STEP + 5);
+        assert_eq!(counts_within(Duration::from_hours(1)), (true, vec![of_topic.clone()]));
+        append("%RETRY%g", 2);
+        assert_eq!(counts_within(Duration::ZERO), (false, vec![of_topic.clone()]));
+        assert_eq!(counts_within(Duration::from_hours(1)), (true, vec![of_group, of_topic]));
+    }
+}
