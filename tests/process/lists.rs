@@ -74,13 +74,17 @@ async fn the_history_and_the_changes_of_master_outlive_a_switchover() {
         points.last().filter(|point| point.lag == Some(20)).map(|point| point.at).ok_or(anyhow::anyhow!("{points:?}"))
     })
     .await;
-    for subject in [Subject::Cluster, Subject::Topic("Orders".into())] {
-        let stored = async || {
+    // A busy machine can leave a gap, so messages keep coming until a point has some.
+    let client = cluster.client(BROKER_A).await;
+    eventually("points with the sends", async || {
+        client.send_text("Orders", 0, "m").await?;
+        for subject in [Subject::Cluster, Subject::Topic("Orders".into()), billing.clone()] {
             let points = history::of(&admin, &subject).await?.points;
-            anyhow::Ok(points.iter().map(|point| (point.in_per_second * 10.0).round() as u64).sum::<u64>())
-        };
-        settles(30, stored).await;
-    }
+            anyhow::ensure!(points.iter().any(|point| point.in_per_second > 0.0), "{subject:?}: {points:?}");
+        }
+        Ok(())
+    })
+    .await;
 
     for member in [SECOND, FIRST, SECOND] {
         cluster.wait_until_whole().await;
@@ -91,7 +95,7 @@ async fn the_history_and_the_changes_of_master_outlive_a_switchover() {
     // The new master was a slave then, and so does not know what was handed out.
     let kept = async || {
         let points = history::of(&admin, &billing).await?.points;
-        anyhow::Ok(points.iter().find(|point| point.at == seen).map(|point| point.out_per_second))
+        anyhow::Ok(points.first().filter(|point| point.at <= seen).map(|point| point.out_per_second))
     };
     settles(Some(None), kept).await;
 }

@@ -2,6 +2,7 @@
 
 use anyhow::anyhow;
 use gantry_admin::{Error, is_denial};
+use gantry_protocol::code::response;
 
 use crate::output::error_line;
 
@@ -41,6 +42,9 @@ fn hint(error: &Error) -> Option<String> {
         Error::NoSuchConsumerGroup(_) => "`gantry group list` shows those there are".into(),
         Error::MistypedConsumerGroup { group, .. } => {
             format!("`gantry group list` shows those there are, and `gantry group create {group}` adds this one")
+        }
+        Error::Client(refusal) if refusal.code() == Some(response::GROUP_NOT_EXIST) => {
+            "`gantry group create` adds a consumer group".into()
         }
         Error::NoTopicsKnown(group) => format!("name one, as in `gantry group reset {group} TOPIC`"),
         Error::ConsumerGroupExists { group, .. } => format!("change them with `gantry group update {group}`"),

@@ -4,16 +4,19 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use gantry_protocol::body::BrokerData;
-use gantry_protocol::code::response;
-use gantry_protocol::{ClientError, RemotingClient};
+use gantry_protocol::code::{request, response};
+use gantry_protocol::{ClientError, Frame, RemotingClient};
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::cluster::Cluster;
 use crate::error::{Context, Result, is_denial, is_untrusted};
+use crate::status::ANSWER_TIMEOUT;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+/// For a broker that shows that it is alive, but has a great deal to list.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+const PROBE_PERIOD: Duration = Duration::from_secs(1);
 
 /// A broker group whose part an answer lacks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -72,8 +75,14 @@ pub(crate) async fn ask_briefly<T>(
     address: &str,
     call: impl AsyncFn(&RemotingClient) -> Result<T, ClientError>,
 ) -> Result<T, ClientError> {
-    // The inner limit has a silent connection given up. The outer one covers connecting.
-    let attempt = async || cluster.at(address, async |client| call(&client.with_timeout(ANSWER_TIMEOUT)).await).await;
+    let watched = async |client: &RemotingClient| {
+        let patient = client.with_timeout(BUSY_TIMEOUT);
+        tokio::select! {
+            answer = call(&patient) => answer,
+            silence = silence_of(client) => Err(silence),
+        }
+    };
+    let attempt = async || cluster.at(address, &watched).await;
     let attempts = async {
         match attempt().await {
             Err(ClientError::Closed(_)) => attempt().await,
@@ -81,6 +90,17 @@ pub(crate) async fn ask_briefly<T>(
             outcome => outcome,
         }
     };
-    let waited = ANSWER_TIMEOUT * 5 / 4 + cluster.dialer.tunnel_allowance();
+    // The limits above have a silent connection given up. This one covers connecting.
+    let waited = BUSY_TIMEOUT + ANSWER_TIMEOUT + cluster.dialer.tunnel_allowance();
     timeout(waited, attempts).await.unwrap_or_else(|_| Err(ClientError::Timeout { address: address.into(), waited }))
+}
+
+/// Returns once the broker leaves a question unanswered that takes it no work. Any reply will do.
+async fn silence_of(client: &RemotingClient) -> ClientError {
+    loop {
+        sleep(PROBE_PERIOD).await;
+        if let Err(error) = client.with_timeout(ANSWER_TIMEOUT).call(Frame::request(request::GROUP_STATUS)).await {
+            return error;
+        }
+    }
 }

@@ -92,7 +92,8 @@ fn measure(positions: &Positions, now: u64) -> gantry_store::Result<HashMap<Subj
     };
     let (stats, mut all) = (&positions.stats, HashMap::<Subject, Figures>::new());
     let stored = in_period(&stats.stored().broker.meter);
-    let mut whole = Figures { stored, handed_out: in_period(&stats.served().broker.meter), lag: 0 };
+    // What tools read is left out, or looking at messages would show in the chart.
+    let mut whole = Figures { stored, ..Figures::default() };
     for counted in census::take(positions, &positions.log.reader.snapshot())? {
         let name = &counted.config.topic_name;
         let stored = stats.stored().topics.get(&**name).map_or(0, |meter| in_period(meter));
@@ -101,7 +102,7 @@ fn measure(positions: &Positions, now: u64) -> gantry_store::Result<HashMap<Subj
             let handed_out = stats.served().of(name, &reader.group).map_or(0, in_period);
             let lag = narrow(reader.lag.unwrap_or(0));
             (topic.handed_out, topic.lag) = (topic.handed_out.saturating_add(handed_out), topic.lag.max(lag));
-            whole.lag = whole.lag.saturating_add(lag);
+            whole.add(Figures { stored: 0, handed_out, lag });
             all.entry(Subject::Group(reader.group)).or_default().add(Figures { stored, handed_out, lag });
         }
         if topic != Figures::default() {
