@@ -44,6 +44,12 @@ impl Forward {
         curl(&["-b", &jar, &self.url(path)])
     }
 
+    /// Sends a form from a page of `origin`, with the cookies that [`Self::get`] has kept.
+    fn post(&self, path: &str, form: &str, origin: &str) -> Result<String> {
+        let jar = self.home.join("cookies").display().to_string();
+        curl(&["-b", &jar, "-H", &format!("Origin: {origin}"), "--data", form, &self.url(path)])
+    }
+
     /// Waits until the console names `resource` as the one that declares the topic, or names none.
     pub async fn shows_declared(&self, topic: &str, resource: Option<&str>) {
         poll(format!("{topic} to be declared by {resource:?}"), || {
@@ -100,6 +106,9 @@ pub async fn with_auth_each_has_its_own_rights(cluster: &Cluster<'_>, own: &str,
     assert!(!overview["failovers"].as_array().unwrap().is_empty(), "{overview}");
     assert!(as_admin.get("/").unwrap().contains("gantry:admin"));
     assert_fails(curl(&[&as_admin.url("/api/topics")]), "403");
+    assert_fails(as_admin.post("/new-topic", "name=Made", "http://127.0.0.1:1"), "403");
+    as_admin.post("/new-topic", "name=Made", &as_admin.url("")).unwrap();
+    as_admin.shows_declared("Made", None).await;
 
     let signing_in = Forward::open(cluster, &["--sign-in"]).await;
     assert_fails(signing_in.get("/api/topics"), "401");
@@ -124,5 +133,8 @@ async fn a_client_certificate_is_demanded_of_the_service_and_of_the_plugin() {
     let without = ["console", "--namespace", &namespace.name, "--port", "0"];
     assert_fails(run(env!("CARGO_BIN_EXE_gantry"), &without, ""), "check --tls-cert and --tls-key");
     let forward = Forward::open(&cluster, &["--tls-cert", &certificate, "--tls-key", &key]).await;
-    assert!(forward.get("/").unwrap().contains("gantry:admin"));
+    let profile = format!("--user-data-dir={}", forward.home.join("chromium").display());
+    let flags = ["--headless", "--no-sandbox", "--no-proxy-server", "--disable-background-networking", "--dump-dom"];
+    let page = run("chromium", &[&flags[..], &[&profile, &forward.link]].concat(), "").unwrap();
+    assert!(page.contains("gantry:admin") && page.contains("broker-a"), "{page}");
 }

@@ -38,7 +38,8 @@ impl HttpAnswer {
 
 /// The status and the body.
 pub async fn http_get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
-    let answer = http_request(&Dialer::default(), address, &format!("GET {path}"), &[], "").await?;
+    // 1.0 rules out chunks, in which Prometheus would send its larger answers.
+    let answer = exchange(&Dialer::default(), address, &format!("GET {path} HTTP/1.0"), &[], "").await?;
     Ok((answer.status, answer.body))
 }
 
@@ -50,7 +51,17 @@ pub async fn http_request(
     headers: &[(&str, &str)],
     body: &str,
 ) -> Result<HttpAnswer> {
-    let mut head = format!("{request} HTTP/1.1\r\nConnection: close\r\nContent-Length: {}\r\n", body.len());
+    exchange(dialer, address, &format!("{request} HTTP/1.1"), headers, body).await
+}
+
+async fn exchange(
+    dialer: &Dialer,
+    address: SocketAddr,
+    first_line: &str,
+    headers: &[(&str, &str)],
+    body: &str,
+) -> Result<HttpAnswer> {
+    let mut head = format!("{first_line}\r\nConnection: close\r\nContent-Length: {}\r\n", body.len());
     if !headers.iter().any(|(name, _)| *name == "Host") {
         head += &format!("Host: {address}\r\n");
     }

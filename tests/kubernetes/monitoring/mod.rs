@@ -160,11 +160,17 @@ impl Watch<'_> {
         self.shows(r#"sum(rocketmq_messages_in_total{@, topic="Afterwards"})"#, AFTER_FAILOVER).await;
     }
 
-    /// What has no series until it happens: transactions, a dead letter, and a backlog that retention deletes.
+    /// What has no series until it happens: transactions, a dead letter, a backlog that retention deletes, and
+    /// consumers that conflict.
     async fn rare_things_happen(&self) {
         let broker = self.cluster.broker("broker-a").await;
         let log_offset = |sent: &Sent| MessageId::parse(&sent.message_id).unwrap().log_offset;
         broker.put_topic(&TopicConfig::new("Rare", 1)).await.unwrap();
+        broker.put_topic(&TopicConfig::new("Empty", 1)).await.unwrap();
+        let rival = self.cluster.broker("broker-a").await;
+        for (client, id, tags) in [(&broker, "one", "Paid"), (&rival, "other", "Shipped")] {
+            client.join(id, "mixed", "Empty", tags).await.unwrap();
+        }
         let half = properties::join([("TRAN_MSG", "true"), ("PGROUP", "gantry")]);
         for verdict in [TRANSACTION_COMMIT, TRANSACTION_ROLLBACK] {
             let sent = broker.send(&SendMessage::new("Rare", 0, &half), "half").await.unwrap();
@@ -185,6 +191,7 @@ impl Watch<'_> {
         }
         self.panel_shows("Missed messages", BACKLOG).await;
         self.panel_shows("Lag", 0).await;
+        self.shows(r#"sum(gantry_broker_consumer_conflicts{@, consumer_group="mixed"})"#, 1).await;
     }
 
     async fn the_dashboards_are_full(&self) {
