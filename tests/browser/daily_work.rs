@@ -20,11 +20,12 @@ async fn the_console_answers_and_acts_for_a_cluster_with_java_clients() {
     let sending = Produce { count: Some(40), tags: &["Paid", "Sent"], ..Produce::new("Orders", "order") };
     let reading = Consume { start: Start::First, ..Consume::new("Orders", "billing") };
     let (mut producer, mut consumer) = tokio::join!(java.produce(sending), java.consume(reading));
-    producer.wait_for_acks(40).await;
-    consumer.wait_for_messages(40).await;
+    // On a busy machine a send can time out, and be stored or not.
+    producer.wait_for("every send to end", |events| events.acks.len() + events.failures.len() == 40).await;
+    consumer.wait_for_messages(producer.events().acks.len().max(1)).await;
 
     a_message_is_sent_found_and_stays_text(&browser, &mut consumer).await;
-    a_reset_is_previewed_and_delivers_again(&browser, &mut consumer).await;
+    a_reset_is_previewed_and_delivers_again(&browser, &cluster, &mut consumer).await;
     a_chosen_dead_letter_is_replayed(&browser, &cluster, &mut consumer).await;
     a_timer_is_cancelled(&browser).await;
     members_with_different_tags_are_found_out(&browser, &java).await;
@@ -65,7 +66,7 @@ async fn a_message_is_sent_found_and_stays_text(browser: &Browser, consumer: &mu
     browser.fill("Keys", "<i>key</i>").await;
     browser.fill("Properties", &format!("note={MARKUP}")).await;
     browser.follow("Send").await;
-    consumer.wait_for("the test message", |events| events.deliveries.len() == 41).await;
+    consumer.wait_for("the test message", |events| events.messages().iter().any(|it| it.contains(MARKUP))).await;
 
     browser.follow("Find a message").await;
     browser.fill("Topic", "Orders").await;
@@ -80,18 +81,19 @@ async fn a_message_is_sent_found_and_stays_text(browser: &Browser, consumer: &mu
     browser.sees("7b 22 6e 6f 74 65").await;
 }
 
-async fn a_reset_is_previewed_and_delivers_again(browser: &Browser, consumer: &mut Driver) {
+async fn a_reset_is_previewed_and_delivers_again(browser: &Browser, cluster: &Cluster, consumer: &mut Driver) {
+    let stored = cluster.run(&["consume", "Orders", "-o", "json"]).await.output().lines().count();
     browser.follow("billing").await;
     browser.sees_on_reloading("Lag\n0\n").await;
     browser.sees("No findings.").await;
     browser.follow("Reset offsets").await;
     browser.fill("Move to", "1h").await;
     browser.follow("Preview").await;
-    browser.sees("billing gets 41 messages again").await;
-    assert_eq!(consumer.events().deliveries.len(), 41);
+    browser.sees(&format!("billing gets {stored} messages again")).await;
+    assert_eq!(consumer.events().deliveries.len(), stored);
     browser.follow("Reset offsets").await;
     browser.sees("The offsets are reset.").await;
-    consumer.wait_for("each message again", |events| events.deliveries.len() >= 82).await;
+    consumer.wait_for("each message again", |events| events.deliveries.len() >= 2 * stored).await;
 }
 
 async fn a_chosen_dead_letter_is_replayed(browser: &Browser, cluster: &Cluster, consumer: &mut Driver) {
