@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use gantry_harness::{Ports, Process, Scratch, eventually, http_get, http_request};
+use gantry_harness::{Ports, Process, Scratch, eventually, http_request};
 use gantry_protocol::Dialer;
 use serde_json::{Value, json};
 
@@ -37,7 +37,9 @@ impl Browser {
         let mut command = Command::new(program("CHROMEDRIVER", "chromedriver"));
         command.arg(format!("--port={}", ports.port(0))).env("TMPDIR", scratch.path());
         let driver = Process::spawn(&mut command, &scratch.join("driver.log"));
-        eventually("ChromeDriver", async || http_get(ports.address(0), "/status").await).await;
+        // It does not answer the HTTP/1.0 of `http_get`.
+        let status = async || http_request(&Dialer::default(), ports.address(0), "GET /status", &[], "").await;
+        eventually("ChromeDriver", status).await;
 
         let profile = format!("--user-data-dir={}", scratch.join("profile").display());
         let mut arguments = vec!["--headless", "--disable-gpu", "--no-first-run", "--window-size=1280,900", &profile];
