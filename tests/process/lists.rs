@@ -53,6 +53,17 @@ async fn lists_add_up_the_broker_groups_and_name_one_that_is_silent() {
         assert_eq!((part.group("billing").unwrap().lag, part.topic("Orders").unwrap().messages), (8, 10));
         assert!(part.topic("Unread").is_none());
     }
+    // The age of a lag is remembered only while that stands still.
+    let oldest = async || {
+        let (listed, asked) = (value(&cluster, "group list").await, member.progress("billing", Some("Orders")).await?);
+        let since = asked.offset_table.0.values().next().unwrap().gantry_waiting_since;
+        anyhow::ensure!(listed[0]["waitingSince"] == json!(since), "{listed}, not {since:?}");
+        Ok(since)
+    };
+    for offset in [4, 5, 2] {
+        member.commit_offset("billing", "Orders", 0, offset).await.unwrap();
+        assert_eq!(eventually("the lag's age", oldest).await.is_some(), offset < 5);
+    }
     assert!(text(&cluster, "group list").await.ends_with(" 1 1 Orders\n"));
 
     cluster.signal("demo-broker-b-0", Signal::STOP).await;

@@ -62,14 +62,14 @@ pub async fn all(topics: usize, costs: &mut Costs) -> Result<()> {
             slowest = slowest.max(asked.elapsed());
             let lag: u64 = all.groups.iter().map(|group| group.lag).sum();
             ensure!(lag == topics as u64 * u64::from(QUEUES), "the lag is {lag}; missing: {:?}", all.missing);
-            without_age = all.groups.iter().filter(|group| group.waiting_since.is_none()).count().max(without_age);
+            without_age = all.groups.iter().filter(|group| group.waiting_since.is_none()).count();
             sleep(Duration::from_millis(250).saturating_sub(asked.elapsed())).await;
         }
         Ok(())
     };
     broker.probe(costs, lists).await?;
     costs.add("The slowest list", slowest.as_secs_f64(), "s");
-    costs.add("Groups left without the age of their lag", without_age as f64, "groups");
+    costs.add("Groups without the age of their lag, in the last list", without_age as f64, "groups");
 
     // Long enough for one sample of the history.
     let (period, cpu) = (Duration::from_secs(10), broker.cpu());

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use gantry_access::Right;
 use gantry_model::listing::{BrokerListing, ListedGroup, ListedTopic, ListingQuery, Reading, Subject};
 use gantry_model::management::Declarations;
-use gantry_model::{QueueOffset, names};
+use gantry_model::names;
 use gantry_store::Result;
 use parking_lot::Mutex;
 
+use super::ages::Ages;
 use super::census::{self, CountedTopic};
 use super::dead_letters;
 use super::positions::Positions;
@@ -19,7 +20,7 @@ use crate::session::{Caller, Principal};
 use crate::stats;
 use crate::task::blocking;
 
-/// An age takes a read of an old record from each queue. What a slow disk has not given by then is left out.
+/// The ages that a slow disk has not given by then are left to the next list.
 const READING_LIMIT: Duration = Duration::from_millis(300);
 
 /// What the operator last said. It tells each new master again, so nothing is stored.
@@ -28,19 +29,19 @@ pub type Declared = Arc<Mutex<Arc<Declarations>>>;
 pub struct Listings {
     positions: Positions,
     declared: Declared,
-    /// One list is made at a time, however many ask.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    /// Its lock lets one list be made at a time, however many ask.
+    ages: Arc<tokio::sync::Mutex<Ages>>,
 }
 
 impl Listings {
     pub(crate) fn new(positions: Positions, declared: Declared) -> Self {
-        Self { positions, declared, turn: Arc::default() }
+        Self { positions, declared, ages: Arc::default() }
     }
 
     pub async fn list(&self, caller: Caller<'_>, query: ListingQuery) -> crate::Result<BrokerListing> {
         let (positions, principal) = (self.positions.clone(), caller.principal.clone());
-        let (turn, declared) = (self.turn.clone().lock_owned().await, self.declared.lock().clone());
-        Ok(blocking(move || (list(&positions, &principal, &declared, &query), turn)).await.0?)
+        let (mut ages, declared) = (self.ages.clone().lock_owned().await, self.declared.lock().clone());
+        Ok(blocking(move || list(&positions, &principal, &declared, &query, &mut ages)).await?)
     }
 }
 
@@ -49,6 +50,7 @@ fn list(
     principal: &Principal,
     declared: &Declarations,
     query: &ListingQuery,
+    ages: &mut Ages,
 ) -> Result<BrokerListing> {
     let (reader, now) = (&positions.log.reader, stats::now());
     let catalog = reader.snapshot();
@@ -117,27 +119,15 @@ fn list(
         }
     }
 
+    ages.keep_only(&catalog, &counted);
     lagging.sort_by_key(|(.., counted)| Reverse(counted.lag));
     let (deadline, mut lacks_ages) = (Instant::now() + READING_LIMIT, false);
     for (group, place, counted) in lagging {
         let reading = &mut groups[group].readings[place];
-        match oldest(positions, &reading.topic, &counted.oldest, deadline) {
+        match ages.of(positions, &catalog, (reading.topic.clone(), counted.oldest.clone()), deadline) {
             Some(since) => reading.waiting_since = since,
             None => lacks_ages = true,
         }
     }
     Ok(BrokerListing { topics, groups, lacks_ages, lacks_retries: retries.is_none() })
-}
-
-/// When the oldest of these messages was stored. The outer `None` says that there was no time to find out.
-fn oldest(positions: &Positions, topic: &str, places: &[(u32, QueueOffset)], deadline: Instant) -> Option<Option<i64>> {
-    let (reader, limit) = (&positions.log.reader, positions.role_state.confirmed());
-    let stored_at = |&(queue, offset): &(u32, QueueOffset)| {
-        (Instant::now() < deadline).then_some(())?;
-        match reader.locate(topic, queue, offset, limit).ok()? {
-            Some(located) => Some(Some(located.store_timestamp)),
-            None => reader.archived_near(topic, queue, offset).ok(),
-        }
-    };
-    Some(places.iter().map(stored_at).collect::<Option<Vec<_>>>()?.into_iter().flatten().min())
 }

@@ -1,5 +1,6 @@
 //! What tools and the operator ask of the engine: to change topics and groups, to move offsets, and to look.
 
+mod ages;
 pub(crate) mod audit;
 pub(crate) mod backlog;
 mod bookmark;
