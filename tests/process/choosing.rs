@@ -84,6 +84,7 @@ async fn a_reader_chooses_a_time_and_a_filter_and_leaves_live_consumers_alone() 
     let (followed, ()) = tokio::join!(run(&cluster, "consume Orders -g audit --follow"), join_while_following);
     followed.failed_with("audit has consumers online");
 
+    run(&cluster, "consume Orders -g billing --sql a>1").await.failed_with("never get the messages that --sql rejects");
     member.join("worker-1", "billing", "Orders", "*").await.unwrap();
     run(&cluster, "consume Orders -g billing").await.failed_with("consumers online, such as worker-1");
     assert_eq!(printed_bodies(&cluster, "consume Orders -g billing --no-commit").await, ["b", "c"]);

@@ -31,13 +31,13 @@ const ROUTE_PERIOD: Duration = Duration::from_secs(1);
 pub struct ConsumeArgs {
     /// The topic to read
     topic: String,
-    /// Go on from this consumer group's offsets, and commit what is printed
+    /// Go on from this consumer group's offsets, and commit what is printed or fails the filter
     #[arg(short, long)]
     group: Option<String>,
     /// Start at the group's offsets, but leave them as they are
     #[arg(long, requires = "group")]
     no_commit: bool,
-    /// Commit even though consumers of the group are online, who may then miss or repeat messages
+    /// Commit even though consumers of the group are online, or with --sql; the group may then miss messages
     #[arg(long, requires = "group", conflicts_with = "no_commit")]
     force: bool,
     /// Where to start in a queue that has no committed offset: first, last, a time, a date or an age such as 2h
@@ -101,6 +101,9 @@ struct QueueReader<'a> {
 
 pub async fn run(args: ConsumeArgs) -> Result<()> {
     names::check_topic(&args.topic).and_then(|()| args.group.as_deref().map_or(Ok(()), names::check_group))?;
+    if let Some(group) = args.committing_group().filter(|_| args.sql.is_some() && !args.force) {
+        bail!("{group} would never get the messages that --sql rejects; use --no-commit to only look, or use --force");
+    }
     let reader = QueueReader { args: &args, cluster: args.cluster.open().await? };
     let route = match reader.cluster.route(&args.topic).await? {
         Some(route) => route,

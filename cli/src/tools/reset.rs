@@ -34,8 +34,8 @@ pub struct ResetArgs {
 
 fn first_last_or_time(text: &str) -> Result<Target, String> {
     match text {
-        "first" => Ok(Target::Time(0)),
-        "last" => Ok(Target::End),
+        "first" | "oldest" => Ok(Target::Time(0)),
+        "last" | "newest" => Ok(Target::End),
         _ => time::parse(text).map(Target::Time).map_err(|expected| format!("{expected}, or first, or last")),
     }
 }

@@ -105,6 +105,10 @@ impl Routes {
         let respond = async move |visit: &Visit| {
             let call = &visit.call;
             let outcome = async {
+                // It may hold `dryRun` or a filter, without which the action would do more than was meant.
+                if call.is_api() && call.uri.query().is_some_and(|query| !query.is_empty()) {
+                    return Err(Failure::invalid("an action takes no query; give its fields in the JSON body"));
+                }
                 let input =
                     if call.is_api() { call.path.parse_with_json(&call.body)? } else { visit.fields.parse()? };
                 audited(visit, run(visit, input)).await
@@ -149,8 +153,8 @@ impl Routes {
 
 /// Finds out who asks, waits for a turn, and gives `respond` so much time.
 async fn visit(call: Call, limit: Duration, respond: impl AsyncFn(&Visit) -> Result<Response>) -> Response {
-    let keys = sign_in::keys_of(&call);
-    let visit = match Visit::begin(call, keys).await {
+    let key = sign_in::key_of(&call);
+    let visit = match Visit::begin(call, key).await {
         Ok(visit) => visit,
         Err((call, failure)) if failure.status == StatusCode::UNAUTHORIZED => return sign_in::demand(&call, failure),
         Err((call, failure)) => return call.refuse(failure),

@@ -20,7 +20,6 @@ use crate::visit::Visit;
 
 /// A browser drops a cookie of over 4 KiB.
 const MAX_KEY_BYTES: usize = 2048;
-const MAX_COLONS: usize = 4;
 
 pub fn add(routes: &mut Routes) {
     routes.add("/sign-in", handle(MethodFilter::GET, ask).merge(handle(MethodFilter::POST, sign_in)));
@@ -29,25 +28,19 @@ pub fn add(routes: &mut Routes) {
     routes.add("/theme", handle(MethodFilter::POST, choose_theme));
 }
 
-/// The keys that a request may mean, which the brokers have yet to check.
-pub fn keys_of(call: &Call) -> Vec<AccessKey> {
-    let basic = text(&call.headers, header::AUTHORIZATION).and_then(basic_keys).unwrap_or_default();
+/// The request's key, which the brokers have yet to check.
+pub fn key_of(call: &Call) -> Option<AccessKey> {
+    let basic = text(&call.headers, header::AUTHORIZATION).and_then(basic_key);
     let session = call.cookie(Cookie::SESSION).map(|(id, secret): (String, String)| AccessKey::new(&id, &secret));
-    match session {
-        _ if !call.console.has_sign_in => Vec::new(),
-        // On a page, that header may be meant for a proxy in front.
-        Some(session) if basic.is_empty() || !call.is_api() => vec![session],
-        _ => basic,
-    }
+    // On a page, that header may be meant for a proxy in front.
+    if call.is_api() { basic.or(session) } else { session.or(basic) }.filter(|_| call.console.has_sign_in)
 }
 
-/// Both halves of a key may hold colons, as `gantry:admin` does. Generated secrets have none, so the last goes first.
-fn basic_keys(header: &str) -> Option<Vec<AccessKey>> {
+/// The first colon ends the access key. Trying a later one would put a part of the secret into the brokers' logs.
+fn basic_key(header: &str) -> Option<AccessKey> {
     let (_, encoded) = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
     let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    Some(
-        pair.rmatch_indices(':').take(MAX_COLONS).map(|(at, _)| AccessKey::new(&pair[..at], &pair[at + 1..])).collect(),
-    )
+    pair.split_once(':').map(|(id, secret)| AccessKey::new(&id.replace("%3A", ":"), secret))
 }
 
 /// The answer to somebody who has no valid key.
@@ -72,7 +65,7 @@ async fn sign_in(call: Call) -> Response {
     if id.len() + secret.len() > MAX_KEY_BYTES {
         return form(&call, Some(Failure::invalid("that is too long to be a key")));
     }
-    match Visit::begin(call, vec![AccessKey::new(id, secret)]).await {
+    match Visit::begin(call, Some(AccessKey::new(id, secret))).await {
         Ok(visit) if visit.user.is_some() => {
             audit::record(&visit.actor(), "console.sign-in", id, "");
             let onward = redirect(fields.get("next").unwrap_or("/"));

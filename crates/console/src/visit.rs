@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -16,6 +16,7 @@ use gantry_failover::Stuck;
 use gantry_model::tls::ClientAuth;
 use gantry_protocol::peer::{Credentials, Secret};
 use gantry_protocol::{AccessKey, Dialer};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -39,6 +40,8 @@ pub struct Console {
     /// Set if the cluster has TLS.
     relay: Option<Credentials>,
     turns: Arc<Semaphore>,
+    /// The consumer groups whose dead letters are being replayed or discarded.
+    claimed: Mutex<Vec<Weak<str>>>,
 }
 
 impl Console {
@@ -60,17 +63,20 @@ impl Console {
             relay: config.tls.as_ref().map(|_| Credentials { cluster: cluster_name.clone(), secret }),
             cluster_name,
             turns: Arc::new(Semaphore::new(VISITS_AT_ONCE)),
+            claimed: Mutex::default(),
         })
     }
 
-    async fn greet_with_any(&self, keys: Vec<AccessKey>) -> Result<Greeting> {
-        let mut keys = keys.into_iter();
-        loop {
-            match greet(self.cluster_for(keys.next()), self.has_sign_in).await {
-                Err(failure) if failure.status == StatusCode::UNAUTHORIZED && keys.len() > 0 => {}
-                outcome => return outcome,
-            }
+    /// Until the result is dropped, no other visit gets the group's dead letters. A double click would replay them twice.
+    pub fn claim_dead_letters(&self, group: &str) -> Result<Arc<str>> {
+        let (mut claimed, claim) = (self.claimed.lock(), Arc::<str>::from(group));
+        claimed.retain(|other| other.strong_count() > 0);
+        if claimed.iter().any(|other| other.upgrade().as_ref() == Some(&claim)) {
+            let why = format!("dead letters of {group} are being replayed or discarded; look at the list again");
+            return Err(Failure::new(StatusCode::CONFLICT, why));
         }
+        claimed.push(Arc::downgrade(&claim));
+        Ok(claim)
     }
 
     fn cluster_for(&self, key: Option<AccessKey>) -> Cluster {
@@ -105,16 +111,16 @@ struct Greeting {
 
 impl Visit {
     /// The brokers check the key every time, so a user who is removed is out at once.
-    pub async fn begin(call: Call, keys: Vec<AccessKey>) -> Result<Self, (Box<Call>, Failure)> {
+    pub async fn begin(call: Call, key: Option<AccessKey>) -> Result<Self, (Box<Call>, Failure)> {
         let console = call.console.clone();
         let admitted = async {
-            if console.has_sign_in && keys.is_empty() {
-                let advice = "give a user's access key and secret key, by HTTP Basic authentication";
+            if console.has_sign_in && key.is_none() {
+                let advice = "give a user's access key and secret key, by HTTP Basic authentication, with %3A for a colon in the former";
                 return Err(Failure::new(StatusCode::UNAUTHORIZED, advice));
             }
             let turn = timeout(TURN_TIMEOUT, console.turns.clone().acquire_owned()).await.ok().and_then(Result::ok);
             let turn = turn.ok_or_else(|| Failure::unavailable("the console is busy; try again"))?;
-            let greeting = timeout(GREETING_TIMEOUT, console.greet_with_any(keys)).await;
+            let greeting = timeout(GREETING_TIMEOUT, greet(console.cluster_for(key), console.has_sign_in)).await;
             Ok((turn, greeting.map_err(|_| Failure::late(GREETING_TIMEOUT, false))??))
         };
         match admitted.await {
@@ -198,6 +204,10 @@ async fn greet(whole: Cluster, has_sign_in: bool) -> Result<Greeting> {
     let broker_groups = status::of_cluster(&whole).await.map_err(refused)?;
     let reachable = whole.without(names_down(&broker_groups));
     if broker_groups.iter().all(is_down) {
+        if has_sign_in {
+            let why = "no broker is up that could check the key: the cluster is down, being restored or a standby";
+            return Err(Failure::unavailable(why));
+        }
         return Ok(Greeting { broker_groups, whole, reachable, user: None, is_admin: false });
     }
     let users = users::list(&reachable).await.map_err(refused)?;

@@ -125,8 +125,16 @@ async fn only_the_chosen_dead_letters_are_handled(api: &Visitor, cluster: &Clust
     let ids = letters("offsetMsgId").await;
     handle("discard", json!({})).await.has(400, "choose either");
     assert_eq!(handle("discard", json!({"all": true, "dryRun": true})).await.json()["count"], 4);
+    handle("discard?dryRun=true", json!({"all": true})).await.has(400, "takes no query");
     assert_eq!(handle("discard", json!({"ids": [ids[1]]})).await.json()["count"], 1);
-    assert_eq!(handle("replay", json!({"ids": [ids[2]]})).await.json()["count"], 1);
+    let lag = async || {
+        let group = api.get("/api/groups/billing").await.json();
+        [&group["summary"]["lag"], &group["diagnosis"]["lag"]].map(|lag| lag.as_u64().unwrap())
+    };
+    let (before, click) = (lag().await, || handle("replay", json!({"ids": [ids[2]]})));
+    let (first, second) = tokio::join!(click(), click());
+    assert_eq!([first, second].into_iter().filter(|it| it.status == 200 && it.json()["count"] == 1).count(), 1);
+    assert_eq!(lag().await, before.map(|lag| lag + 1));
     assert_eq!(letters("excerpt").await, ["d-0", "d-3"]);
     assert_eq!(client.read_queue("%RETRY%billing", 0).await.unwrap(), ["d-2"]);
     api.get(&format!("/topics/%25DLQ%25billing/messages/{}", ids[0])).await.has(200, "d-0");

@@ -30,7 +30,10 @@ impl Visitor {
     }
 
     fn with_key(&self, id: &str, secret: &str) -> Self {
-        self.with("Authorization", format!("Basic {}", BASE64_STANDARD.encode(format!("{id}:{secret}"))))
+        self.with(
+            "Authorization",
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{secret}", id.replace(':', "%3A")))),
+        )
     }
 
     async fn ask(&self, request: &str, body: &str) -> HttpAnswer {

@@ -21,7 +21,9 @@ async fn a_user_sees_and_does_only_what_its_rights_allow() {
     let Secured { cluster, .. } = &Secured::start(GANTRY, &users, "None", ONE_MEMBER).await;
     let nobody = Visitor::of(cluster);
     let [root, shop, billing] = [Secured::ADMIN, "shop:eu", "billing"].map(|user| as_user(&nobody, user));
-    for (topic, group) in [("Orders", "billing"), ("Payroll", "accountants"), ("Orders", "accountants")] {
+    for (topic, group) in
+        [("Orders", "billing"), ("Payroll", "billing"), ("Payroll", "accountants"), ("Orders", "accountants")]
+    {
         root.post("/api/topics", json!({"name": topic, "queues": 1})).await.json();
         root.post("/api/groups", json!({"group": group})).await.json();
         root.post(&format!("/api/groups/{group}/reset"), json!({"topic": topic, "to": "oldest"})).await.json();
@@ -72,6 +74,17 @@ async fn a_user_sees_and_does_only_what_its_rights_allow() {
         let log = audit_log(cluster, server);
         assert!(log.lines().any(|line| line.contains(&format!("user=\"{user}\"")) && line.contains(action)), "{log}");
     }
+
+    assert!(!std::fs::read_to_string(cluster.data().join(FIRST).join("broker.log")).unwrap().contains("hush"));
+
+    cluster.take_away(FIRST).await;
+    eventually("the broker group to be down", async || {
+        let answer = nobody.with_key("no", "body").get("/api/brokers").await;
+        assert_ne!(answer.status, 200);
+        anyhow::ensure!(answer.body.contains("could check the key"), "{answer:?}");
+        Ok(())
+    })
+    .await;
 }
 
 #[tokio::test]

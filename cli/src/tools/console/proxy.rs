@@ -44,7 +44,9 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn new(dialer: ClusterDialer, address: String, key: Option<KeyPair>, guard: Guard) -> Result<Self> {
-        let basic = |key: KeyPair| format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", key.id, key.secret)));
+        let basic = |key: KeyPair| {
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", key.id.replace(':', "%3A"), key.secret)))
+        };
         let authorization = key.map(|key| basic(key).try_into()).transpose()?;
         Ok(Self { dialer, address, authorization, guard, open: Mutex::default() })
     }

@@ -3,7 +3,7 @@
 //! A replay goes through the group's retry topic, so no other group sees the message again. A discarded letter only
 //! leaves the list, and expires like any message.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gantry_model::dead_letters::{Handling, MarkHandled, OffsetSet};
 use gantry_model::names::{self, TOOLS_GROUP};
@@ -53,7 +53,7 @@ impl<'a> ConsumerGroup<'a> {
         if !dry_run && summary.count > 0 {
             let mut sent = 0;
             let outcome = self.resend(queues, &mut sent).await;
-            outcome.context(format_args!("the replay stopped after {sent}, and goes on from there if repeated"))?;
+            outcome.context(format_args!("the replay stopped after {sent}, and the others are still in the list"))?;
         }
         Ok(summary)
     }
@@ -75,13 +75,18 @@ impl<'a> ConsumerGroup<'a> {
         reader.skip_before(choice.since).await?;
         // For each id that has been met: the last handled letter to replay again, unless one is still listed.
         let mut met = BTreeMap::<&String, Option<DeadLetter>>::new();
-        while selection.summary.count < most {
+        // An `offsetMsgId` names one letter at most, so the search can end once all ids have proved to be such.
+        let mut open = BTreeSet::from_iter(choice.ids.iter().map(|id| id.to_ascii_uppercase()));
+        while selection.summary.count < most && (choice.ids.is_empty() || !open.is_empty()) {
             let Some(letters) = reader.next(choice).await? else { break };
             for letter in letters {
                 if !letter.is_handled && selection.summary.count < most {
                     selection.add(&letter);
                 }
                 let record = letter.message.record();
+                if !open.is_empty() && message::id_of(&record) != record.id().to_string() {
+                    open.remove(&record.id().to_string());
+                }
                 let is_again = letter.is_handled && handling == Handling::Replay;
                 let again = choice.ids.iter().find(|id| is_again && **id == message::id_of(&record));
                 for id in choice.ids.iter().filter(|id| Some(*id) != again && choice.names(id, &record)) {

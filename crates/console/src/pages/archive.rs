@@ -37,10 +37,15 @@ async fn fetch(visit: &Visit, _: &Nothing) -> Result<Archive> {
     Ok(Archive { broker_groups: groups.collect() })
 }
 
-fn draw(_: &Visit, _: &Nothing, archive: &Archive) -> Page {
+fn draw(visit: &Visit, _: &Nothing, archive: &Archive) -> Page {
     let advice = html! {
-        "With " code { "spec.archive" } ", brokers copy their log to object storage. Messages then outlive the "
-        "disks, and a cluster can be restored to any moment."
+        @if visit.is_all_down() {
+            "Members answer only once they serve. The status of the RocketCluster, or the output of "
+            code { "gantry up" } ", shows how far a restore or a standby has come."
+        } @else {
+            "With " code { "spec.archive" } ", brokers copy their log to object storage. Messages then outlive the "
+            "disks, and a cluster can be restored to any moment."
+        }
     };
     let content = html! {
         @if archive.broker_groups.is_empty() { div.card { (empty("No broker group reports an archive", advice)) } }

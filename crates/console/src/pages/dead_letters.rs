@@ -228,6 +228,7 @@ async fn confirmation(visit: &Visit, handling: Handling) -> Result<Page> {
 }
 
 async fn handle(visit: &Visit, order: Order, handling: Handling) -> Result<Done<Handled>> {
+    let _claim = (!order.dry_run).then(|| visit.call.console.claim_dead_letters(&order.group)).transpose()?;
     let result = order.carry_out(visit, &order.choice()?, handling, order.dry_run).await?;
     let verb = if handling == Handling::Replay { "Replayed" } else { "Discarded" };
     let notice = format!("{verb} {}.", counted(result.count, "dead letter"));

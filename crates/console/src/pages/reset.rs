@@ -2,6 +2,7 @@
 
 use gantry_admin::BrokerGroup;
 use gantry_admin::consumer_group::{ConsumerGroup, Move, Reset, Target};
+use gantry_model::now_millis;
 use maud::{Markup, html};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,11 +51,14 @@ pub fn add(routes: &mut Routes) {
 impl Order {
     fn target(&self) -> Result<Target> {
         Ok(match (self.to.trim(), self.to.trim().parse()) {
-            ("oldest", _) => Target::Time(0),
-            ("newest", _) => Target::End,
+            ("oldest" | "first", _) => Target::Time(0),
+            ("newest" | "last", _) => Target::End,
             (_, Ok(offset)) if self.queue.is_some() => Target::Offset(offset),
             (_, Ok(_)) => return Err(Failure::invalid("an offset is a place in one queue, so name the queue too")),
-            (text, Err(_)) => Target::Time(input::time("to", Some(text))?.unwrap_or_default()),
+            (text, Err(_)) => {
+                let advise = |failure: Failure| Failure::invalid(format!("{}, or oldest, or newest", failure.error));
+                Target::Time(input::time("to", Some(text)).map_err(advise)?.unwrap_or_default())
+            }
         })
     }
 
@@ -117,7 +121,9 @@ async fn form(visit: &Visit) -> Result<Page> {
 
 async fn preview(visit: &Visit) -> Result<Markup> {
     let order: Order = visit.fields.parse()?;
-    let target = order.target()?;
+    // What arrives after this page is drawn has not been confirmed.
+    let target =
+        order.target().map(|to| if matches!(to, Target::End) { Target::Time(now_millis() + 1) } else { to })?;
     let plan = order.carry_out(visit, target, true).await?;
     let change = |it: &Move| match it.to.abs_diff(it.from) {
         0 => dash(),

@@ -104,7 +104,7 @@ fn draw(visit: &Visit, query: &Query, Waiting { counts, messages, next }: &Waiti
                 (field(visit, "group", "Group").placeholder("All").text())
                 button.button { "Filter" }
             }
-            (message_table(kind, messages))
+            (message_table(kind, messages, total(kind) > 0 && query.after.is_none()))
             @if !messages.is_empty() || next.is_some() || query.after.is_some() {
                 (pager(&format!("{} of {}", messages.len(), counted(total(kind), "message")), turns))
             }
@@ -113,7 +113,7 @@ fn draw(visit: &Visit, query: &Query, Waiting { counts, messages, next }: &Waiti
     Section::WAITING.page(content).refreshable()
 }
 
-fn message_table(kind: WaitingKind, messages: &[WaitingMessage]) -> Markup {
+fn message_table(kind: WaitingKind, messages: &[WaitingMessage], some_wait: bool) -> Markup {
     type Row = WaitingMessage;
     let [_, due, meaning] = words(kind);
     let id = |it: &Row| html! { a href=(Url::message(&it.topic, &it.offset_msg_id)) { (short_id(&it.msg_id)) } };
@@ -138,7 +138,14 @@ fn message_table(kind: WaitingKind, messages: &[WaitingMessage]) -> Markup {
             column("Attempts", |it: &Row| it.attempts).numeric(),
         ]),
     }
-    table(messages, &columns, empty("Nothing is waiting", meaning))
+    let none = match some_wait {
+        true => empty(
+            "None can be listed",
+            "Counting them needs any right on their topic, and listing the right to subscribe.",
+        ),
+        false => empty("Nothing is waiting", meaning),
+    };
+    table(messages, &columns, none)
 }
 
 fn timers_of(topic: &str) -> Url {

@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use gantry_access::Right;
 use gantry_model::consumer::MessageQueue;
 use gantry_model::diagnosis::{GroupEvidence, QueueEvidence, TopicEvidence};
-use gantry_model::now_millis;
 use gantry_model::record::Record;
 use gantry_model::settings::TopicConfig;
+use gantry_model::{names, now_millis};
 
 use super::calls::Diagnostics;
 use super::place::{Next, Place, id_of, stored_at};
@@ -40,8 +40,11 @@ pub fn gather(from: &Diagnostics, user: &Principal, group: &str) -> Result<Group
         members: attendees.iter().enumerate().filter_map(session_of).collect(),
         holders: from.renewals.holders(group),
     };
-    let mut count = 0;
-    for topic in positions.topics_of(group).iter().filter_map(|name| positions.topic(name).ok()) {
+    let (mut count, mut topics) = (0, positions.topics_of(group));
+    // Retries and replays are owed to their group, even before it has an offset there.
+    topics.extend(Some(names::retry_topic(group)).filter(|topic| !positions.log.reader.queue_ids(topic).is_empty()));
+    topics.retain(|topic| user.demand(Right::Inspect(topic)).is_ok());
+    for topic in topics.iter().filter_map(|name| positions.topic(name).ok()) {
         let name = &topic.topic_name;
         count += topic.read_queue_nums as usize;
         check_queue_count(count)?;

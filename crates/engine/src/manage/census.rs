@@ -43,7 +43,9 @@ pub fn take(positions: &Positions, catalog: &Catalog) -> Result<Vec<CountedTopic
             }
             CountedReader { group: group.clone(), lag: Some(lag), oldest }
         };
-        let audience = audiences.remove(name).unwrap_or_default();
+        let mut audience = audiences.remove(name).unwrap_or_default();
+        // Retries and replays are owed to their group, even before it has an offset there.
+        audience.sharing.extend(name.strip_prefix(names::RETRY_PREFIX).filter(|_| !queues.is_empty()).map(Into::into));
         let broadcasting = audience.broadcasting.difference(&audience.sharing);
         let broadcasting = broadcasting.map(|it| CountedReader { group: it.clone(), lag: None, oldest: Vec::new() });
         // A group can be deleted without its offsets.

@@ -92,7 +92,8 @@ fn list(
     for CountedTopic { config, messages, readers } in &counted {
         let (name, mut all_out) = (&config.topic_name, 0.0);
         let is_named = query.topics.contains(name) || matches!(&query.about, Subject::Topic(topic) if topic == name);
-        if wanted.is_some() && !is_named && !readers.iter().any(|reader| places.contains_key(&*reader.group)) {
+        let is_wanted = wanted.is_none() || is_named || readers.iter().any(|it| places.contains_key(&*it.group));
+        if !is_wanted || principal.demand(Right::Inspect(name)).is_err() {
             continue;
         }
         for counted in readers {
@@ -103,20 +104,18 @@ fn list(
             lagging.extend((!counted.oldest.is_empty()).then_some((group, readings.len(), counted)));
             readings.push(Reading { topic: name.clone(), lag: counted.lag, waiting_since: None, out_per_second });
         }
-        if principal.demand(Right::Inspect(name)).is_ok() {
-            let is_rocketmqs = names::is_system_topic(name) || names::group_of_topic(name).is_some();
-            topics.push(ListedTopic {
-                name: name.clone(),
-                message_type: config.message_type(),
-                queues: config.write_queue_nums,
-                perm: config.perm,
-                messages: *messages,
-                in_per_second: positions.stats.stored().topics.get(&**name).map_or(0.0, |meter| meter.rate(now)),
-                out_per_second: all_out,
-                is_internal: is_rocketmqs || config.is_placeholder() || *name == replies,
-                declared_by: declared.topics.get(name).cloned(),
-            });
-        }
+        let is_rocketmqs = names::is_system_topic(name) || names::group_of_topic(name).is_some();
+        topics.push(ListedTopic {
+            name: name.clone(),
+            message_type: config.message_type(),
+            queues: config.write_queue_nums,
+            perm: config.perm,
+            messages: *messages,
+            in_per_second: positions.stats.stored().topics.get(&**name).map_or(0.0, |meter| meter.rate(now)),
+            out_per_second: all_out,
+            is_internal: is_rocketmqs || config.is_placeholder() || *name == replies,
+            declared_by: declared.topics.get(name).cloned(),
+        });
     }
 
     ages.keep_only(&catalog, &counted);

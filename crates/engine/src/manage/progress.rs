@@ -49,6 +49,7 @@ impl Progress {
         names.iter().try_for_each(|topic| caller.demand(Right::Inspect(topic)))?;
         if names.is_empty() {
             names = self.0.topics_of(group);
+            names.retain(|topic| caller.demand(Right::Inspect(topic)).is_ok());
         }
         let (mut report, mut queues) = (Vec::new(), 0);
         for topic in names.iter().filter_map(|name| self.0.topic(name).ok()) {
