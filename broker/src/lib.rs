@@ -86,7 +86,7 @@ async fn serve(
     let grpc = Arc::new(grpc);
     let clients = Server::new(front, serve_with(grpc.clone()));
     exporter.set(Some((metrics, clients.clone(), grpc))).await;
-    let (mut tasks, workers) = (JoinSet::new(), Workers::start()?);
+    let (mut tasks, workers) = (JoinSet::new(), Workers::start(config, replica.log.coalescer.clone())?);
     tasks.spawn(report_readiness(api.gate.watch(), ready));
     tasks.spawn(tls.clone().reload_forever());
     tasks.spawn(gantry_peer::stand_down_at_damage(replica.log.reader.clone(), stop.clone()));

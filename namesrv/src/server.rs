@@ -238,7 +238,8 @@ async fn answer_requests(
             let (mut wire, mut share) = (BytesMut::new(), memory.replies.share());
             memory.afford(reply).encode(&mut wire);
             share.resize(wire.capacity());
-            timeout(WRITE_TIMEOUT, write_paced(&mut stream, &wire, memory)).await.map_err(std::io::Error::from)??;
+            let parts = &mut [std::io::IoSlice::new(&wire)];
+            timeout(WRITE_TIMEOUT, write_paced(&mut stream, parts, memory)).await.map_err(std::io::Error::from)??;
         }
     }
     Ok(())

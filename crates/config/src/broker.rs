@@ -68,6 +68,10 @@ pub struct BrokerConfig {
     pub gantry_secret_file: Option<PathBuf>,
     /// `gantryDetectAfterSeconds`: how long a peer may be silent before it counts as lost.
     pub gantry_detect_after: Duration,
+    /// `gantryCoalesceMicros`: the longest that a request waits to be handled with others.
+    pub gantry_coalesce: Duration,
+    /// 0 stands for one for every two cores.
+    pub gantry_client_threads: usize,
     /// The file of users. Present exactly if `aclEnable` is set.
     pub acl_file: Option<PathBuf>,
     pub tls: Option<gantry_model::tls::Settings>,
@@ -229,6 +233,8 @@ impl BrokerConfig {
                 .unwrap_or(Duration::from_secs(30))
                 .clamp(Duration::from_millis(100), Duration::from_secs(60)),
             gantry_secret_file: s.take_optional("gantrySecretFile", path)?,
+            gantry_coalesce: Duration::from_micros(s.take("gantryCoalesceMicros", number(0..=5000))?.unwrap_or(1000)),
+            gantry_client_threads: s.take("gantryClientThreads", number(0..=1024))?.unwrap_or(0),
             gantry_detect_after: Duration::from_secs(
                 s.take("gantryDetectAfterSeconds", number(1..=3600))?.unwrap_or(3),
             ),

@@ -49,6 +49,8 @@ pub(crate) static BROKER: ConfigKeys = ConfigKeys {
         "gantryArchiveRetentionHours",
         "gantryArchiveUrl",
         "gantryClusterName",
+        "gantryClientThreads",
+        "gantryCoalesceMicros",
         "gantryDetectAfterSeconds",
         "gantryGroupListenPort",
         "gantryGrpcMaxDelaySec",

@@ -83,6 +83,8 @@ impl BrokerConfig {
         out.put("haListenPort", self.ha_listen_port);
         out.put_if_set("haMasterAddress", self.ha_master_address.as_ref());
         out.put("minInSyncReplicas", self.min_in_sync_replicas);
+        out.put("gantryClientThreads", self.gantry_client_threads);
+        out.put("gantryCoalesceMicros", self.gantry_coalesce.as_micros());
         out.put("gantryDetectAfterSeconds", self.gantry_detect_after.as_secs());
         out.put_if_set("gantrySecretFile", self.gantry_secret_file.as_ref().map(|path| path.display()));
         out.put_if_set("gantryClusterName", self.gantry_cluster_name.as_ref());

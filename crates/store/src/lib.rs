@@ -71,4 +71,4 @@ pub use reader::{
 pub use space::{Missed, Outlook, Retention};
 pub use sys::map_scratch_file;
 pub use volume::DiskUsage;
-pub use writer::{Appended, Arrival, Writer};
+pub use writer::{Appended, Arrival, Unsealed, Writer};

@@ -116,7 +116,7 @@ impl Consumer {
         self.check_readable(key)?;
         let filter = self.filter(pull)?;
         filter.check_allowed(self.config.delivery.enable_property_filter)?;
-        self.takeover.note_pull(key);
+        let loss_from = self.takeover.note_pull(key);
         if let (Some(offset), false) = (pull.commit, *parking.was_parked) {
             self.note_commit(caller, key.clone(), offset).await?;
         }
@@ -126,7 +126,7 @@ impl Consumer {
                 .without_messages(caller, key, self.role_state.confirmed(), |bounds| PullStatus::Moved(bounds.min))
                 .await;
         };
-        if let Some(loss_from) = self.takeover.doubt(key) {
+        if let Some(loss_from) = loss_from {
             let kept = self.without_messages(caller, key, loss_from, |kept| PullStatus::Moved(kept.max)).await?;
             self.takeover.trust(key);
             if from > kept.bounds.max {
@@ -135,15 +135,19 @@ impl Consumer {
             }
         }
 
+        if self.log.recent_sends.exist() && self.log.reader.is_backlog(&key.topic, key.queue, from) {
+            caller.budget().yield_to_new_requests().await;
+        }
         let deadline =
             pull.received + pull.wait.min(if self.config.long_polling_enable { MAX_PARK } else { SHORT_PARK });
         let mut confirmed = self.role_state.watch_confirmed();
-        let mut arrival = None;
         loop {
             if caller.excess(Direction::Receive).is_some() {
                 let deadline = if parking.has_room { deadline } else { pull.received };
                 Box::pin(caller.wait_to_receive(deadline, parking.recall)).await?;
             }
+            // Only a read that began after the wait was registered may be followed by that wait.
+            let arrival = self.arrivals.next(&key.topic, key.queue);
             let limit = *confirmed.borrow_and_update();
             // Boxed, so that the many parked pulls do not each carry its state.
             if self.was_deleted(&key.topic) && Box::pin(self.must_restart(caller, key, from)).await? {
@@ -173,6 +177,7 @@ impl Consumer {
                         Correction::PastEnd
                     });
                 }
+                self.log.coalescer.count(messages.count as usize);
                 let next_slave = if reset.is_some() { None } else { self.next_slave(&key.group, &messages) };
                 return Ok(Pulled { status, bounds: messages.bounds, next_slave, records: messages.bytes });
             }
@@ -181,16 +186,19 @@ impl Consumer {
             }
             from = status.next();
             *parking.was_parked = true;
-            // Only a read that began after the wait was registered may be followed by that wait.
-            let Some(registered) = arrival.take() else {
-                arrival = Some(self.arrivals.next(&key.topic, key.queue));
-                continue;
-            };
             let is_unconfirmed = end > messages.bounds.max;
+            let news = async {
+                if is_unconfirmed {
+                    return confirmed.changed().await;
+                }
+                // A slave may cut the message off again.
+                let end = arrival.wait().await;
+                confirmed.wait_for(|&confirmed| confirmed >= end || self.log.reader.end() < end).await.map(drop)
+            };
             tokio::select! {
+                biased;
                 () = parking.recall.cancelled() => return Err(Error::role_changed()),
-                () = registered.wait(), if !is_unconfirmed => self.check_readable(key)?,
-                _ = confirmed.changed(), if is_unconfirmed => {}
+                _ = news => self.check_readable(key)?,
                 () = tokio::time::sleep_until(deadline.into()) => {}
             }
         }
@@ -261,7 +269,12 @@ impl Consumer {
                 let read =
                     QueueRead { topic: &topic, queue, from, limit, max_messages, max_bytes, max_scanned: MAX_SCANNED };
                 let messages = reader.read_queue(&read, |tag_code| tags.passes(tag_code))?;
-                Ok((messages, reader.queue_bounds(&topic, queue, LogOffset::MAX)?.max))
+                let all = if limit < reader.end() {
+                    reader.queue_bounds(&topic, queue, LogOffset::MAX)?
+                } else {
+                    messages.bounds
+                };
+                Ok((messages, all.max))
             });
             // Its turn comes before the read, so that a client's many slow pulls do not each hold messages meanwhile.
             let _turn = if filter.may_be_slow() { caller.budget().filtering.acquire().await.ok() } else { None };

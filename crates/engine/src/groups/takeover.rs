@@ -27,6 +27,12 @@ struct Inherited {
     pulled: HashSet<QueueKey>,
 }
 
+impl Inherited {
+    fn doubt(&self, key: &QueueKey) -> Option<LogOffset> {
+        self.loss_from.filter(|_| !self.checked.contains(key))
+    }
+}
+
 impl Takeover {
     pub fn begin(&self, loss_from: Option<LogOffset>) {
         let (checked, pulled) = Default::default();
@@ -42,13 +48,17 @@ impl Takeover {
         self.0.lock().as_ref().is_some_and(|inherited| inherited.at.elapsed() < LOST_PULL_WAIT)
     }
 
-    pub fn note_pull(&self, key: &QueueKey) {
-        let Some(inherited) = &mut *self.0.lock() else { return };
+    /// Also returns [`Self::doubt`].
+    pub fn note_pull(&self, key: &QueueKey) -> Option<LogOffset> {
+        let mut state = self.0.lock();
+        state.take_if(|inherited| inherited.at.elapsed() >= STALE_OFFSET_WAIT);
+        let inherited = state.as_mut()?;
         if inherited.at.elapsed() >= LOST_PULL_WAIT {
             inherited.pulled = HashSet::new();
         } else if inherited.pulled.len() < MAX_PULLED {
             inherited.pulled.insert(key.clone());
         }
+        inherited.doubt(key)
     }
 
     /// Whether the group has yet to pull this queue here. It means something only while pulls may be lost.
@@ -60,9 +70,7 @@ impl Takeover {
     /// The log offset past which the group's position in this queue cannot be trusted, until [`Self::trust`].
     /// It may count messages that were lost, and would then skip the new ones that took their offsets.
     pub fn doubt(&self, key: &QueueKey) -> Option<LogOffset> {
-        let inherited = self.0.lock();
-        let inherited = inherited.as_ref().filter(|inherited| inherited.at.elapsed() < STALE_OFFSET_WAIT)?;
-        inherited.loss_from.filter(|_| !inherited.checked.contains(key))
+        self.0.lock().as_ref().filter(|inherited| inherited.at.elapsed() < STALE_OFFSET_WAIT)?.doubt(key)
     }
 
     pub fn trust(&self, key: &QueueKey) {

@@ -5,15 +5,14 @@ use std::thread::Thread;
 
 use gantry_failover::{Event, LogPosition, RunId, Service};
 use gantry_model::{LogOffset, format};
-use gantry_store::{Arrival, Catalog, Change, Flusher, KeptOffset, Reader, RestoredCopy, Writer};
+use gantry_store::{Arrival, Catalog, Change, Flusher, KeptOffset, Reader, RestoredCopy, Unsealed, Writer};
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use super::addressing;
 use super::published::Published;
-use super::written::{Append, Stored, Written};
+use super::written::{Append, Outline, Stored, Written};
 use crate::offsets::{Arrivals, Commits, commit_of};
-use crate::role::{RoleState, TermProgress};
+use crate::role::{RoleState, Term};
 use crate::stats::Stats;
 use crate::task::set;
 use crate::{Error, Result};
@@ -33,31 +32,32 @@ pub struct Appender {
     pub(super) commits: Arc<Commits>,
     pub(super) stats: Arc<Stats>,
     pub(super) published: Arc<Published>,
-    pub(super) term: Option<watch::Receiver<TermProgress>>,
+    pub(super) term: Option<Arc<Term>>,
 }
 
 impl Appender {
     /// The term, while clients' writes are taken.
-    pub(super) fn open_term(&self) -> Result<watch::Receiver<TermProgress>> {
+    pub(super) fn open_term(&self) -> Result<Arc<Term>> {
         self.term.clone().filter(|_| self.role_state.role().service == Service::Serve).ok_or_else(Error::role_changed)
     }
 
     pub(super) fn append(&mut self, batches: &mut Vec<Append>) {
         let Some(term) = self.open_term().ok().filter(|_| !batches.is_empty()) else { return batches.clear() };
-        let mut requests = Vec::with_capacity(batches.iter().map(|batch| batch.lengths.len()).sum());
+        let mut requests = Vec::with_capacity(batches.iter().map(|batch| batch.requests.len()).sum());
         // Each with its place among all the requests.
         let (mut refusals, catalog) = (Vec::new(), self.reader.catalog());
-        for Append { bytes, lengths, checked_at, .. } in batches.iter_mut() {
+        for Append { bytes, requests: outlines, checked_at, .. } in batches.iter_mut() {
             let (mut rest, is_current) = (bytes.as_mut_slice(), *checked_at == catalog.topics_version());
-            for request in lengths.iter().filter_map(|&length| rest.split_off_mut(..length)) {
-                match if is_current { None } else { addressing::refusal_of_send(&catalog, request) } {
+            for &Outline { length, plain_tag_code } in &*outlines {
+                let Some(records) = rest.split_off_mut(..length) else { break };
+                match if is_current { None } else { addressing::refusal_of_send(&catalog, records) } {
                     Some(refusal) => refusals.push((requests.len() + refusals.len(), refusal)),
-                    None => requests.push(request),
+                    None => requests.push(Unsealed { records, plain_tag_code }),
                 }
             }
         }
         drop(catalog);
-        let outcomes = self.writer.append(&mut requests, on_arrival(&self.arrivals, &self.stats));
+        let outcomes = self.writer.append_unsealed(&mut requests, on_arrival(&self.arrivals, &self.stats));
         self.announce_end();
         let (mut appended, mut refusals) = (outcomes.into_iter(), refusals.into_iter().peekable());
         let mut outcomes = (0..).map_while(|place| match refusals.next_if(|(at, _)| *at == place) {
@@ -65,8 +65,8 @@ impl Appender {
             None => appended.next().map(|outcome| self.published.check(outcome).map_err(Error::from)),
         });
         for batch in batches.drain(..) {
-            let mut own = Vec::with_capacity(batch.lengths.len());
-            own.extend(outcomes.by_ref().take(batch.lengths.len()));
+            let mut own = Vec::with_capacity(batch.requests.len());
+            own.extend(outcomes.by_ref().take(batch.requests.len()));
             let _ = batch.stored.send(Stored { outcomes: own, term: term.clone() });
         }
     }
@@ -195,7 +195,7 @@ impl Appender {
 pub(super) fn on_arrival(arrivals: &Arrivals, stats: &Stats) -> impl FnMut(Arrival) {
     let mut counter = stats.stored_counter();
     move |arrival| {
-        arrivals.announce(arrival.topic, arrival.queue);
+        arrivals.announce(arrival.topic, arrival.queue, arrival.end);
         counter.count(arrival);
     }
 }

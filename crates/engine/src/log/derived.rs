@@ -9,6 +9,9 @@ use super::handle::Log;
 use super::written::Written;
 use crate::{Error, ErrorKind, Result};
 
+/// At most what a resolution without a message adds to the log.
+const SILENT_BYTES: usize = 256;
+
 /// The end of one entry of a pending queue.
 pub struct Resolution {
     pub queue_offset: QueueOffset,
@@ -18,7 +21,7 @@ pub struct Resolution {
 
 impl Log {
     pub(crate) async fn append_record(&self, mut record: Vec<u8>) -> Result<Written> {
-        let appended = self.call(move |appender| {
+        let appended = self.call_to_append(record.len(), move |appender| {
             if !addressing::redirect(&appender.reader.catalog(), &mut record) {
                 return Err(Error::new(ErrorKind::NoSuchTopic, "the message's topic has just been deleted"));
             }
@@ -34,7 +37,8 @@ impl Log {
         pending_queue: PendingQueue,
         mut resolutions: Vec<Resolution>,
     ) -> Result<(Written, usize)> {
-        let resolved = self.call(move |appender| {
+        let bytes = resolutions.iter().map(|it| it.record.as_ref().map_or(SILENT_BYTES, Vec::len)).sum();
+        let resolved = self.call_to_append(bytes, move |appender| {
             resolutions.retain(|resolution| appender.reader.is_pending(pending_queue, resolution.queue_offset));
             for resolution in &mut resolutions {
                 resolution.record.take_if(|record| !addressing::redirect(&appender.reader.catalog(), record));

@@ -9,10 +9,12 @@ use gantry_store::{Bounds, Catalog, Change, PopChange, Reader};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::appender::Appender;
+use super::coalescing::Coalescer;
 use super::pop::PopWrite;
 use super::published::Published;
-use super::queue::{AppendQueue, Job};
-use super::written::{Append, Stored, Written};
+use super::queue::{AppendQueue, Call, Job};
+use super::recent_sends::RecentSends;
+use super::written::{Append, Outline, Stored, Written};
 use crate::session::Caller;
 use crate::task::blocking;
 use crate::{Error, Result};
@@ -27,6 +29,8 @@ const EXPIRY_ON_REQUEST: Duration = Duration::from_secs(180);
 pub struct Log {
     /// For the calls that never wait for the disk. The others go through [`Self::read`].
     pub reader: Reader,
+    pub coalescer: Arc<Coalescer>,
+    pub(crate) recent_sends: Arc<RecentSends>,
     pub(super) non_blocking_reader: Reader,
     pub(super) queue: Arc<AppendQueue>,
     pub(super) room: Arc<Semaphore>,
@@ -39,12 +43,14 @@ impl Log {
     pub(crate) async fn append(
         &self,
         bytes: Vec<u8>,
-        lengths: Vec<usize>,
+        requests: Vec<Outline>,
         checked_at: u64,
     ) -> oneshot::Receiver<Stored> {
         let room = self.room.clone().acquire_many_owned(bytes.len().min(QUEUED_BYTES) as u32).await.ok();
         let (stored, result) = oneshot::channel();
-        self.queue.push(Job::Append(Append { bytes, lengths, checked_at, stored, _room: room }));
+        self.coalescer.count(requests.len());
+        self.recent_sends.note();
+        self.queue.push(Job::Append(Append { bytes, requests, checked_at, stored, _room: room }));
         result
     }
 
@@ -56,6 +62,7 @@ impl Log {
         read_at: Option<u64>,
     ) -> impl Future<Output = Result<(Vec<bool>, Written)>> + use<> {
         let (done, result) = oneshot::channel();
+        self.coalescer.count(changes.iter().map(|change| change.actions.len()).sum());
         self.queue.push(Job::Pop(PopWrite { changes, read_at, done }));
         async { result.await.map_err(|_| Error::role_changed())? }
     }
@@ -72,8 +79,27 @@ impl Log {
         T: Send + 'static,
         F: FnOnce(&mut Appender) -> T + Send + 'static,
     {
+        self.queue_call(Job::Call, call)
+    }
+
+    /// As [`Self::call`], for one that only appends about `bytes`. It cuts no batch of sends short, and may run inline.
+    pub(super) fn call_to_append<T, F>(&self, bytes: usize, call: F) -> impl Future<Output = T> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Appender) -> T + Send + 'static,
+    {
+        self.coalescer.count(1);
+        self.queue_call(move |call| Job::Derived { bytes, call }, call)
+    }
+
+    fn queue_call<T, F, J>(&self, job: J, call: F) -> impl Future<Output = T> + use<T, F, J>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Appender) -> T + Send + 'static,
+        J: FnOnce(Call) -> Job,
+    {
         let (done, result) = oneshot::channel();
-        self.queue.push(Job::Call(Box::new(move |appender| drop(done.send(call(appender))))));
+        self.queue.push(job(Box::new(move |appender| drop(done.send(call(appender))))));
         async move {
             match result.await {
                 Ok(value) => value,

@@ -4,6 +4,9 @@
 //! write to the page cache. So while the disk keeps up, a task among the connections makes such writes inline.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use gantry_store::{PopChange, Writer};
@@ -11,6 +14,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use super::appender::Appender;
+use super::coalescing::Coalescer;
 use super::pop::PopWrite;
 use super::written::Append;
 
@@ -18,16 +22,25 @@ use super::written::Append;
 const GATHERED_BYTES: usize = 1 << 20;
 /// More than this is worth a second core.
 const MAX_INLINE_BYTES: usize = 16 << 10;
-/// A inline write that takes this long has waited for the disk, and the next ones are left to the thread.
+/// While requests are coalesced the first core has time, and a reply from the second would wait for the next round.
+const MAX_COALESCED_INLINE_BYTES: usize = 256 << 10;
+/// An inline write that takes this long has waited for the disk, and the next ones are left to the thread.
 const SLOW: Duration = Duration::from_millis(5);
 /// For this many times as long as it took, so that a slow disk holds clients up for a small share of their time.
 const BACKOFF_FACTOR: u32 = 50;
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
+pub(super) type Call = Box<dyn FnOnce(&mut Appender) + Send>;
+
 pub(super) enum Job {
     Append(Append),
     Pop(PopWrite),
-    Call(Box<dyn FnOnce(&mut Appender) + Send>),
+    /// Appends about `bytes` that follow from stored messages. Sends that come later may overtake it.
+    Derived {
+        bytes: usize,
+        call: Call,
+    },
+    Call(Call),
     Stop,
 }
 
@@ -37,6 +50,7 @@ impl Job {
         match self {
             Self::Append(batch) => Some(batch.bytes.len()),
             Self::Pop(write) => Some(write.changes.iter().map(PopChange::size).sum()),
+            Self::Derived { bytes, .. } => Some(*bytes),
             Self::Call(_) | Self::Stop => None,
         }
     }
@@ -47,6 +61,7 @@ impl Job {
 struct Gathered {
     batches: Vec<Append>,
     pop: Vec<PopWrite>,
+    derived: Vec<Call>,
 }
 
 impl Gathered {
@@ -55,6 +70,7 @@ impl Gathered {
         match job {
             Job::Append(batch) => self.batches.push(batch),
             Job::Pop(write) => self.pop.push(write),
+            Job::Derived { call, .. } => self.derived.push(call),
             other => return Some(other),
         }
         None
@@ -63,26 +79,28 @@ impl Gathered {
     fn write(&mut self, appender: &mut Appender) {
         appender.append(&mut self.batches);
         appender.write_pop(&mut self.pop);
+        self.derived.drain(..).for_each(|call| call(appender));
     }
 }
 
-/// Jobs leave the queue only under the appender's lock, so they run in the order in which they came.
+/// Jobs leave the queue only under the appender's lock, so none overtakes a [`Job::Call`], nor one of its own kind.
 pub(super) struct AppendQueue {
     /// `None` once the appender has stopped. Sends hold room in it, and every other job has a caller that waits.
     jobs: Mutex<Option<VecDeque<Job>>>,
     appender: Mutex<Option<Appender>>,
     thread: Condvar,
     task: Notify,
+    coalescer: Arc<Coalescer>,
 }
 
 impl AppendQueue {
-    pub fn new(appender: Appender) -> Self {
+    pub fn new(appender: Appender, coalescer: Arc<Coalescer>) -> Self {
         let (jobs, appender) = (Mutex::new(Some(VecDeque::new())), Mutex::new(Some(appender)));
-        Self { jobs, appender, thread: Condvar::new(), task: Notify::new() }
+        Self { jobs, appender, thread: Condvar::new(), task: Notify::new(), coalescer }
     }
 
     pub fn push(&self, job: Job) {
-        let may_be_inline = matches!(job, Job::Append(_) | Job::Pop(_));
+        let may_be_inline = matches!(job, Job::Append(_) | Job::Pop(_) | Job::Derived { .. });
         if let Some(jobs) = &mut *self.jobs.lock() {
             jobs.push_back(job);
         }
@@ -119,8 +137,7 @@ impl AppendQueue {
         let (mut gathered, mut inline_again_at) = (Gathered::default(), Instant::now());
         loop {
             self.task.notified().await;
-            // Lets every other connection that is ready add its sends.
-            tokio::task::yield_now().await;
+            let_ready_tasks_run().await;
             let began = Instant::now();
             if began < inline_again_at || !self.try_write(&mut gathered) {
                 self.thread.notify_one();
@@ -137,7 +154,8 @@ impl AppendQueue {
         {
             let mut jobs = self.jobs.lock();
             let bytes: Option<usize> = jobs.iter().flatten().map(Job::bytes).sum();
-            if bytes.is_none_or(|bytes| bytes > MAX_INLINE_BYTES || !appender.writer.is_quick(bytes)) {
+            let limit = if self.coalescer.take_spare_time() { MAX_COALESCED_INLINE_BYTES } else { MAX_INLINE_BYTES };
+            if bytes.is_none_or(|bytes| bytes > limit || !appender.writer.is_quick(bytes)) {
                 return false;
             }
             jobs.iter_mut().flat_map(|jobs| jobs.drain(..)).for_each(|job| _ = gathered.add(job));
@@ -158,4 +176,17 @@ impl AppendQueue {
         }
         None
     }
+}
+
+/// Lets every other connection that is ready add its sends. `yield_now` would also cost a system call, to look for more.
+async fn let_ready_tasks_run() {
+    let mut has_waited = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

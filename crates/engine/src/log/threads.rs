@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::appender::Appender;
+use super::coalescing::Coalescer;
 use super::handle::{Log, QUEUED_BYTES};
 use super::published::Published;
 use super::queue::{AppendQueue, Job};
@@ -72,14 +73,16 @@ pub fn start(
         published: published.clone(),
         term: None,
     };
-    let queue = Arc::new(AppendQueue::new(appender));
+    let coalescer = Arc::new(Coalescer::new(config.gantry_coalesce));
+    let queue = Arc::new(AppendQueue::new(appender, coalescer.clone()));
     let appender = spawn("appender", {
         let queue = queue.clone();
         move || queue.run()
     })?;
 
     let room = Arc::new(Semaphore::new(QUEUED_BYTES));
-    let log = Log { non_blocking_reader: reader.without_waiting(), reader, queue: queue.clone(), room, published };
+    let (non_blocking_reader, recent_sends) = (reader.without_waiting(), Arc::default());
+    let log = Log { reader, coalescer, recent_sends, non_blocking_reader, queue: queue.clone(), room, published };
     Ok((log, Threads { queue, stopping, role_state, appender, flusher: flusher_thread, maintenance }))
 }
 

@@ -1,32 +1,37 @@
 //! Wakes the pulls and receives that are parked on a queue when it gets a message.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
-use gantry_model::names;
+use gantry_model::{LogOffset, names};
 use gantry_store::QueueKey;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::SetOnce;
 
 /// Holds one entry for each queue that has been waited on since its last message.
 #[derive(Default)]
-pub struct Arrivals(Mutex<HashMap<String, HashMap<u32, watch::Sender<()>>>>);
+pub struct Arrivals(Mutex<HashMap<String, HashMap<u32, NextMessage>>>);
 
 /// The next message of one queue, counted from when this was made.
-pub struct NextMessage(watch::Receiver<()>);
+#[derive(Clone, Default)]
+pub struct NextMessage(Arc<SetOnce<LogOffset>>);
 
 impl Arrivals {
     /// Stands for all of a topic's queues.
     pub const ANY_QUEUE: u32 = u32::MAX;
 
     pub fn next(&self, topic: &str, queue_id: u32) -> NextMessage {
-        NextMessage(self.0.lock().entry(topic.to_owned()).or_default().entry(queue_id).or_default().subscribe())
+        let mut topics = self.0.lock();
+        match topics.get_mut(topic) {
+            Some(waiting) => waiting.entry(queue_id).or_default().clone(),
+            None => topics.entry(topic.to_owned()).or_default().entry(queue_id).or_default().clone(),
+        }
     }
 
     /// It holds the lock for one message only, since the write may go on to wait for a new file.
-    pub fn announce(&self, topic: &str, queue_id: u32) {
-        // Dropping the sender is the signal.
+    pub fn announce(&self, topic: &str, queue_id: u32, end: LogOffset) {
         if let Some(waiting) = self.0.lock().get_mut(topic).filter(|waiting| !waiting.is_empty()) {
-            waiting.remove(&queue_id);
-            waiting.remove(&Self::ANY_QUEUE);
+            [queue_id, Self::ANY_QUEUE].iter().filter_map(|id| waiting.remove(id)).for_each(|next| next.wake(end));
         }
     }
 
@@ -36,23 +41,29 @@ impl Arrivals {
             (self.next(&key.topic, key.queue), self.next(&names::retry_topic(&key.group), Self::ANY_QUEUE));
         async {
             tokio::select! {
-                () = own.wait() => {}
-                () = retry.wait() => {}
+                _ = own.wait() => {}
+                _ = retry.wait() => {}
             }
         }
     }
 
     pub fn wake_receives(&self, group: &str) {
-        self.announce(&names::retry_topic(group), Self::ANY_QUEUE);
+        self.announce(&names::retry_topic(group), Self::ANY_QUEUE, LogOffset::ZERO);
     }
 
     pub fn forget(&self, topic: &str) {
-        self.0.lock().remove(topic);
+        let waiting = self.0.lock().remove(topic).unwrap_or_default();
+        waiting.into_values().for_each(|next| next.wake(LogOffset::ZERO));
     }
 }
 
 impl NextMessage {
-    pub async fn wait(mut self) {
-        let _ = self.0.changed().await;
+    /// Returns where the message ends in the log, or zero if there is another reason to look again.
+    pub async fn wait(self) -> LogOffset {
+        *self.0.wait().await
+    }
+
+    fn wake(self, end: LogOffset) {
+        let _ = self.0.set(end);
     }
 }

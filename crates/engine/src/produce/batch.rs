@@ -15,8 +15,8 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::encode::{Buffers, Encoded};
-use crate::log::{Log, Stored};
-use crate::role::TermProgress;
+use crate::log::{Log, Outline, Stored};
+use crate::role::{Milestone, TermProgress};
 use crate::stats::{Sent, Stats};
 use crate::{Error, Result};
 
@@ -121,8 +121,8 @@ impl Batch {
 
     pub(super) async fn submit(self, log: &Log, config: &BrokerConfig, stats: &Arc<Stats>) -> Appending {
         let Self { buffers: Buffers { records, keys, .. }, staged, checked_at, senders, .. } = self;
-        let lengths = staged.iter().map(|staged| staged.sent.bytes).collect();
-        let stored = log.append(records, lengths, checked_at.unwrap_or_default()).await;
+        let outline = |it: &Staged| Outline { length: it.sent.bytes, plain_tag_code: it.encoded.plain_tag_code };
+        let stored = log.append(records, staged.iter().map(outline).collect(), checked_at.unwrap_or_default()).await;
         let (timeout, is_managed) = (config.sync_flush_timeout, config.managed.is_some());
         Appending { stored, waiting: Waiting { staged, senders, keys, timeout, is_managed, stats: stats.clone() } }
     }
@@ -138,11 +138,12 @@ impl Appending {
 impl Unacknowledged {
     /// Waits for the flush and the slaves, as the settings ask. `received` is when the first send arrived.
     pub async fn acknowledged(self, received: Instant) -> Receipts {
-        let (Self { stored: Stored { outcomes, mut term }, waiting }, appended_at) = (self, Instant::now());
+        let (Self { stored: Stored { outcomes, term }, waiting }, appended_at) = (self, Instant::now());
         let end = outcomes.iter().flatten().map(|appended| appended.end).max().unwrap_or(LogOffset::ZERO);
-        let acknowledged = async { term.wait_for(|progress| progress.acknowledged >= end).await.is_ok() };
-        let _ = timeout(waiting.timeout, acknowledged).await;
-        let progress = *term.borrow();
+        if term.progress().acknowledged < end {
+            let _ = timeout(waiting.timeout, term.reaches(Milestone::Acknowledged, end)).await;
+        }
+        let progress = term.progress();
         let is_stored = |appended: &Appended| !waiting.is_managed || appended.end <= progress.acknowledged;
         let stored = waiting.staged.iter().zip(&outcomes).filter(|(_, outcome)| outcome.as_ref().is_ok_and(is_stored));
         waiting.stats.counters().count_sends(

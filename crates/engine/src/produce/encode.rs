@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gantry_config::BrokerConfig;
 use gantry_model::names::DEFAULT_REGION;
-use gantry_model::record::{Draft, Record, batch_entries, properties, sys_flag};
+use gantry_model::record::{Draft, Record, batch_entries, properties, sys_flag, tag_code};
 use gantry_model::settings::MessageType;
 use gantry_model::{names, now_millis};
 use gantry_store::PendingQueue;
@@ -44,6 +44,8 @@ pub struct Encoded {
     pub due: Option<i64>,
     /// It names a timer to cancel, and no consumer gets it.
     pub cancels: bool,
+    /// If it is one message that goes straight to its queue.
+    pub plain_tag_code: Option<i64>,
 }
 
 /// Shared by the sends of one round, so that none allocates.
@@ -95,7 +97,7 @@ pub fn encode(send: &Message, envelope: &Envelope, out: &mut Buffers) -> Result<
 fn encode_single(send: &Message, body: &[u8], envelope: &Envelope, out: &mut Buffers) -> Result<Encoded> {
     let Buffers { records: out, keys, properties: text } = out;
     let is_retry = is_retry(send);
-    let Properties { unique_key, may_wait, expects_a_call, mut kind, cancels } =
+    let Properties { unique_key, may_wait, expects_a_call, mut kind, cancels, tag_code } =
         Properties::of(send.properties, is_retry, envelope, text)?;
     let draft = draft(send, body, text, envelope);
     let wait = if may_wait && !cancels { waiting(send.properties, envelope)? } else { None };
@@ -131,6 +133,7 @@ fn encode_single(send: &Message, body: &[u8], envelope: &Envelope, out: &mut Buf
         kind,
         due: wait.filter(|_| kind == MessageType::Delay).map(|(_, due)| due),
         cancels,
+        plain_tag_code: (wait.is_none() && !cancels).then_some(tag_code),
     })
 }
 
@@ -181,6 +184,7 @@ struct Properties {
     expects_a_call: bool,
     kind: MessageType,
     cancels: bool,
+    tag_code: i64,
 }
 
 impl Properties {
@@ -193,10 +197,11 @@ impl Properties {
             text.len() + key.len() + 1..text.len() + key.len() + 1 + value.len()
         };
         let (mut unique_key, mut may_wait, mut expects_a_call, mut kind) = (None, false, false, MessageType::Normal);
-        let mut cancels = false;
+        let (mut cancels, mut tag) = (false, None);
         for (key, value) in properties::iter(sent) {
             match key {
                 properties::UNIQUE_KEY => unique_key = Some(next_value(text, key, value)),
+                properties::TAGS => tag = tag.or(Some(value)),
                 // A message that is sent on still carries those of the record that it came from.
                 properties::CLUSTER | properties::REGION => continue,
                 _ if OF_ONE_RECORD.contains(&key) => continue,
@@ -217,7 +222,8 @@ impl Properties {
         });
         properties::push(text, properties::CLUSTER, cluster);
         properties::push(text, properties::REGION, DEFAULT_REGION);
-        Ok(Self { unique_key, may_wait: may_wait && !envelope.is_dead_letter, expects_a_call, kind, cancels })
+        let (may_wait, tag_code) = (may_wait && !envelope.is_dead_letter, tag.map_or(0, tag_code));
+        Ok(Self { unique_key, may_wait, expects_a_call, kind, cancels, tag_code })
     }
 }
 

@@ -13,7 +13,7 @@ use gantry_model::settings::{TopicConfig, perm};
 use super::batch::{Appending, Batch, Receipts, Staged};
 use super::encode::Envelope;
 use super::{encode, recall};
-use crate::backlogs::Backlogs;
+use crate::backlogs::{Backlog, Backlogs};
 use crate::groups::{Directory, Groups};
 use crate::log::Log;
 use crate::message::Message;
@@ -35,12 +35,21 @@ pub struct Producer {
     pub(crate) backlogs: Arc<Backlogs>,
 }
 
+/// A send whose records end its batch's, and which needs another write to the log before it.
+struct Unready {
+    staged: Staged,
+    backlog: Option<Arc<Backlog>>,
+    cancelled: Option<RecallHandle>,
+    is_new_topic: bool,
+}
+
 impl Producer {
     /// Adds the message to the batch, which stays as it was after an error. It waits only to create a topic or to cancel a
     /// timer, so that no later send overtakes this one.
     pub async fn stage(&self, caller: Caller<'_>, message: Message<'_>, batch: &mut Batch) -> Result<()> {
         demand_rights(caller, &message)?;
-        self.stage_as(caller, message, batch, false).await
+        let Some(unready) = self.stage_at_once(caller, &message, batch, false)? else { return Ok(()) };
+        Box::pin(self.stage_after_waiting(caller, unready, batch)).await
     }
 
     /// Queues the batch for the appender, in the order of the calls. It waits while that queue is full.
@@ -60,7 +69,9 @@ impl Producer {
         })?;
         // Staged first, so that nothing is delivered which the broker would not take.
         let mut batch = Batch::default();
-        self.stage_as(caller, message, &mut batch, true).await?;
+        if let Some(unready) = self.stage_at_once(caller, &message, &mut batch, true)? {
+            self.stage_after_waiting(caller, unready, &mut batch).await?;
+        }
         let (born_host, store_host) = (caller.address(), self.controllers.store_host());
         requester.session.deliver_reply(Reply { message: &message, born_host, store_host }).await?;
         // Admitting it again would deliver it again.
@@ -90,31 +101,54 @@ impl Producer {
         Ok(handle.unique_key)
     }
 
-    async fn stage_as(
+    /// Returns the send if it must [wait](Self::stage_after_waiting), and otherwise adds it to the batch. It is not
+    /// async, since the state of that rare wait would be copied for every message.
+    fn stage_at_once(
         &self,
         caller: Caller<'_>,
-        message: Message<'_>,
+        message: &Message<'_>,
         batch: &mut Batch,
         is_reply: bool,
-    ) -> Result<()> {
+    ) -> Result<Option<Box<Unready>>> {
         if !batch.is_one_request || batch.staged.is_empty() {
             caller.demand_quota(Direction::Send)?;
         }
         let start = batch.buffers.records.len();
-        match self.encode(caller, message, batch, is_reply).await {
-            Ok(staged) => {
-                caller.charge(Direction::Send, staged.sent.messages, staged.sent.bytes);
-                batch.push(staged, caller.principal.user());
-                Ok(())
-            }
-            Err(error) => {
-                batch.buffers.records.truncate(start);
-                Err(error)
-            }
-        }
+        self.encode(caller, *message, batch, is_reply).inspect_err(|_| batch.buffers.records.truncate(start))
     }
 
-    async fn encode(&self, caller: Caller<'_>, send: Message<'_>, batch: &mut Batch, is_reply: bool) -> Result<Staged> {
+    /// The message follows the cancellation and its topic in the log, so its acknowledgement covers them.
+    async fn stage_after_waiting(&self, caller: Caller<'_>, unready: Box<Unready>, batch: &mut Batch) -> Result<()> {
+        let Unready { staged, backlog, cancelled, is_new_topic } = *unready;
+        let topic = &staged.sent.topic;
+        let prepared = async {
+            if let Some(timer) = cancelled {
+                recall::cancel(&timer, &self.log, caller).await?;
+            }
+            if is_new_topic {
+                let created = TopicConfig::clone(topic);
+                self.log.change(|catalog| catalog::create_topic(catalog, created)).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        let start = batch.buffers.records.len() - staged.sent.bytes;
+        prepared.await.inspect_err(|_| batch.buffers.records.truncate(start))?;
+        if is_new_topic && !topic.is_placeholder() {
+            let detail = format!("queues={}, by a send", topic.write_queue_nums);
+            audit::record(&caller.actor(), "topic.put", &topic.topic_name, &detail);
+            self.routes.spread(&topic.topic_name);
+        }
+        add(caller, staged, backlog, batch);
+        Ok(())
+    }
+
+    fn encode(
+        &self,
+        caller: Caller<'_>,
+        send: Message<'_>,
+        batch: &mut Batch,
+        is_reply: bool,
+    ) -> Result<Option<Box<Unready>>> {
         let dead_letters = self.dead_letter_topic(&send)?;
         let send = match &dead_letters {
             Some(topic) => Message { topic, queue_id: Some(0), ..send },
@@ -157,25 +191,12 @@ impl Producer {
             // A responder's reply names the requester too, but comes from another client.
             self.clients.announce(caller, sent(properties::REPLY_TO).filter(|_| !is_reply), group.as_slice());
         }
-        if encoded.cancels {
-            // The message follows the cancellation in the log, so its acknowledgement covers both.
-            Box::pin(recall::cancel(&recall::timer_named_by(&send, config)?, &self.log, caller)).await?;
-        }
+        let cancelled = encoded.cancels.then(|| recall::timer_named_by(&send, config)).transpose()?;
         let timer = encoded.due.zip(encoded.unique_key.clone());
         let recall = timer.filter(|_| names::group_of_topic(send.topic).is_none()).map(|(due, key)| {
             let (broker_name, unique_key) = (config.broker_name.clone(), batch.buffers.keys[key].into());
             Box::new(RecallHandle { topic: send.topic.into(), broker_name, due, unique_key, log_offset: None })
         });
-        if is_new {
-            // The message follows its topic in the log, so its acknowledgement covers both.
-            let created = TopicConfig::clone(&topic);
-            self.log.change(|catalog| catalog::create_topic(catalog, created)).await?;
-            if !topic.is_placeholder() {
-                let detail = format!("queues={}, by a send", topic.write_queue_nums);
-                audit::record(&caller.actor(), "topic.put", send.topic, &detail);
-                self.routes.spread(send.topic);
-            }
-        }
         let sent = Sent {
             topic,
             kind: encoded.kind,
@@ -183,8 +204,12 @@ impl Producer {
             bytes: batch.buffers.records.len() - start,
             dead_letter_of: is_dead_letter.then(|| dead_letter_origin(&self.log.reader, send.topic, send.properties)),
         };
-        backlog.inspect(|(backlog, _)| backlog.add(sent.bytes));
-        Ok(Staged { queue_id, store_host, encoded, sent, recall })
+        let (staged, backlog) = (Staged { queue_id, store_host, encoded, sent, recall }, backlog.map(|(it, _)| it));
+        if is_new || cancelled.is_some() {
+            return Ok(Some(Box::new(Unready { staged, backlog, cancelled, is_new_topic: is_new })));
+        }
+        add(caller, staged, backlog, batch);
+        Ok(None)
     }
 
     /// Where a consumer's own retry must go instead, if it has had its last. Consumers send these when a send-back
@@ -197,6 +222,13 @@ impl Producer {
         let is_exhausted = send.reconsume_times > limit || (send.reconsume_times == limit && is_orderly());
         Ok(is_exhausted.then(|| names::dead_letter_topic(name)))
     }
+}
+
+#[inline(always)]
+fn add(caller: Caller, staged: Staged, backlog: Option<Arc<Backlog>>, batch: &mut Batch) {
+    backlog.inspect(|backlog| backlog.add(staged.sent.bytes));
+    caller.charge(Direction::Send, staged.sent.messages, staged.sent.bytes);
+    batch.push(staged, caller.principal.user());
 }
 
 fn demand_rights(caller: Caller, send: &Message) -> Result<()> {

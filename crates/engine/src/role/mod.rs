@@ -7,6 +7,7 @@ mod full_slaves;
 mod gate;
 mod hand_over;
 mod state;
+mod term;
 
 pub use self::archive::ArchiveReporter;
 pub use self::controllers::Controllers;
@@ -14,4 +15,5 @@ pub use self::directives::AppliedDirectives;
 pub use self::full_slaves::FullSlaves;
 pub use self::gate::{Admission, Gate, ListenerKind, NO_MASTER, Need};
 pub use self::hand_over::{HandOverOutcome, HandOverRequest, HandOvers};
-pub use self::state::{Role, RoleState, TermProgress};
+pub use self::state::{Role, RoleState};
+pub use self::term::{Milestone, Term, TermProgress};

@@ -1,5 +1,6 @@
 //! The failover rules' [`Member`], shared between threads, and what it currently allows.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gantry_failover::{Event, Member, MemberAction, Service, Setup};
@@ -7,6 +8,7 @@ use gantry_model::LogOffset;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::term::{Term, TermProgress};
 use crate::task::set;
 
 /// What this member is to its clients. It changes only with the role.
@@ -51,16 +53,6 @@ impl Role {
     }
 }
 
-/// How far the log has come in one term as master.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TermProgress {
-    pub held: LogOffset,
-    pub acknowledged: LogOffset,
-    pub confirmed: LogOffset,
-    /// Sends past this are stored, but no slave has them.
-    pub replicated: LogOffset,
-}
-
 pub struct RoleState {
     state: Mutex<State>,
     started: Instant,
@@ -72,7 +64,7 @@ pub struct RoleState {
 struct State {
     member: Member,
     held: LogOffset,
-    term: Option<watch::Sender<TermProgress>>,
+    term: Option<Arc<Term>>,
 }
 
 impl RoleState {
@@ -133,9 +125,10 @@ impl RoleState {
         outcome
     }
 
-    /// The channel closes when the term ends, and keeps its last value: a later term may reuse the same offsets.
-    pub(crate) fn begin_term(&self) -> watch::Receiver<TermProgress> {
-        self.state.lock().term.insert(watch::Sender::default()).subscribe()
+    pub(crate) fn begin_term(&self) -> Arc<Term> {
+        let term = Arc::<Term>::default();
+        self.state.lock().term.replace(term.clone()).inspect(|last| last.end());
+        term
     }
 
     /// Cancel-safe.
@@ -152,22 +145,16 @@ impl RoleState {
         // First, so that whoever is told that a message is stored can also read it.
         set(&self.confirmed, LogOffset(member.confirm_offset()));
         if let Some(term) = term {
-            let (acknowledged, replicated) = (member.ack_offset(), member.replicated_offset());
-            set(
-                term,
-                TermProgress {
-                    held: *held,
-                    acknowledged: LogOffset(acknowledged),
-                    confirmed: LogOffset(member.confirm_offset()),
-                    replicated: LogOffset(replicated),
-                },
-            );
+            term.advance(TermProgress {
+                held: *held,
+                acknowledged: LogOffset(member.ack_offset()),
+                confirmed: LogOffset(member.confirm_offset()),
+                replicated: LogOffset(member.replicated_offset()),
+            });
         }
         set(&self.role, Role::of(member));
         // A deposed master acknowledges no more. Its sends fail now, since a hung disk may never finish the fence.
-        if member.leading_epoch().is_none() {
-            *term = None;
-        }
+        term.take_if(|_| member.leading_epoch().is_none()).inspect(|term| term.end());
         if member.has_action() {
             self.action_due.notify_one();
         }

@@ -10,6 +10,7 @@ use crate::task::blocking;
 
 const DISK_READS: usize = 4;
 const COPIES: usize = 8;
+const READS_PER_YIELD: usize = 2;
 
 pub struct Budget {
     /// Its turns on the threads that may wait for the disk.
@@ -18,6 +19,7 @@ pub struct Budget {
     pub copies: Semaphore,
     /// Its one turn at filtering on another thread.
     pub(crate) filtering: Semaphore,
+    yielding: Semaphore,
     replies: Arc<Pool>,
     /// The size of the last stored messages for which there was no room, until there is.
     lacking: AtomicUsize,
@@ -34,6 +36,7 @@ impl Budget {
             disk_reads: Semaphore::new(DISK_READS),
             copies: Semaphore::new(COPIES),
             filtering: Semaphore::new(1),
+            yielding: Semaphore::new(READS_PER_YIELD),
             replies,
             lacking: AtomicUsize::new(0),
             watching: Semaphore::new(1),
@@ -53,6 +56,13 @@ impl Budget {
     pub async fn off_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let _turn = self.disk_reads.acquire().await;
         blocking(work).await
+    }
+
+    /// Returns after the runtime has looked for new requests, which it does again after every few of this session's calls.
+    /// The turns are the session's own, since a client that does not read would never give shared ones back.
+    pub(crate) async fn yield_to_new_requests(&self) {
+        let _turn = self.yielding.acquire().await;
+        tokio::task::yield_now().await;
     }
 
     pub(crate) fn note_lack(&self, bytes: usize) {

@@ -48,7 +48,7 @@ impl Outbox {
             if bytes.is_empty() {
                 return Ok(socket.shutdown().await?);
             }
-            write_paced(&mut socket, &bytes, memory).await?;
+            write_paced(&mut socket, &mut [io::IoSlice::new(&bytes)], memory).await?;
             bytes.clear();
             if bytes.capacity() > KEPT_BYTES {
                 bytes = Vec::new();

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use bytes::BufMut;
 
+use super::view::take_sized;
 use super::{CHECKSUM_BYTES, MAGIC, RecordError, checksum_property, masked_crc, sys_flag};
 use crate::names::MAX_TOPIC_BYTES;
 use crate::{LogOffset, QueueOffset};
@@ -114,11 +115,24 @@ pub fn set_queue_id(record: &mut [u8], queue_id: u32) {
     record[12..16].copy_from_slice(&queue_id.to_be_bytes());
 }
 
+/// The topic and the queue id in what [`Draft::encode`] wrote, without the work of a whole parse.
+#[inline]
+pub fn queue_of(record: &[u8]) -> Option<(&str, u32)> {
+    let mut rest = record.get(after_hosts(record) + 12..)?;
+    take_sized(&mut rest, 4)?;
+    Some((str::from_utf8(take_sized(&mut rest, 1)?).ok()?, u32::from_be_bytes(*record[12..].first_chunk()?)))
+}
+
 /// For a copy on its way to a consumer, which does not look at the checksum.
 pub fn set_reconsume_times(record: &mut [u8], times: i32) {
-    let v6_hosts = i32::from(record[39]) & (sys_flag::BORN_HOST_V6 | sys_flag::STORE_HOST_V6);
-    let at = 72 + 12 * v6_hosts.count_ones() as usize;
+    let at = after_hosts(record);
     record[at..at + 4].copy_from_slice(&times.to_be_bytes());
+}
+
+#[inline]
+fn after_hosts(record: &[u8]) -> usize {
+    let v6_hosts = i32::from(record[39]) & (sys_flag::BORN_HOST_V6 | sys_flag::STORE_HOST_V6);
+    72 + 12 * v6_hosts.count_ones() as usize
 }
 
 /// Stamps a record's place into it, then its checksum. `record` must be exactly what one [`Draft::encode`] wrote,

@@ -10,7 +10,7 @@ pub mod properties;
 mod view;
 
 pub use batch::{BatchEntry, batch_entries};
-pub use draft::{Draft, Placement, seal, set_queue_id, set_reconsume_times};
+pub use draft::{Draft, Placement, queue_of, seal, set_queue_id, set_reconsume_times};
 pub use id::MessageId;
 pub use view::{Record, records};
 

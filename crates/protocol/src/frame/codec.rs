@@ -104,8 +104,18 @@ impl Frame {
         self.encode_with(self.fields.iter(), out);
     }
 
-    /// The same, with other fields than its own.
+    /// The same without the body, which the caller must write next.
+    pub fn encode_head(&self, out: &mut BytesMut) {
+        self.encode_head_with(self.fields.iter(), out);
+    }
+
+    /// As [`Self::encode`], with other fields than its own.
     pub(crate) fn encode_with<'a>(&self, fields: impl Iterator<Item = (&'a str, &'a str)> + Clone, out: &mut BytesMut) {
+        self.encode_head_with(fields, out);
+        out.put_slice(&self.body);
+    }
+
+    fn encode_head_with<'a>(&self, fields: impl Iterator<Item = (&'a str, &'a str)> + Clone, out: &mut BytesMut) {
         let start = out.len();
         out.put_u64(0);
         let encoding = match self.encoding {
@@ -119,7 +129,6 @@ impl Frame {
             }
         };
         let header_length = out.len() - start - 8;
-        out.put_slice(&self.body);
         let mut prefix = &mut out[start..start + 8];
         prefix.put_u32((4 + header_length + self.body.len()) as u32);
         prefix.put_u8(encoding);

@@ -1,5 +1,6 @@
 //! Tells a client that has stalled from one that is merely slow, and writes to either.
 
+use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -43,36 +44,47 @@ impl TransferPace {
     }
 }
 
-/// Writes all of `bytes`, unless the client stalls while others need memory.
+/// Writes all of `parts`, unless the client stalls while others need memory.
 pub async fn write_paced(
     socket: &mut (impl AsyncWrite + Unpin),
-    mut bytes: &[u8],
+    mut parts: &mut [IoSlice<'_>],
     memory: &Memory,
 ) -> Result<(), FrameError> {
+    // Drops empty parts.
+    IoSlice::advance_slices(&mut parts, 0);
     // Mostly the socket takes it all at once, and then no clock is needed.
-    if let Some(written) = socket.write(bytes).now_or_never() {
-        bytes = &bytes[written?..];
-        if bytes.is_empty() && socket.flush().now_or_never().transpose()?.is_some() {
+    if let Some(written) = write_some(socket, parts).now_or_never() {
+        IoSlice::advance_slices(&mut parts, written?);
+        if parts.is_empty() && socket.flush().now_or_never().transpose()?.is_some() {
             return Ok(());
         }
     }
     let mut pace = TransferPace::new();
     loop {
-        if bytes.is_empty() {
+        if parts.is_empty() {
             // TLS holds back what the socket did not take.
             if let Ok(flushed) = timeout(LOOK_EVERY, socket.flush()).await {
                 return Ok(flushed?);
             }
-        } else if let Ok(written) = timeout(LOOK_EVERY, socket.write(bytes)).await {
+        } else if let Ok(written) = timeout(LOOK_EVERY, write_some(socket, parts)).await {
             let written = written?;
             if written == 0 {
-                return Err(FrameError::Io(std::io::ErrorKind::WriteZero.into()));
+                return Err(FrameError::Io(io::ErrorKind::WriteZero.into()));
             }
-            bytes = &bytes[written..];
+            IoSlice::advance_slices(&mut parts, written);
             pace.advance(written);
         }
         if pace.has_stalled() && (memory.replies.is_short() || memory.requests.is_short()) {
             return Err(FrameError::Stalled("reading its replies"));
         }
+    }
+}
+
+async fn write_some(socket: &mut (impl AsyncWrite + Unpin), parts: &[IoSlice<'_>]) -> io::Result<usize> {
+    match parts {
+        [] => Ok(0),
+        // `send` is cheaper than `writev`.
+        [only] => socket.write(only).await,
+        _ => socket.write_vectored(parts).await,
     }
 }

@@ -341,7 +341,7 @@ impl Connection {
         self.memory.release(charge);
         match outcome {
             Outcome::Done => {}
-            Outcome::Reply(reply) => self.session.outbox.push(&self.front.pools.memory.afford(reply)),
+            Outcome::Reply(reply) => self.session.outbox.push_reply(self.front.pools.memory.afford(reply)),
             Outcome::Replies(replies) => self.session.outbox.push_encoded(replies),
             Outcome::Again(requests) => {
                 for request in requests {

@@ -182,10 +182,11 @@ impl DiskFile {
         self.call(DiskOp::Open, "lock", sys::try_lock)
     }
 
-    pub(super) fn map(&self, advice: Advice) -> Result<Mmap> {
+    /// The kernel reads nothing ahead, since it would do that work on any thread that touches a page in memory.
+    pub(super) fn map(&self) -> Result<Mmap> {
         self.call(DiskOp::Open, "map", |file| {
             let mapping = sys::map(file)?;
-            mapping.advise(advice).map(|()| mapping)
+            mapping.advise(Advice::Random).map(|()| mapping)
         })
     }
 

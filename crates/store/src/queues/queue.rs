@@ -114,6 +114,10 @@ impl State {
 
     /// The part of the tail whose records lie wholly below `limit`.
     pub fn tail_below(&self, limit: LogOffset) -> &[Entry] {
+        // Mostly that is all of it, and a search would touch memory that is no longer in the processor's cache.
+        if self.tail.last().is_none_or(|last| last.end() <= limit) {
+            return &self.tail;
+        }
         &self.tail[..self.tail.partition_point(|entry| entry.end() <= limit)]
     }
 }

@@ -131,10 +131,11 @@ impl Reader {
         filter: &dyn Fn(i64) -> bool,
     ) -> Result<Messages> {
         let bytes = self.archive()?.records(created_at, read.from, self.may_wait())?;
-        let mut messages = Messages { next: read.from, bounds, ..Messages::default() };
+        let (mut messages, mut wanted) = (Messages { next: read.from, bounds, ..Messages::default() }, Vec::new());
         if self.shared.queues.get(read.topic, read.queue).is_none_or(|queue| queue.created_at != created_at) {
             return Ok(Messages { bounds: Bounds::default(), ..messages });
         }
+        let mut size = 0;
         for record in records(&bytes).take(read.max_scanned as usize) {
             let is_expected =
                 |it: &Record| (it.topic, it.queue_id, it.queue_offset) == (read.topic, read.queue, messages.next);
@@ -143,17 +144,17 @@ impl Reader {
                 return Err(Error::Archive(format!("it gave another record for offset {offset} of {topic}:{queue}")));
             };
             let is_wanted = !record.is_placeholder() && filter(record.tag_code());
-            let is_too_large =
-                is_wanted && messages.count > 0 && messages.bytes.len() + record.bytes.len() > read.max_bytes;
+            let is_too_large = is_wanted && messages.count > 0 && size + record.bytes.len() > read.max_bytes;
             if is_too_large || messages.count == read.max_messages {
                 break;
             }
             if is_wanted {
-                messages.bytes.extend_from_slice(record.bytes);
+                wanted.push(record.bytes);
+                size += record.bytes.len();
                 messages.count += 1;
             }
             messages.next += 1;
         }
-        Ok(messages)
+        Ok(Messages { bytes: wanted.concat(), ..messages })
     }
 }

@@ -40,6 +40,11 @@ pub struct LogChunk {
     pub next: LogOffset,
 }
 
+impl LogChunk {
+    /// So that a frame's trailer can follow without another copy.
+    const SPARE_BYTES: usize = 16;
+}
+
 impl Reader {
     pub(crate) fn new(shared: Arc<Shared>, saved_confirm_offset: LogOffset) -> Reader {
         Reader { shared, mode: ReadMode::Blocking, saved_confirm_offset }
@@ -129,7 +134,9 @@ impl Reader {
             return Err(self.unreadable(offset, "the record runs past the log's end"));
         }
         let bytes = if length > window.len() { read(length)? } else { &window[..length] };
-        Ok(LogChunk { bytes: bytes.to_vec(), next })
+        let mut copy = Vec::with_capacity(bytes.len() + LogChunk::SPARE_BYTES);
+        copy.extend_from_slice(bytes);
+        Ok(LogChunk { bytes: copy, next })
     }
 
     /// Repeats a read that failed while retention deleted files, since it may have counted on one of them.

@@ -91,6 +91,11 @@ impl Reader {
         Ok(self.in_queue(topic, queue, limit, |queue, local| Ok(self.visible(queue, local)))?.unwrap_or_default())
     }
 
+    /// Whether a reader at `from` is so far behind that its entries have left the memory of the queue's newest.
+    pub fn is_backlog(&self, topic: &str, queue: u32, from: QueueOffset) -> bool {
+        self.shared.queues.get(topic, queue).is_some_and(|queue| from < queue.state.lock().written)
+    }
+
     /// The messages whose tag code passes `filter`.
     pub fn read_queue(&self, read: &QueueRead, filter: impl Fn(i64) -> bool) -> Result<Messages> {
         let found = self.in_queue(read.topic, read.queue, read.limit, |queue, local| {

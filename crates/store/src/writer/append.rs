@@ -3,11 +3,11 @@
 use std::io::IoSlice;
 use std::sync::Arc;
 
-use gantry_model::record::{CHECKSUM_BYTES, Placement, Record, seal};
+use gantry_model::record::{CHECKSUM_BYTES, Placement, Record, queue_of, seal};
 use gantry_model::{LogOffset, QueueOffset, names, now_millis};
 
 use super::system::EPOCH_ROOM;
-use super::{Appended, Arrival, LockedWriter, NewEntries};
+use super::{Appended, Arrival, LockedWriter, NewEntries, Unsealed};
 use crate::log::item::{MAX_RECORD_SIZE, SYSTEM_TOPIC};
 use crate::pending::{Effect, PendingSets};
 use crate::queues::{Entry, Queue};
@@ -20,13 +20,13 @@ pub(super) const SPARE_FOR_CHANGES: u64 = 1 << 20;
 impl LockedWriter<'_> {
     pub(super) fn append(
         &mut self,
-        requests: &mut [&mut [u8]],
+        requests: &mut [Unsealed],
         on_arrival: &mut dyn FnMut(Arrival),
     ) -> Vec<Result<Appended>> {
         let mut outcomes = Vec::with_capacity(requests.len());
         while let rest @ [_, ..] = &mut requests[outcomes.len()..] {
             let ready = self.shared.queues.limit_buffered(self.shared.log.end());
-            match ready.and_then(|()| self.prepare_for(rest[0].len() as u64)) {
+            match ready.and_then(|()| self.prepare_for(rest[0].records.len() as u64)) {
                 Ok(()) => self.append_to_this_file(rest, &mut outcomes).announce(on_arrival),
                 Err(error) => outcomes.push(Err(error)),
             }
@@ -35,7 +35,7 @@ impl LockedWriter<'_> {
     }
 
     /// Appends the requests up to the first that does not fit, and adds an outcome for each.
-    fn append_to_this_file(&mut self, requests: &mut [&mut [u8]], outcomes: &mut Vec<Result<Appended>>) -> NewEntries {
+    fn append_to_this_file(&mut self, requests: &mut [Unsealed], outcomes: &mut Vec<Result<Appended>>) -> NewEntries {
         let log = &self.shared.log;
         let (start, first_outcome, now) = (log.end(), outcomes.len(), now_millis());
         let limit = start + log.room(start) - EPOCH_ROOM;
@@ -43,11 +43,12 @@ impl LockedWriter<'_> {
         let mut entries = NewEntries(Vec::with_capacity(requests.len()));
         let mut staged = PendingEffects::default();
         let mut parts = Vec::with_capacity(requests.len());
-        for request in requests {
+        for Unsealed { records: request, plain_tag_code } in requests {
             if end + request.len() as u64 > limit {
                 break;
             }
-            let placed = self.place(request, end, now, &mut entries, &mut staged);
+            let plain = plain_tag_code.and_then(|tag_code| self.place_plain(request, tag_code, end, now, &mut entries));
+            let placed = plain.map_or_else(|| self.place(request, end, now, &mut entries, &mut staged), Ok);
             match &placed {
                 Ok(appended) => {
                     end = appended.end;
@@ -80,6 +81,25 @@ impl LockedWriter<'_> {
             }
         }
         entries
+    }
+
+    /// As [`Self::place`]. `None` if the message needs that after all, since it is the first of its queue.
+    fn place_plain(
+        &self,
+        record: &mut [u8],
+        tag_code: i64,
+        log_offset: LogOffset,
+        store_timestamp: i64,
+        entries: &mut NewEntries,
+    ) -> Option<Appended> {
+        let entry = Entry { offset: log_offset, size: record.len() as u32, tag_code };
+        debug_assert!(Record::parse(record).is_ok_and(|it| it.is_queued() && Entry::of(&it, log_offset) == entry));
+        let (topic, queue_id) = queue_of(record)?;
+        let queue = self.shared.queues.get(topic, queue_id)?;
+        let queue_offset = self.shared.queues.push(&queue, entry);
+        entries.note(queue, log_offset..entry.end());
+        seal(record, Placement { queue_offset, log_offset, store_timestamp });
+        Some(Appended { queue_offset, log_offset, end: entry.end(), store_timestamp })
     }
 
     /// Seals a request's records for `start` on, and enters them in their queues, past where any reader looks.

@@ -26,6 +26,14 @@ pub struct Writer {
     head: Head,
 }
 
+/// One request: one or more records from `Draft::encode`, end to end.
+pub struct Unsealed<'a> {
+    pub records: &'a mut [u8],
+    /// Its maker's word that it is one message for an ordinary queue, with this tag code, which resolves no pending
+    /// entry. The writer, which all sends wait for, then need not parse it.
+    pub plain_tag_code: Option<i64>,
+}
+
 /// Where one request's records went. They lie end to end from `log_offset` to `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -53,15 +61,24 @@ impl Writer {
 
     /// Seals and writes a batch of requests, usually with one system call, and returns an outcome for each.
     ///
-    /// A request is one or more records from `Draft::encode`, end to end. It is stored whole and in one file, or not at
-    /// all. `on_arrival` is called in log order, after the records are readable.
+    /// A request is stored whole and in one file, or not at all. `on_arrival` is called in log order, after the records
+    /// are readable.
+    pub fn append_unsealed(
+        &mut self,
+        requests: &mut [Unsealed],
+        mut on_arrival: impl FnMut(Arrival),
+    ) -> Vec<Result<Appended>> {
+        self.lock().append(requests, &mut on_arrival)
+    }
+
+    /// As [`Self::append_unsealed`], for requests of which only the records are known.
     pub fn append<B: AsMut<[u8]>>(
         &mut self,
         requests: &mut [B],
-        mut on_arrival: impl FnMut(Arrival),
+        on_arrival: impl FnMut(Arrival),
     ) -> Vec<Result<Appended>> {
-        let mut requests: Vec<&mut [u8]> = requests.iter_mut().map(B::as_mut).collect();
-        self.lock().append(&mut requests, &mut on_arrival)
+        let unsealed = requests.iter_mut().map(|request| Unsealed { records: request.as_mut(), plain_tag_code: None });
+        self.append_unsealed(&mut Vec::from_iter(unsealed), on_arrival)
     }
 
     /// Whether appending `bytes` would take one write and no more: no new file, checkpoint, blocks or writing of queue
