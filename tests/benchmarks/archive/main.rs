@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use gantry_harness::{Cluster, Gantry, S3Server, Usage, http_get, until};
+use gantry_harness::{Cluster, Gantry, S3Server, Scratch, Usage, http_get, until};
 use serde_json::{Value, json};
 
 const GANTRY: Gantry = Gantry(env!("CARGO_BIN_EXE_gantry"));
@@ -87,8 +87,8 @@ async fn compare_sends() {
     }
 }
 
-/// In MiB a second, of every segment to nowhere, three at a time as a restore takes them.
-fn plain_download(s3: &S3Server, path: &str) -> f64 {
+/// In MiB a second, of every segment, three at a time as a restore takes them. They are synced to `disk`, or discarded.
+fn plain_download(s3: &S3Server, path: &str, disk: Option<&Scratch>) -> f64 {
     let listed = |dir: &Path| Vec::from_iter(std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()));
     let bucket = s3.bucket_dir();
     let mut curl = Command::new("curl");
@@ -105,13 +105,17 @@ fn plain_download(s3: &S3Server, path: &str) -> f64 {
     ]);
     curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3", "--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
     curl.args(["--user", &S3Server::KEYS.map(|(_, key)| key).join(":")]).stderr(Stdio::null());
-    for object in listed(&bucket.join(path).join("broker-a/log")).iter().flat_map(|file| listed(file)) {
+    let files = listed(&bucket.join(path).join("broker-a/log"));
+    for (number, object) in files.iter().flat_map(|file| listed(file)).enumerate() {
         let name = object.strip_prefix(&bucket).unwrap().display();
-        curl.args(["--output", "/dev/null", &format!("{}/{}/{name}", s3.endpoint(), S3Server::BUCKET)]);
+        curl.arg("--output").arg(disk.map_or("/dev/null".into(), |disk| disk.join(&number.to_string())));
+        curl.arg(format!("{}/{}/{name}", s3.endpoint(), S3Server::BUCKET));
     }
+    rustix::fs::sync();
     let began = Instant::now();
     let output = curl.output().expect("cannot run curl");
     assert!(output.status.success(), "{output:?}");
+    disk.inspect(|_| rustix::fs::sync());
     let bytes: f64 = String::from_utf8_lossy(&output.stdout).lines().map(|size| size.parse::<f64>().unwrap()).sum();
     bytes / MIB / began.elapsed().as_secs_f64()
 }
@@ -135,23 +139,23 @@ async fn compare_reads() {
     };
     // In one log file, so that a restore needs all of it.
     drop(archive_of(&s3, "whole", 1_500_000, json!({"mappedFileSizeCommitLog": 2_000_000_000})).await);
-    let plain = (0..ROUNDS).map(|_| plain_download(&s3, "whole")).fold(0.0, f64::max);
-    let began = Instant::now();
-    let restored = cluster(&s3, json!({"source": {"archive": s3.location("whole")}}), json!({})).await;
-    let seconds = began.elapsed().as_secs_f64();
-    row(
-        "Restore, from the start until it serves",
-        metric(&restored, "gantry_broker_log_size_bytes").await / MIB / seconds,
-        plain,
-        &restored,
-    );
-    drop(restored);
+    for _ in 0..ROUNDS {
+        let saved = plain_download(&s3, "whole", Some(&Scratch::new("download")));
+        rustix::fs::sync();
+        let began = Instant::now();
+        let restored = cluster(&s3, json!({"source": {"archive": s3.location("whole")}}), json!({})).await;
+        let seconds = began.elapsed().as_secs_f64();
+        let rate = metric(&restored, "gantry_broker_log_size_bytes").await / MIB / seconds;
+        row("Restore, from the start until it serves; the download is saved", rate, saved, &restored);
+        row("The same; the download is discarded", rate, plain_download(&s3, "whole", None), &restored);
+    }
 
     for (path, messages) in [("small", 300_000), ("large", 3_000_000)] {
         let cluster =
             archive_of(&s3, path, messages, json!({"mappedFileSizeCommitLog": 32 << 20, "gantryMaxLogBytes": 1})).await;
         tokio::time::sleep(Duration::from_secs(6)).await;
-        let (plain, size) = (plain_download(&s3, path), metric(&cluster, "gantry_broker_log_end_bytes").await / MIB);
+        let (plain, size) =
+            (plain_download(&s3, path, None), metric(&cluster, "gantry_broker_log_end_bytes").await / MIB);
         let figures = load(&cluster, "pull --seconds 5").await;
         let rate = figures["messagesPerSecond"].as_f64().unwrap() * size / messages as f64;
         row(&format!("Pulls from an archive of {size:.0} MiB"), rate, plain, &cluster);

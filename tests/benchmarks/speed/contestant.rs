@@ -26,15 +26,17 @@ impl fmt::Display for Product {
 }
 
 #[derive(Clone, Copy)]
-pub struct Durability {
+pub struct Setup {
     pub role: &'static str,
     pub flush: &'static str,
     pub has_slave: bool,
+    /// Further keys of `broker.conf`.
+    pub settings: &'static [&'static str],
 }
 
-impl Durability {
-    pub const NONE: Self = Self { role: "ASYNC_MASTER", flush: "ASYNC_FLUSH", has_slave: false };
-    pub const FULL: Self = Self { role: "SYNC_MASTER", flush: "SYNC_FLUSH", has_slave: true };
+impl Setup {
+    pub const ALONE: Self = Self { role: "ASYNC_MASTER", flush: "ASYNC_FLUSH", has_slave: false, settings: &[] };
+    pub const SYNC_PAIR: Self = Self { role: "SYNC_MASTER", flush: "SYNC_FLUSH", has_slave: true, settings: &[] };
 }
 
 enum Broker {
@@ -66,18 +68,19 @@ pub struct Contestant {
 }
 
 impl Contestant {
-    pub async fn start(product: Product, durability: Durability) -> Self {
+    pub async fn start(product: Product, setup: Setup) -> Self {
         let name_server = Server::name_server(GANTRY, &[]).started().await;
-        let (role, flush) = (format!("brokerRole={}", durability.role), format!("flushDiskType={}", durability.flush));
+        let (role, flush) = (format!("brokerRole={}", setup.role), format!("flushDiskType={}", setup.flush));
         let mut shared = vec!["brokerName=broker-a", &flush];
-        if product == Product::Apache && durability.has_slave {
+        shared.extend(setup.settings);
+        if product == Product::Apache && setup.has_slave {
             // Without these, its SYNC_MASTER waits for nobody.
             shared.extend(["totalReplicas=2", "inSyncReplicas=2"]);
         }
         let master = Broker::start(product, &name_server, &[&shared[..], &[&role]].concat()).await;
         let mut this = Self { product, brokers: vec![master], name_server };
         this.wait_for_registrations().await;
-        if durability.has_slave {
+        if setup.has_slave {
             let settings = [&shared[..], &["brokerId=1", "brokerRole=SLAVE"]].concat();
             this.brokers.push(Broker::start(product, &this.name_server, &settings).await);
             this.wait_for_registrations().await;
@@ -89,7 +92,7 @@ impl Contestant {
     /// One broker that serves gRPC, which Apache's does through the proxy in its process.
     pub async fn start_for_grpc(product: Product) -> Self {
         if product == Product::Gantry {
-            return Self::start(product, Durability::NONE).await;
+            return Self::start(product, Setup::ALONE).await;
         }
         let name_server = Server::name_server(GANTRY, &[]).started().await;
         let proxy = ApacheBroker::start_proxy_in_earnest(name_server.address(), &["brokerName=broker-a"]);
@@ -139,6 +142,11 @@ impl Contestant {
     /// Of master and slave together.
     pub fn usage(&mut self) -> Usage {
         self.brokers.iter_mut().map(|broker| broker.process().usage()).sum()
+    }
+
+    /// Of the one thread that every large write of Gantry's master passes through.
+    pub fn appender_cpu(&mut self) -> Duration {
+        Usage::cpu_of_threads(self.brokers[0].process().id(), "appender")
     }
 
     pub async fn kill(&mut self) {

@@ -21,6 +21,9 @@ const JAVA_WARM_UP: usize = 3;
 pub struct Sample {
     pub rate: f64,
     pub cpu_micros: f64,
+    /// The part of that on Gantry's appender thread.
+    pub appender_micros: f64,
+    pub p50_millis: f64,
     pub p99_millis: f64,
     pub p999_millis: f64,
     /// The most anonymous memory seen.
@@ -34,6 +37,8 @@ impl Sample {
         Sample {
             rate: of(|sample| sample.rate),
             cpu_micros: of(|sample| sample.cpu_micros),
+            appender_micros: of(|sample| sample.appender_micros),
+            p50_millis: of(|sample| sample.p50_millis),
             p99_millis: of(|sample| sample.p99_millis),
             p999_millis: of(|sample| sample.p999_millis),
             mebibytes: of(|sample| sample.mebibytes),
@@ -85,7 +90,9 @@ impl Running {
 
     /// Waits for the end, which includes reading the messages back.
     pub async fn finish(mut self, contestant: &mut Contestant) -> Sample {
+        let appender_before = contestant.appender_cpu();
         let (line, cpu, mebibytes) = self.line(contestant).await;
+        let appender_cpu = contestant.appender_cpu() - appender_before;
         let figures: Value = serde_json::from_str(&line).unwrap();
         let mut latency = figures["latencyMillis"].clone();
         while let Some(line) = self.lines.next_line().await.unwrap() {
@@ -99,6 +106,8 @@ impl Running {
         Sample {
             rate: number(&figures["messagesPerSecond"]),
             cpu_micros: cpu.as_secs_f64() * 1e6 / number(&figures["messages"]),
+            appender_micros: appender_cpu.as_secs_f64() * 1e6 / number(&figures["messages"]),
+            p50_millis: number(&latency["p50"]),
             p99_millis: number(&latency["p99"]),
             p999_millis: number(&latency["p999"]),
             mebibytes,

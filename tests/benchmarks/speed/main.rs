@@ -3,6 +3,7 @@
 mod appends;
 mod ceiling;
 mod contestant;
+mod defaults;
 mod load;
 mod results;
 mod stages;
@@ -17,7 +18,7 @@ use crate::stages::{Bench, Stage};
 
 #[derive(Parser)]
 pub struct Options {
-    #[arg(long, value_delimiter = ',', default_value = "alone,pair,grpc,backlog,limits")]
+    #[arg(long, value_delimiter = ',', default_value = "alone,pair,defaults,threads,grpc,backlog,limits")]
     stages: Vec<Stage>,
     #[arg(long, value_delimiter = ',', default_value = "gantry,apache")]
     products: Vec<Product>,

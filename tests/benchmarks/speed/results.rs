@@ -20,6 +20,7 @@ impl Unit {
         match self {
             Self::PerSecond if value < 1e4 => format!("{:.1}k/s", value / 1e3),
             Self::PerSecond => format!("{:.0}k/s", value / 1e3),
+            Self::Micros if value < 2.0 => format!("{value:.2} µs"),
             Self::Micros => format!("{value:.1} µs"),
             Self::Millis => format!("{value:.2} ms"),
             Self::Seconds => format!("{value:.2} s"),

@@ -9,10 +9,10 @@ use gantry_harness::Usage;
 use rustix::fs::{Advice, fadvise};
 use tokio::time::sleep;
 
-use crate::contestant::{Contestant, Durability, Product};
+use crate::contestant::{Contestant, Product, Setup};
 use crate::load::{self, Running, Sample, bench, median};
 use crate::results::{Results, Unit};
-use crate::{Options, appends, ceiling};
+use crate::{Options, appends, ceiling, defaults};
 
 // Titles and loads.
 pub const SMALL: (&str, &str) = ("Sends of 128 B", "send --size 128");
@@ -21,6 +21,8 @@ pub const SINGLE: (&str, &str) = ("One request at a time", "send --connections 1
 pub const CROWD: (&str, &str) = ("256 connections, one request each", "send --connections 256 --in-flight 1");
 pub const PULLS: (&str, &str) = ("Pulls of 1 KiB", "pull --topic Pulled --in-flight 8");
 
+const STEADY: &str = "send --topic Delivered --rate 20000 --consume";
+const FILL_PULLED: &str = "send --topic Pulled --count 500000";
 const MANY_QUEUES: &str = "--topic Many --topics 100 --queues 100";
 const IDLE: Duration = Duration::from_secs(10);
 /// Long enough for either broker to note how far its files are safe.
@@ -34,6 +36,10 @@ pub enum Stage {
     Alone,
     /// A master and a slave
     Pair,
+    /// Gantry as the operator runs it: three members, synced and with users
+    Defaults,
+    /// Gantry's client threads: without coalescing, and two that share the locks
+    Threads,
     /// Apache's Java gRPC client against one broker, which for Apache is its proxy in local mode
     Grpc,
     /// A long log: restarts, and reads from the disk
@@ -55,7 +61,11 @@ impl Bench<'_> {
                 Stage::Pair => self.pair(product).await,
                 Stage::Grpc => self.grpc(product).await,
                 Stage::Backlog => self.backlog(product).await,
-                Stage::Limits => {}
+                Stage::Defaults if product == Product::Gantry => {
+                    defaults::measure(&mut self.results, self.options).await
+                }
+                Stage::Threads if product == Product::Gantry => self.threads().await,
+                Stage::Defaults | Stage::Threads | Stage::Limits => {}
             }
         }
         if stage == Stage::Limits {
@@ -65,15 +75,17 @@ impl Bench<'_> {
     }
 
     async fn alone(&mut self, product: Product) {
-        let mut it = self.warmed_up(product, Durability::NONE).await;
+        let mut it = self.warmed_up(product, Setup::ALONE).await;
         let small = self.rate(&mut it, SMALL).await;
         let large = self.rate(&mut it, LARGE).await;
         self.results.add("Anonymous memory under that load", Unit::Mebibytes, product, large.mebibytes);
         self.rate(&mut it, SINGLE).await;
         let crowd = self.rate(&mut it, CROWD).await;
-        bench(&mut it, "send --topic Pulled --count 500000").await;
+        bench(&mut it, FILL_PULLED).await;
         self.rate(&mut it, PULLS).await;
-        let delivery = self.measure(&mut it, "send --topic Delivered --rate 20000 --consume").await;
+        let delivery = self.measure(&mut it, STEADY).await;
+        self.results.add("CPU a message at 20,000/s, sent and consumed", Unit::Micros, product, delivery.cpu_micros);
+        self.results.add("Send to delivery at 20,000/s, median", Unit::Millis, product, delivery.p50_millis);
         self.results.add("Send to delivery at 20,000/s, p99", Unit::Millis, product, delivery.p99_millis);
         self.results.add("Send to delivery at 20,000/s, p99.9", Unit::Millis, product, delivery.p999_millis);
         for (size, title) in
@@ -89,6 +101,8 @@ impl Bench<'_> {
         if product == Product::Apache {
             return;
         }
+        let title = "CPU a message on the appender's thread, at 128 B and at 1 KiB";
+        self.results.compare(title, Unit::Micros, small.appender_micros, large.appender_micros);
         self.results.compare("Rate at 8 and at 10,000 queues", Unit::PerSecond, small.rate, many.rate);
         let fewer = self.measure(&mut it, "send --size 128 --topic Fewer --topics 10 --queues 100").await;
         self.results.compare(
@@ -119,13 +133,13 @@ impl Bench<'_> {
     }
 
     async fn pair(&mut self, product: Product) {
-        let mut it = self.warmed_up(product, Durability::FULL).await;
+        let mut it = self.warmed_up(product, Setup::SYNC_PAIR).await;
         self.rate(&mut it, ("SYNC_MASTER and SYNC_FLUSH with a slave, 1 KiB", "send")).await;
         drop(it);
         if product == Product::Gantry {
             let mut rates = [0.0; 2];
             for (rate, role) in rates.iter_mut().zip(["ASYNC_MASTER", "SYNC_MASTER"]) {
-                let mut it = self.warmed_up(product, Durability { role, has_slave: true, ..Durability::NONE }).await;
+                let mut it = self.warmed_up(product, Setup { role, has_slave: true, ..Setup::ALONE }).await;
                 *rate = self.measure(&mut it, "send").await.rate;
             }
             self.results.compare(
@@ -134,6 +148,31 @@ impl Bench<'_> {
                 rates[0],
                 rates[1],
             );
+        }
+    }
+
+    async fn threads(&mut self) {
+        let with = |settings| Setup { settings, ..Setup::ALONE };
+        let mut steady = Vec::new();
+        for setup in [with(&["gantryCoalesceMicros=0"]), Setup::ALONE] {
+            let mut it = self.warmed_up(Product::Gantry, setup).await;
+            steady.push(self.measure(&mut it, STEADY).await);
+        }
+        let (without, by_default) = (steady[0], steady[1]);
+        let title = |what| format!("{what} at 20,000/s, without coalescing and with");
+        self.results.compare(&title("CPU a message"), Unit::Micros, without.cpu_micros, by_default.cpu_micros);
+        self.results.compare(&title("Median delivery"), Unit::Millis, without.p50_millis, by_default.p50_millis);
+        self.results.compare(&title("p99 of delivery"), Unit::Millis, without.p99_millis, by_default.p99_millis);
+
+        let mut costs = Vec::new();
+        for settings in [&["gantryClientThreads=1"], &["gantryClientThreads=2"]] {
+            let mut it = self.warmed_up(Product::Gantry, with(settings)).await;
+            bench(&mut it, FILL_PULLED).await;
+            costs.push([self.measure(&mut it, SMALL.1).await, self.measure(&mut it, PULLS.1).await]);
+        }
+        for (place, work) in ["a send of 128 B", "a pulled message"].into_iter().enumerate() {
+            let title = format!("CPU for {work}, with one client thread and with two");
+            self.results.compare(&title, Unit::Micros, costs[0][place].cpu_micros, costs[1][place].cpu_micros);
         }
     }
 
@@ -147,7 +186,7 @@ impl Bench<'_> {
     }
 
     async fn backlog(&mut self, product: Product) {
-        let mut it = Contestant::start(product, Durability::NONE).await;
+        let mut it = Contestant::start(product, Setup::ALONE).await;
         let (whole, size) = ((self.options.backlog_gib << 30) / RECORD_BYTES, self.options.backlog_gib);
         let fill = |count| format!("send --topic Backlog --batch 64 --in-flight 2 --no-read-back --count {count}");
         bench(&mut it, &format!("send --count 100000 {MANY_QUEUES}")).await;
@@ -190,8 +229,8 @@ impl Bench<'_> {
         (median(times), it.usage().anonymous_bytes as f64 / f64::from(1 << 20))
     }
 
-    async fn warmed_up(&self, product: Product, durability: Durability) -> Contestant {
-        let mut it = Contestant::start(product, durability).await;
+    async fn warmed_up(&self, product: Product, setup: Setup) -> Contestant {
+        let mut it = Contestant::start(product, setup).await;
         let seconds = if product == Product::Apache { self.options.warm_up } else { 2.0 };
         bench(&mut it, &format!("send --size 128 --seconds {seconds}")).await;
         it

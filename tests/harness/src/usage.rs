@@ -18,12 +18,22 @@ impl Usage {
     pub fn of(pid: u32) -> Self {
         let read = |file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).expect("cannot read /proc");
         let (stat, status) = (read("stat"), read("status"));
-        let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-        let ticks: u32 = after_name.skip(11).take(2).map(|ticks| ticks.parse::<u32>().unwrap()).sum();
         let anonymous = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("the process has ended");
         let kibibytes: u64 = anonymous.trim_end_matches("kB").trim().parse().unwrap();
-        Self { cpu: TICK * ticks, anonymous_bytes: kibibytes << 10 }
+        Self { cpu: cpu_in(&stat), anonymous_bytes: kibibytes << 10 }
     }
+
+    /// The CPU time of the process's threads that have this name.
+    pub fn cpu_of_threads(pid: u32, name: &str) -> Duration {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).expect("cannot read /proc");
+        let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("stat")).ok());
+        stats.filter(|stat| stat.contains(&format!("({name})"))).map(|stat| cpu_in(&stat)).sum()
+    }
+}
+
+fn cpu_in(stat: &str) -> Duration {
+    let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    TICK * after_name.skip(11).take(2).map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
 }
 
 impl Sum for Usage {
