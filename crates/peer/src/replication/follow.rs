@@ -4,8 +4,6 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::FutureExt;
-use futures::future::{BoxFuture, OptionFuture};
 use gantry_engine::groups::GroupState;
 use gantry_engine::stats::{End, Transfer};
 use gantry_engine::task::{LastFailure, blocking};
@@ -15,14 +13,12 @@ use gantry_model::LogOffset;
 use gantry_protocol::code::request;
 use gantry_protocol::peer::{Credentials, Link, LinkError, LinkReceiver, LinkSender, Purpose};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::shared::{Replicator, hear};
 use super::wire::{Alignment, FromMaster, FromSlave, LogFrame, LogShape};
 
-/// The frames that may wait behind the one being written.
-const QUEUED_COPIES: usize = 2;
 const FIRST_RETRY: Duration = Duration::from_millis(2);
 const LAST_RETRY: Duration = Duration::from_millis(200);
 /// Trouble that lasts less than this is part of an ordinary change of master, and is not logged.
@@ -161,55 +157,26 @@ async fn align(master: LogShape, is_managed: bool, replica: &PeerApi) -> Result<
     aligned.await
 }
 
-/// Receives the next frames while the appender verifies and writes the last, and the flusher syncs those before.
 async fn receive(
     master: &mut LinkReceiver,
     awaiting: &watch::Sender<bool>,
     replication: &Replicator,
     transfer: &Mutex<Transfer>,
 ) -> Result<Infallible> {
-    let (copies, mut queued) = mpsc::channel::<QueuedCopy>(QUEUED_COPIES);
-    let role_state = &replication.replica.role_state;
-    let finish = async {
-        while let Some(QueuedCopy { copied, confirm_offset }) = queued.recv().await {
-            let copied = copied.await;
-            // Also after a failure: a slave without space can delete only what it knows to be confirmed.
-            role_state.raise(Event::MasterHeard { confirm_offset: confirm_offset.0 });
-            copied.transpose()?;
-        }
-        anyhow::Ok(())
-    };
-    let mut finish = std::pin::pin!(finish);
-    let Err(error) = tokio::select! {
-        biased;
-        Err(error) = &mut finish => return Err(error),
-        ended = queue_copies(master, copies, awaiting, replication, transfer) => ended,
-    };
-    finish.await.and(Err(error))
-}
-
-struct QueuedCopy {
-    /// A heartbeat has nothing to copy.
-    copied: OptionFuture<BoxFuture<'static, gantry_store::Result<()>>>,
-    confirm_offset: LogOffset,
-}
-
-async fn queue_copies(
-    master: &mut LinkReceiver,
-    copies: mpsc::Sender<QueuedCopy>,
-    awaiting: &watch::Sender<bool>,
-    replication: &Replicator,
-    transfer: &Mutex<Transfer>,
-) -> Result<Infallible> {
     let replica = &replication.replica;
     loop {
-        let place = copies.reserve().await.ok().context("the copying has ended")?;
         let frame = hear(replication.timeout, master.receive_frame()).await.context("the master fell silent")??;
         if frame.code == request::PEER_LOG {
             let LogFrame { offset, confirm_offset, bytes } = LogFrame::decode(frame)?;
             transfer.lock().note_copied(bytes.len(), offset.saturating_add(bytes.len() as u64).0);
-            let copied = (!bytes.is_empty()).then(|| replica.log.call(move |appender| appender.copy(offset, &bytes)));
-            place.send(QueuedCopy { copied: copied.map(FutureExt::boxed).into(), confirm_offset });
+            if !bytes.is_empty() {
+                let copied = replica.log.call(move |appender| appender.copy(offset, &bytes)).await;
+                // A slave without space can delete only what it knows to be confirmed.
+                copied.inspect_err(|_| {
+                    replica.role_state.raise(Event::MasterHeard { confirm_offset: confirm_offset.0 })
+                })?;
+            }
+            replica.role_state.raise(Event::MasterHeard { confirm_offset: confirm_offset.0 });
             continue;
         }
         match Link::message(&frame)? {

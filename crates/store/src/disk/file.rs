@@ -182,11 +182,10 @@ impl DiskFile {
         self.call(DiskOp::Open, "lock", sys::try_lock)
     }
 
-    /// The kernel reads nothing ahead, since it would do that work on any thread that touches a page in memory.
-    pub(super) fn map(&self) -> Result<Mmap> {
+    pub(super) fn map(&self, advice: Advice) -> Result<Mmap> {
         self.call(DiskOp::Open, "map", |file| {
             let mapping = sys::map(file)?;
-            mapping.advise(Advice::Random).map(|()| mapping)
+            mapping.advise(advice).map(|()| mapping)
         })
     }
 

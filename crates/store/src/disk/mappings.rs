@@ -12,9 +12,6 @@ use super::hook::DiskOp;
 use super::path::DiskPath;
 use crate::{Error, Result, sys};
 
-/// The kernel's usual read-ahead.
-const READ_STEP_BYTES: usize = 128 << 10;
-
 /// Whether a read may wait for the disk, or fails with [`Error::WouldBlock`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReadMode {
@@ -25,7 +22,6 @@ pub(crate) enum ReadMode {
 pub(crate) struct Mapping {
     bytes: Mmap,
     path: DiskPath,
-    max_read_ahead: usize,
 }
 
 impl Mapping {
@@ -36,27 +32,13 @@ impl Mapping {
     /// Hands out bytes, if the mode allows the wait that touching them may take.
     #[inline]
     pub fn read(&self, range: Range<usize>, mode: ReadMode) -> Result<&[u8]> {
-        let bytes = &self.bytes[range.clone()];
+        let bytes = &self.bytes[range];
         match mode {
-            ReadMode::Blocking => self.path.call(DiskOp::Read, "read", |_| {
-                // A long read is likely to be followed by more.
-                let ahead = self.max_read_ahead.min(READ_STEP_BYTES.max(4 * bytes.len()));
-                if ahead > 0 && !sys::is_resident(bytes) {
-                    self.start_reading(range.start..self.len().min(range.end + ahead));
-                }
-                Ok(bytes)
-            }),
+            ReadMode::Blocking => self.path.call(DiskOp::Read, "read", |_| Ok(bytes)),
             ReadMode::NonBlocking => match self.path.call(DiskOp::Probe, "read", |_| Ok(sys::is_resident(bytes))) {
                 Ok(true) => Ok(bytes),
                 _ => Err(Error::WouldBlock),
             },
-        }
-    }
-
-    /// In steps, since the kernel silently shortens a long request.
-    fn start_reading(&self, range: Range<usize>) {
-        for start in range.clone().step_by(READ_STEP_BYTES) {
-            let _ = self.bytes.advise_range(Advice::WillNeed, start, READ_STEP_BYTES.min(range.end - start));
         }
     }
 
@@ -69,7 +51,7 @@ impl Mapping {
 
 pub(crate) struct Mappings<K> {
     capacity: usize,
-    max_read_ahead: usize,
+    advice: Advice,
     cache: Mutex<MappingCache<K>>,
 }
 
@@ -84,9 +66,8 @@ struct CachedMapping {
 }
 
 impl<K: Copy + Eq + Hash> Mappings<K> {
-    /// A read that waits for the disk also asks for up to `max_read_ahead` bytes that follow.
-    pub fn new(capacity: usize, max_read_ahead: usize) -> Self {
-        Mappings { capacity, max_read_ahead, cache: Mutex::new(MappingCache { clock: 0, slots: HashMap::new() }) }
+    pub fn new(capacity: usize, advice: Advice) -> Self {
+        Mappings { capacity, advice, cache: Mutex::new(MappingCache { clock: 0, slots: HashMap::new() }) }
     }
 
     /// The mapping of the file at `path`, which must be `size` bytes long.
@@ -98,11 +79,11 @@ impl<K: Copy + Eq + Hash> Mappings<K> {
             return Err(Error::WouldBlock);
         }
         let path = path();
-        let bytes = path.open()?.map()?;
+        let bytes = path.open()?.map(self.advice)?;
         if bytes.len() as u64 != size {
             return Err(path.corrupt(bytes.len() as u64, format!("it should be {size} bytes long")));
         }
-        let mapping = Arc::new(Mapping { bytes, path, max_read_ahead: self.max_read_ahead });
+        let mapping = Arc::new(Mapping { bytes, path });
 
         let mut cache = self.cache.lock();
         let used_at = cache.clock;
@@ -149,7 +130,7 @@ mod tests {
     fn the_cache_stays_within_its_capacity_and_keeps_what_is_in_use() {
         let file = tempfile::NamedTempFile::new().unwrap();
         file.as_file().set_len(1).unwrap();
-        let mappings = Mappings::new(8, 0);
+        let mappings = Mappings::new(8, Advice::Normal);
         let get = |key, mode| mappings.get(key, 1, mode, || DiskPath::new(file.path(), None));
         get(0, ReadMode::Blocking).unwrap();
         for key in 1..100 {

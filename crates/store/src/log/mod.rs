@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
 use gantry_model::LogOffset;
+use memmap2::Advice;
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::head::Head;
@@ -21,7 +22,6 @@ use crate::disk::{DiskFile, Mapping, Mappings, ReadMode};
 use crate::{Error, Result};
 
 const MAX_MAPPED_FILES: usize = 256;
-const MAX_READ_AHEAD: usize = 1 << 20;
 
 /// `start <= flushed <= end` holds except within a cut.
 pub(crate) struct Log {
@@ -59,7 +59,7 @@ impl Log {
             start: 0.into(),
             flushed: 0.into(),
             end: 0.into(),
-            mappings: Mappings::new(MAX_MAPPED_FILES, MAX_READ_AHEAD),
+            mappings: Mappings::new(MAX_MAPPED_FILES, Advice::Normal),
             unsynced: Mutex::default(),
             flushing: Mutex::new(Flushing { listed: None }),
             failure: OnceLock::new(),

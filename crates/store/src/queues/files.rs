@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use gantry_model::{LogOffset, QueueOffset};
+use memmap2::Advice;
 use parking_lot::Mutex;
 
 use super::queue::{ENTRY_SIZE, Entry, Queue};
@@ -35,7 +36,7 @@ impl QueueFiles {
             spill: Spill::new(root, file_size.next_multiple_of(ENTRY_SIZE)),
             dir: root.join("consumequeue"),
             entries_per_file: file_size.div_ceil(ENTRY_SIZE),
-            mappings: Mappings::new(MAX_MAPPED_FILES, 0),
+            mappings: Mappings::new(MAX_MAPPED_FILES, Advice::Random),
             unsynced: Mutex::default(),
         }
     }

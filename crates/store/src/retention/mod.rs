@@ -18,7 +18,6 @@ use self::age::{FirstSeen, age};
 pub(crate) use self::intent::finish_deletion;
 use crate::disk::ReadMode;
 use crate::image::{NoCatalog, Snapshot};
-use crate::log::item::{self, PREFIX_SIZE};
 use crate::shared::{SavedState, Shared};
 use crate::space::{Facts, MissedCounts, Reason};
 use crate::volume::reserve;
@@ -144,9 +143,7 @@ fn begun(
     let mut own = None;
     for offset in files.start.steps_to(files.end, shared.log.file_size()) {
         let (mapping, _) = shared.log.map(offset, ReadMode::Blocking)?;
-        let read = |length| mapping.read(0..length, ReadMode::Blocking);
-        let Ok(extent) = item::extent(read(PREFIX_SIZE)?, shared.log.file_size()) else { break };
-        let Ok(first) = Record::parse(read(extent.stored)?) else { break };
+        let Ok(first) = Record::parse(mapping.read(0..mapping.len(), ReadMode::Blocking)?) else { break };
         let (stamp, seen) = (first.store_timestamp, first_seen.first(offset).unwrap_or(now));
         let (own_stamp, own_seen) = *own.get_or_insert((stamp, seen));
         if stamp <= now.wall {
