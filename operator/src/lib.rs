@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use context::Context;
 pub use context::OperatorFlags;
+use futures::future::LocalBoxFuture;
 use kubernetes::{Cache, Namespace, lease};
 pub use manifests::name_server::{CONSOLE_PORT, OPTIONAL_SETTINGS, console_name as console_service};
 pub use resource::{crds_yaml, reference_markdown};
@@ -37,7 +38,17 @@ use tokio_util::sync::CancellationToken;
 pub struct Error(#[source] Box<kube::Error>);
 
 /// Serves until `stop`. It is ready once it has listed all that it watches in some namespace.
-pub async fn run(options: OperatorFlags, ready: watch::Sender<bool>, stop: CancellationToken) -> Result<(), Error> {
+///
+/// The future is boxed so that it is compiled here, for size, and not in the caller's crate.
+pub fn run(
+    options: OperatorFlags,
+    ready: watch::Sender<bool>,
+    stop: CancellationToken,
+) -> LocalBoxFuture<'static, Result<(), Error>> {
+    Box::pin(serve(options, ready, stop))
+}
+
+async fn serve(options: OperatorFlags, ready: watch::Sender<bool>, stop: CancellationToken) -> Result<(), Error> {
     let client = kube::Client::try_default().await.map_err(|error| Error(Box::new(error)))?;
     let (cache, changes) = Cache::watch(&client, &options.watch_namespace.iter().cloned().collect());
     let (publish_leading, leading) = watch::channel(false);
