@@ -124,7 +124,7 @@ async fn a_client_certificate_is_demanded_of_the_service_and_of_the_plugin() {
     let cluster = namespace.start(json!({"nameServer": {"replicas": 2}, "broker": {"replicas": 1}, "tls": tls})).await;
     let [certificate, key] = ["client.crt", "client.key"].map(|name| certificates.file(name));
 
-    let admin = format!("gantry:admin:{}", namespace.secret_value("mq-admin", "secretKey"));
+    let admin = format!("gantry%3Aadmin:{}", namespace.secret_value("mq-admin", "secretKey"));
     let overview = service(&cluster, "/api/overview").replace("http:", "https:");
     let with_certificate = ["--insecure", "--cert", &certificate, "--key", &key, "-u", &admin, &overview];
     assert!(poll("the Service", || curl(&with_certificate)).await.contains("broker-a"));
