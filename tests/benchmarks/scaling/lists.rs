@@ -51,7 +51,7 @@ pub async fn in_console(topics: usize, costs: &mut Costs) -> Result<()> {
 
 pub async fn all(topics: usize, costs: &mut Costs) -> Result<()> {
     let name_server = Server::name_server(GANTRY, &[]).started().await;
-    let (mut broker, cluster) = fill(&name_server, topics).await?;
+    let (broker, cluster) = fill(&name_server, topics).await?;
     let (mut slowest, mut without_age) = (Duration::ZERO, 0);
     let lists = async {
         // As often as four people who keep reloading would ask.
@@ -70,10 +70,5 @@ pub async fn all(topics: usize, costs: &mut Costs) -> Result<()> {
     broker.probe(costs, lists).await?;
     costs.add("The slowest list", slowest.as_secs_f64(), "s");
     costs.add("Groups without the age of their lag, in the last list", without_age as f64, "groups");
-
-    // Long enough for one sample of the history.
-    let (period, cpu) = (Duration::from_secs(10), broker.cpu());
-    sleep(period).await;
-    costs.add("CPU while idle", 100.0 * (broker.cpu() - cpu) / period.as_secs_f64(), "% of a core");
     Ok(())
 }
