@@ -108,7 +108,7 @@ fn plain_download(s3: &S3Server, path: &str, disk: Option<&Scratch>) -> f64 {
     let files = listed(&bucket.join(path).join("broker-a/log"));
     for (number, object) in files.iter().flat_map(|file| listed(file)).enumerate() {
         let name = object.strip_prefix(&bucket).unwrap().display();
-        curl.arg("--output").arg(disk.map_or("/dev/null".into(), |disk| disk.join(&number.to_string())));
+        curl.arg("--output").arg(disk.map_or("/dev/null".into(), |disk| disk.join(number.to_string())));
         curl.arg(format!("{}/{}/{name}", s3.endpoint(), S3Server::BUCKET));
     }
     rustix::fs::sync();
