@@ -12,7 +12,7 @@ mod view;
 pub use batch::{BatchEntry, batch_entries};
 pub use draft::{Draft, Placement, queue_of, seal, set_queue_id, set_reconsume_times};
 pub use id::MessageId;
-pub use view::{Record, records};
+pub use view::{Record, is_sealed_at, records};
 
 /// Opens a record whose topic has up to 127 bytes.
 pub const MAGIC: u32 = 0xDAA3_20A7;

@@ -46,7 +46,21 @@ fn a_change_to_any_bit_is_noticed() {
         let mut damaged = bytes.clone();
         damaged[bit / 8] ^= 1 << (bit % 8);
         assert!(Record::parse(&damaged).and_then(|record| record.verify()).is_err(), "bit {bit}");
+        assert!(!is_sealed_at(&damaged, ("DemoTopic", 3), PLACE.queue_offset, PLACE.log_offset), "bit {bit}");
     }
+}
+
+#[test]
+fn a_record_is_sealed_only_for_its_own_place_and_length() {
+    let (bytes, Placement { queue_offset, log_offset, .. }) = (sealed(&hello()), PLACE);
+    let is_in_place = |bytes: &[u8]| is_sealed_at(bytes, ("DemoTopic", 3), queue_offset, log_offset);
+    assert!(is_in_place(&bytes));
+    assert!((0..bytes.len()).all(|length| !is_in_place(&bytes[..length])));
+    assert!(!is_in_place(&bytes.repeat(2)));
+    assert!(!is_sealed_at(&bytes, ("Other", 3), queue_offset, log_offset));
+    assert!(!is_sealed_at(&bytes, ("DemoTopic", 4), queue_offset, log_offset));
+    assert!(!is_sealed_at(&bytes, ("DemoTopic", 3), queue_offset + 1, log_offset));
+    assert!(!is_sealed_at(&bytes, ("DemoTopic", 3), queue_offset, log_offset + 1));
 }
 
 #[test]

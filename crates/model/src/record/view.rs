@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use bytes::Buf;
 
 use super::{
-    CHECKSUM_BYTES, LONG_TOPIC_MAGIC, MAGIC, MessageId, RecordError, checksum_property, masked_crc, properties,
-    sys_flag, tag_code,
+    CHECKSUM_BYTES, LONG_TOPIC_MAGIC, MAGIC, MIN_RECORD_BYTES, MessageId, RecordError, checksum_property, masked_crc,
+    properties, queue_of, sys_flag, tag_code,
 };
 use crate::{LogOffset, QueueOffset};
 
@@ -114,6 +114,19 @@ impl<'a> Record<'a> {
     pub fn id(&self) -> MessageId {
         MessageId { store_host: self.store_host, log_offset: self.log_offset }
     }
+}
+
+/// Whether `bytes` are exactly one undamaged record, sealed for this place. It is quicker than a parse, but says no to a
+/// record that has only its body's checksum.
+pub fn is_sealed_at(bytes: &[u8], queue: (&str, u32), queue_offset: QueueOffset, log_offset: LogOffset) -> bool {
+    if bytes.len() < MIN_RECORD_BYTES {
+        return false;
+    }
+    let ((covered, checksum), mut place) = (bytes.split_at(bytes.len() - CHECKSUM_BYTES), &bytes[20..36]);
+    (place.get_u64(), place.get_u64()) == (queue_offset.0, log_offset.0)
+        && queue_of(bytes) == Some(queue)
+        && checksum.starts_with(properties::CHECKSUM.as_bytes())
+        && checksum == checksum_property(covered)
 }
 
 /// The records that lie end to end in `input`. It ends after the first error.

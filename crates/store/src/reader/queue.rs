@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gantry_model::record::Record;
+use gantry_model::record::{Record, is_sealed_at};
 use gantry_model::{LogOffset, QueueOffset};
 
 use super::Reader;
@@ -311,7 +311,7 @@ impl Reader {
         let mut rest = bytes.as_slice();
         for &Chosen { index, entry, fresh } in chosen {
             let record = rest.split_off(..entry.size as usize).unwrap_or_default();
-            if !fresh {
+            if !fresh && !is_sealed_at(record, (&queue.topic, queue.id), index, entry.offset) {
                 self.verify(queue, index, entry, record)?;
             }
         }
