@@ -241,7 +241,7 @@ impl CallReplies {
     }
 
     fn end(mut self, status: tonic::Status) {
-        let mut trailers = HeaderMap::new();
+        let mut trailers = HeaderMap::with_capacity(1);
         let _ = status.add_header(&mut trailers);
         if let Some(stream) = &mut self.stream {
             let _ = stream.send_trailers(trailers);
@@ -255,6 +255,8 @@ impl CallReplies {
 
 fn head() -> Response<()> {
     let mut head = Response::new(());
+    // A map that grows by itself begins with room for six.
+    *head.headers_mut() = HeaderMap::with_capacity(1);
     head.headers_mut().insert(header::CONTENT_TYPE, GRPC_CONTENT_TYPE);
     head
 }

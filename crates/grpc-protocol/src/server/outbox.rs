@@ -24,6 +24,8 @@ struct State {
     bytes: Vec<u8>,
     waits_for_room: Option<Waker>,
     is_closed: bool,
+    /// Its size. The next is likely alike, and growing a buffer step by step would copy it twice over.
+    last_write: usize,
 }
 
 impl Outbox {
@@ -41,6 +43,7 @@ impl Outbox {
                     return Poll::Pending;
                 }
                 std::mem::swap(&mut state.bytes, &mut bytes);
+                state.last_write = bytes.len();
                 state.waits_for_room.take().into_iter().for_each(Waker::wake);
                 Poll::Ready(())
             })
@@ -63,6 +66,10 @@ impl AsyncWrite for Outbox {
         if state.bytes.len() >= MAX_BYTES {
             state.waits_for_room = Some(context.waker().clone());
             return Poll::Pending;
+        }
+        if state.bytes.is_empty() {
+            let expected = state.last_write.min(MAX_BYTES);
+            state.bytes.reserve(expected);
         }
         state.bytes.extend_from_slice(bytes);
         Poll::Ready(Ok(bytes.len()))
