@@ -157,7 +157,8 @@ impl Feed<'_> {
         let disk = Semaphore::new(1);
         loop {
             let announced = *end.borrow_and_update();
-            let chunk = log.read(&disk, move |reader| reader.read_log(offset, CHUNK_BYTES)).await?;
+            let chunk = log.read(&disk, move |it| it.read_log_with_room(offset, CHUNK_BYTES, LogFrame::TRAILER_BYTES));
+            let chunk = chunk.await?;
             if chunk.next > announced {
                 // The read ran ahead of the appender's announcement, which the rules must have had first.
                 end.wait_for(|&end| end >= chunk.next).await?;

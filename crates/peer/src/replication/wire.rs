@@ -110,6 +110,8 @@ pub struct LogFrame {
 
 impl LogFrame {
     /// The two offsets follow the bytes, so that adding them copies nothing.
+    pub const TRAILER_BYTES: usize = 16;
+
     pub fn encode(offset: LogOffset, confirm_offset: LogOffset, mut bytes: Vec<u8>) -> Frame {
         bytes.put_u64(offset.0);
         bytes.put_u64(confirm_offset.0);
@@ -118,7 +120,8 @@ impl LogFrame {
 
     pub fn decode(frame: Frame) -> Result<Self> {
         let mut bytes = frame.body;
-        let mut offsets = bytes.split_off(bytes.len().checked_sub(16).context("a log frame is cut short")?);
+        let mut offsets =
+            bytes.split_off(bytes.len().checked_sub(Self::TRAILER_BYTES).context("a log frame is cut short")?);
         Ok(Self { offset: LogOffset(offsets.get_u64()), confirm_offset: LogOffset(offsets.get_u64()), bytes })
     }
 }

@@ -40,11 +40,6 @@ pub struct LogChunk {
     pub next: LogOffset,
 }
 
-impl LogChunk {
-    /// So that a frame's trailer can follow without another copy.
-    const SPARE_BYTES: usize = 16;
-}
-
 impl Reader {
     pub(crate) fn new(shared: Arc<Shared>, saved_confirm_offset: LogOffset) -> Reader {
         Reader { shared, mode: ReadMode::Blocking, saved_confirm_offset }
@@ -106,6 +101,11 @@ impl Reader {
     ///
     /// The chunk is empty only at the log's end.
     pub fn read_log(&self, offset: LogOffset, max_bytes: usize) -> Result<LogChunk> {
+        self.read_log_with_room(offset, max_bytes, 0)
+    }
+
+    /// As [`Self::read_log`], for a caller that will add `room` bytes to the chunk.
+    pub fn read_log_with_room(&self, offset: LogOffset, max_bytes: usize, room: usize) -> Result<LogChunk> {
         let _reading = self.enter()?;
         let log = &self.shared.log;
         let (start, end) = (log.start(), log.end());
@@ -134,7 +134,7 @@ impl Reader {
             return Err(self.unreadable(offset, "the record runs past the log's end"));
         }
         let bytes = if length > window.len() { read(length)? } else { &window[..length] };
-        let mut copy = Vec::with_capacity(bytes.len() + LogChunk::SPARE_BYTES);
+        let mut copy = Vec::with_capacity(bytes.len() + room);
         copy.extend_from_slice(bytes);
         Ok(LogChunk { bytes: copy, next })
     }
