@@ -1,7 +1,9 @@
 //! What the archive costs a broker, and how near restores and cold reads come to a plain download. The S3 server runs on
-//! the same machine.
+//! the same machine, and is also read through a relay that stands in for a network.
 //!
 //! `make bench-archive`
+
+mod link;
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -15,13 +17,13 @@ const MEMBER: &str = "demo-broker-a-0";
 const ROUNDS: usize = 3;
 const MIB: f64 = (1 << 20) as f64;
 
-/// One member that waits for no disk, so that nothing hides the archive's cost.
+/// One member. Unless `spec` says otherwise it waits for no disk, so that nothing hides the archive's cost.
 async fn cluster(s3: &S3Server, mut spec: Value, config: Value) -> Cluster {
     let keys = s3.keys_dir();
     let given = ["archive", "source"].into_iter().filter(|field| !spec[field].is_null());
     let arguments = Vec::from_iter(given.flat_map(|field| [format!("--{field}-keys"), keys.clone()]));
-    spec["broker"] =
-        json!({"replicas": 1, "flushDiskType": "ASYNC_FLUSH", "storage": {"size": "20Gi"}, "config": config});
+    let flush = spec["broker"]["flushDiskType"].as_str().unwrap_or("ASYNC_FLUSH");
+    spec["broker"] = json!({"replicas": 1, "flushDiskType": flush, "storage": {"size": "20Gi"}, "config": config});
     let mut cluster = Cluster::launch(GANTRY, &spec.to_string(), &Vec::from_iter(arguments.iter().map(String::as_str)));
     until("the cluster to be ready", || cluster.process().log().contains("is ready")).await;
     cluster
@@ -46,9 +48,10 @@ async fn metric(cluster: &Cluster, name: &str) -> f64 {
 }
 
 /// Messages a second, the broker's and the S3 server's CPU for each in microseconds, and the seconds until all are archived.
-async fn sends(arguments: &str, is_archived: bool) -> [f64; 4] {
+async fn sends(arguments: &str, flush: &str, is_archived: bool) -> [f64; 4] {
     let s3 = S3Server::start().await;
-    let spec = if is_archived { json!({"archive": s3.location("demo")}) } else { json!({}) };
+    let mut spec = if is_archived { json!({"archive": s3.location("demo")}) } else { json!({}) };
+    spec["broker"] = json!({"flushDiskType": flush});
     let mut cluster = cluster(&s3, spec, json!({})).await;
     let before = (usage(&cluster).cpu, s3.process.usage().cpu);
     let figures = load(&cluster, &format!("send --no-read-back --seconds 8 {arguments}")).await;
@@ -71,13 +74,16 @@ async fn compare_sends() {
         "| Sends | A second, without | With | Ratio | Broker's CPU each, without | With | S3 server's | All archived after |"
     );
     println!("|---|---|---|---|---|---|---|---|");
-    for (label, arguments) in
-        [("128 B", "--size 128"), ("1 KiB", "--size 1024"), ("1 KiB, 20,000 a second", "--rate 20000")]
-    {
+    for (label, arguments, flush) in [
+        ("128 B", "--size 128", "ASYNC_FLUSH"),
+        ("1 KiB", "--size 1024", "ASYNC_FLUSH"),
+        ("1 KiB, SYNC_FLUSH, 32 in flight", "--in-flight 8", "SYNC_FLUSH"),
+        ("1 KiB, 20,000 a second", "--rate 20000", "ASYNC_FLUSH"),
+    ] {
         let (mut without, mut with) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
-            without.push(sends(arguments, false).await);
-            with.push(sends(arguments, true).await);
+            without.push(sends(arguments, flush, false).await);
+            with.push(sends(arguments, flush, true).await);
         }
         let ([plain, plain_cpu, ..], [rate, cpu, server_cpu, lag]) = (median(without), median(with));
         let ratio = rate / plain;
@@ -88,7 +94,7 @@ async fn compare_sends() {
 }
 
 /// In MiB a second, of every segment, three at a time as a restore takes them. They are synced to `disk`, or discarded.
-fn plain_download(s3: &S3Server, path: &str, disk: Option<&Scratch>) -> f64 {
+fn plain_download(s3: &S3Server, endpoint: &str, path: &str, disk: Option<&Scratch>) -> f64 {
     let listed = |dir: &Path| Vec::from_iter(std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()));
     let bucket = s3.bucket_dir();
     let mut curl = Command::new("curl");
@@ -109,7 +115,7 @@ fn plain_download(s3: &S3Server, path: &str, disk: Option<&Scratch>) -> f64 {
     for (number, object) in files.iter().flat_map(|file| listed(file)).enumerate() {
         let name = object.strip_prefix(&bucket).unwrap().display();
         curl.arg("--output").arg(disk.map_or("/dev/null".into(), |disk| disk.join(number.to_string())));
-        curl.arg(format!("{}/{}/{name}", s3.endpoint(), S3Server::BUCKET));
+        curl.arg(format!("{endpoint}/{}/{name}", S3Server::BUCKET));
     }
     rustix::fs::sync();
     let began = Instant::now();
@@ -120,46 +126,70 @@ fn plain_download(s3: &S3Server, path: &str, disk: Option<&Scratch>) -> f64 {
     bytes / MIB / began.elapsed().as_secs_f64()
 }
 
-async fn archive_of(s3: &S3Server, path: &str, messages: u64, config: Value) -> Cluster {
-    let mut cluster = cluster(s3, json!({"archive": s3.location(path)}), config).await;
-    load(&cluster, &format!("send --no-read-back --count {messages}")).await;
-    cluster.wait_until_archived().await;
-    cluster
+/// The S3 server as a cluster reaches it.
+struct Reach<'a> {
+    s3: &'a S3Server,
+    endpoint: String,
+    label: &'static str,
+}
+
+impl Reach<'_> {
+    fn location(&self, path: &str) -> Value {
+        let mut location = self.s3.location(path);
+        location["endpoint"] = self.endpoint.as_str().into();
+        location
+    }
+
+    async fn archive_of(&self, path: &str, messages: u64, config: Value) -> Cluster {
+        let mut cluster = cluster(self.s3, json!({"archive": self.location(path)}), config).await;
+        load(&cluster, &format!("send --no-read-back --count {messages}")).await;
+        cluster.wait_until_archived().await;
+        cluster
+    }
+
+    fn row(&self, work: &str, rate: f64, plain: f64, cluster: &Cluster) {
+        let (label, memory) = (self.label, usage(cluster).anonymous_bytes >> 20);
+        println!("| {work} | {label} | {rate:.0} | {plain:.0} | {:.2} | {memory} MiB |", rate / plain);
+    }
+
+    async fn compare_restore(&self, path: &str) {
+        let download = |disk: Option<&Scratch>| plain_download(self.s3, &self.endpoint, path, disk);
+        let saved = download(Some(&Scratch::new("download")));
+        rustix::fs::sync();
+        let began = Instant::now();
+        let restored = cluster(self.s3, json!({"source": {"archive": self.location(path)}}), json!({})).await;
+        let seconds = began.elapsed().as_secs_f64();
+        let rate = metric(&restored, "gantry_broker_log_size_bytes").await / MIB / seconds;
+        self.row("Restore, from the start until it serves; the download is saved", rate, saved, &restored);
+        self.row("The same; the download is discarded", rate, download(None), &restored);
+    }
+
+    async fn compare_pulls(&self, path: &str, messages: u64) {
+        let config = json!({"mappedFileSizeCommitLog": 32 << 20, "gantryMaxLogBytes": 1});
+        let cluster = self.archive_of(path, messages, config).await;
+        tokio::time::sleep(Duration::from_secs(6)).await;
+        let plain = plain_download(self.s3, &self.endpoint, path, None);
+        let size = metric(&cluster, "gantry_broker_log_end_bytes").await / MIB;
+        let figures = load(&cluster, "pull --seconds 5").await;
+        let rate = figures["messagesPerSecond"].as_f64().unwrap() * size / messages as f64;
+        self.row(&format!("Pulls from an archive of {size:.0} MiB"), rate, plain, &cluster);
+    }
 }
 
 async fn compare_reads() {
     let s3 = S3Server::start().await;
-    println!("\n| Work | MiB a second | Plain download | Ratio | Broker's memory |\n|---|---|---|---|---|");
-    let row = |label: &str, rate: f64, plain: f64, cluster: &Cluster| {
-        println!(
-            "| {label} | {rate:.0} | {plain:.0} | {:.2} | {} MiB |",
-            rate / plain,
-            usage(cluster).anonymous_bytes >> 20
-        );
-    };
+    let near = Reach { s3: &s3, endpoint: s3.endpoint(), label: "Loopback" };
+    let far = Reach { s3: &s3, endpoint: link::across_a_network(&s3.endpoint()), label: "1 Gbit/s, 20 ms" };
+    println!("\n| Work | Link | MiB a second | Plain download | Ratio | Broker's memory |\n|---|---|---|---|---|---|");
     // In one log file, so that a restore needs all of it.
-    drop(archive_of(&s3, "whole", 1_500_000, json!({"mappedFileSizeCommitLog": 2_000_000_000})).await);
+    drop(near.archive_of("whole", 1_500_000, json!({"mappedFileSizeCommitLog": 2_000_000_000})).await);
     for _ in 0..ROUNDS {
-        let saved = plain_download(&s3, "whole", Some(&Scratch::new("download")));
-        rustix::fs::sync();
-        let began = Instant::now();
-        let restored = cluster(&s3, json!({"source": {"archive": s3.location("whole")}}), json!({})).await;
-        let seconds = began.elapsed().as_secs_f64();
-        let rate = metric(&restored, "gantry_broker_log_size_bytes").await / MIB / seconds;
-        row("Restore, from the start until it serves; the download is saved", rate, saved, &restored);
-        row("The same; the download is discarded", rate, plain_download(&s3, "whole", None), &restored);
+        near.compare_restore("whole").await;
     }
-
-    for (path, messages) in [("small", 300_000), ("large", 3_000_000)] {
-        let cluster =
-            archive_of(&s3, path, messages, json!({"mappedFileSizeCommitLog": 32 << 20, "gantryMaxLogBytes": 1})).await;
-        tokio::time::sleep(Duration::from_secs(6)).await;
-        let (plain, size) =
-            (plain_download(&s3, path, None), metric(&cluster, "gantry_broker_log_end_bytes").await / MIB);
-        let figures = load(&cluster, "pull --seconds 5").await;
-        let rate = figures["messagesPerSecond"].as_f64().unwrap() * size / messages as f64;
-        row(&format!("Pulls from an archive of {size:.0} MiB"), rate, plain, &cluster);
-    }
+    far.compare_restore("whole").await;
+    near.compare_pulls("small", 300_000).await;
+    near.compare_pulls("large", 3_000_000).await;
+    far.compare_pulls("far", 1_000_000).await;
 }
 
 #[tokio::main]
