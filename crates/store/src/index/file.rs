@@ -122,7 +122,8 @@ impl IndexFile {
         runs(&order).try_for_each(|(slots, _)| file.reserve(slot_at(slots.start)..slot_at(slots.end)).map(drop))?;
         self.is_synced = false;
         self.chain(&file, &order).map_err(|error| self.path.corrupt(0, error))?;
-        self.buffered = Vec::new();
+        // Kept until the next sync. Growing a new one several times a second leaves the allocator holding many.
+        self.buffered.clear();
         Ok(())
     }
 
@@ -147,6 +148,7 @@ impl IndexFile {
     }
 
     pub fn sync(&mut self) -> Result<()> {
+        self.buffered.shrink_to_fit();
         if !self.is_synced {
             // The kernel may have dropped the pages, so a second try could succeed untruly.
             self.open()?.sync_data().map_err(|error| self.path.corrupt(0, error))?;
