@@ -4,8 +4,9 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::ValueEnum;
-use gantry_harness::Usage;
+use gantry_harness::{Usage, eventually_within};
 use rustix::fs::{Advice, fadvise};
 use tokio::time::sleep;
 
@@ -205,6 +206,7 @@ impl Bench<'_> {
         it.kill().await;
         evict(&it.store().join("commitlog"));
         it.revive().await;
+        wait_until_idle(&mut it).await;
         let quiet = self.measure(&mut it, sends).await;
         let seconds = self.options.seconds * self.options.runs as f64 + 1.0;
         let reader =
@@ -253,6 +255,17 @@ impl Bench<'_> {
         }
         Sample::median(&samples)
     }
+}
+
+/// After a restart a broker may still be building its key index, which slows sends as a reader of the cold log does.
+async fn wait_until_idle(it: &mut Contestant) {
+    eventually_within(Duration::from_secs(300), "the broker to be idle", async || {
+        let before = it.usage().cpu;
+        sleep(Duration::from_secs(2)).await;
+        ensure!(it.usage().cpu - before < Duration::from_millis(100), "it is busy");
+        Ok(())
+    })
+    .await;
 }
 
 /// Drops a directory's files from the page cache. No process may have them mapped.
