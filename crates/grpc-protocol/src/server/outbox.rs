@@ -24,8 +24,8 @@ struct State {
     bytes: Vec<u8>,
     waits_for_room: Option<Waker>,
     is_closed: bool,
-    /// Its size. The next is likely alike, and growing a buffer step by step would copy it twice over.
-    last_write: usize,
+    /// The last write's size. The next is likely alike, and growing a buffer step by step would copy it twice over.
+    last_write_bytes: usize,
 }
 
 impl Outbox {
@@ -43,7 +43,7 @@ impl Outbox {
                     return Poll::Pending;
                 }
                 std::mem::swap(&mut state.bytes, &mut bytes);
-                state.last_write = bytes.len();
+                state.last_write_bytes = bytes.len();
                 state.waits_for_room.take().into_iter().for_each(Waker::wake);
                 Poll::Ready(())
             })
@@ -68,7 +68,7 @@ impl AsyncWrite for Outbox {
             return Poll::Pending;
         }
         if state.bytes.is_empty() {
-            let expected = state.last_write.min(MAX_BYTES);
+            let expected = state.last_write_bytes.min(MAX_BYTES);
             state.bytes.reserve(expected);
         }
         state.bytes.extend_from_slice(bytes);

@@ -125,6 +125,7 @@ pub fn is_sealed_at(bytes: &[u8], queue: (&str, u32), queue_offset: QueueOffset,
     let ((covered, checksum), mut place) = (bytes.split_at(bytes.len() - CHECKSUM_BYTES), &bytes[20..36]);
     (place.get_u64(), place.get_u64()) == (queue_offset.0, log_offset.0)
         && queue_of(bytes) == Some(queue)
+        // So that an inherited record, whose body the caller checks next, is not summed twice.
         && checksum.starts_with(properties::CHECKSUM.as_bytes())
         && checksum == checksum_property(covered)
 }
