@@ -145,6 +145,22 @@ pub async fn a_fifo_queue_waits_for_its_acknowledgement(stage: &Stage<'_>) -> Re
     Ok(())
 }
 
+pub async fn a_fifo_dead_letter_takes_none_of_its_batch_along(stage: &Stage<'_>) -> Result<()> {
+    stage.group(&["--fifo", "--retries", "0"]).await;
+    let producer = stage.topic(1).await?;
+    let consumer = stage.clients.simple_consumer(stage.subscription()).await?;
+    for (body, order) in [("poison", "a"), ("behind", "a"), ("other", "b")] {
+        producer.send(Message::new(body).in_group(order)).await?;
+    }
+
+    let (left, rest) = (consumer.take(3, SHORT).await, consumer.take(2, LONG).await);
+
+    assert_eq!(attempts(&left), [("poison", 1), ("behind", 1), ("other", 1)]);
+    assert_eq!(attempts(&rest), [("behind", 1), ("other", 1)]);
+    assert_dead_letters(stage, &["poison"]).await;
+    Ok(())
+}
+
 pub async fn failures_follow_the_retry_policy_and_end_as_dead_letters(stage: &Stage<'_>) -> Result<()> {
     // Longer than the default's first delays, of 1 s and 5 s.
     let delays = [2, 6].map(Duration::from_secs);

@@ -55,6 +55,7 @@ async fn every_feature_works(language: Language) {
         consuming::sql_filters_select_by_properties,
         consuming::a_fifo_group_keeps_order_through_failures,
         consuming::a_fifo_queue_waits_for_its_acknowledgement,
+        consuming::a_fifo_dead_letter_takes_none_of_its_batch_along,
         consuming::failures_follow_the_retry_policy_and_end_as_dead_letters,
         consuming::more_consumers_than_queues_all_get_work,
     );

@@ -103,12 +103,32 @@ impl World {
         for (key, Unacked { offset, token, deliveries, .. }, _) in exhausted {
             assert_eq!(deliveries, MAX_ATTEMPTS);
             self.seen.insert("dead letter");
+            let mut behind = self.model.range((key.queue, offset.0 + 1)..(key.queue + 1, 0));
+            let has_lost_attempts = behind.any(|(_, state)| matches!(state, State::Out { deliveries: 1.., .. }));
+            assert!(!(self.is_ordered && has_lost_attempts), "what waited behind {offset} has used attempts");
             self.ack(&Handle { key, offset, token });
         }
+        let restarted = Vec::from_iter(steps.iter().map(|(action, _)| match action {
+            PopAction::Replace { new, .. } if new.deliveries == 0 => Some(new.offset),
+            _ => None,
+        }));
         let (changes, taken) = ReceivePlan::split(steps);
-        for (has_effect, taken) in self.master.writer.record_pop(&changes).unwrap().into_iter().zip(taken) {
-            if has_effect { self.check_hand_out(taken) } else { _ = self.seen.insert("lost race") }
+        let outcomes = self.master.writer.record_pop(&changes).unwrap();
+        for ((has_effect, taken), restarted) in outcomes.into_iter().zip(taken).zip(restarted) {
+            match restarted {
+                _ if !has_effect => _ = self.seen.insert("lost race"),
+                Some(offset) => self.restart_attempts((taken.key.queue, offset.0)),
+                None => self.check_hand_out(taken),
+            }
         }
+    }
+
+    fn restart_attempts(&mut self, place: (u32, u64)) {
+        let Some(State::Out { deliveries, .. }) = self.model.get_mut(&place).filter(|_| self.is_ordered) else {
+            panic!("{place:?} is not in flight in an ordered queue");
+        };
+        *deliveries = 0;
+        self.seen.insert("restarted attempts");
     }
 
     fn check_hand_out(&mut self, Taken { key, records: bytes, messages }: Taken) {
@@ -266,5 +286,5 @@ fn messages_in_flight_are_forgotten_once_retention_has_deleted_them() {
 fn no_message_is_lost_early_out_of_order_or_handed_out_after_its_acknowledgement() {
     let seeds = std::env::var("GANTRY_STORE_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
     let seen: BTreeSet<_> = (0..seeds).inspect(|seed| println!("seed {seed}")).flat_map(run).collect();
-    assert_eq!(Vec::from_iter(seen), ["dead letter", "lost race", "redelivery"]);
+    assert_eq!(Vec::from_iter(seen), ["dead letter", "lost race", "redelivery", "restarted attempts"]);
 }

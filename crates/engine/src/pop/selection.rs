@@ -121,7 +121,7 @@ impl ReceiveTerms {
                 return Ok(());
             }
         }
-        for old in due {
+        for (at, &old) in due.iter().enumerate() {
             if self.room(out) == 0 {
                 break;
             }
@@ -131,6 +131,10 @@ impl ReceiveTerms {
                 // Retention has deleted it, and counted it as missed.
                 Err(_) => out.add(key, PopAction::Ack { offset: old.offset, token: old.token }, Vec::new(), Vec::new()),
                 Ok(record) if !is_repeated && old.deliveries > 0 && attempts(&record, &old) >= self.max_attempts => {
+                    if self.restart_attempts(key, &due[at + 1..], out) {
+                        // The next look gives it up, so that no failover comes between the two.
+                        break;
+                    }
                     (out.messages, out.bytes) = (out.messages + 1, out.bytes + 2 * bytes.len());
                     out.exhausted.push((key.clone(), old, bytes));
                 }
@@ -142,6 +146,16 @@ impl ReceiveTerms {
             }
         }
         Ok(())
+    }
+
+    /// What waited behind a failing message of an ordered queue has not been tried, so it keeps all its attempts.
+    /// Returns whether that takes a change.
+    fn restart_attempts(&self, key: &QueueKey, behind: &[Unacked], out: &mut ReceivePlan) -> bool {
+        let steps = out.steps.len();
+        for &old in behind.iter().filter(|it| self.is_ordered && it.deliveries > 0 && it.visible_at <= self.now) {
+            out.add(key, PopAction::Replace { old, new: Unacked { deliveries: 0, ..old } }, Vec::new(), Vec::new());
+        }
+        out.steps.len() > steps
     }
 
     fn take_new(
