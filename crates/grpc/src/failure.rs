@@ -53,7 +53,7 @@ pub fn status_of(error: Error) -> Status {
         ErrorKind::UnreadableFilter => Code::IllegalFilterExpression,
         ErrorKind::NoSuchTopic => Code::TopicNotFound,
         ErrorKind::NoSuchGroup => Code::ConsumerGroupNotFound,
-        ErrorKind::StaleHandle => Code::InvalidReceiptHandle,
+        ErrorKind::StaleHandle => return invalid_handle(&error.message),
         ErrorKind::Busy | ErrorKind::Throttled => Code::TooManyRequests,
         ErrorKind::Unsupported => Code::Unsupported,
         ErrorKind::DiskFull | ErrorKind::NoSubscription | ErrorKind::OutdatedSubscription | ErrorKind::Other => {
@@ -61,6 +61,11 @@ pub fn status_of(error: Error) -> Status {
         }
     };
     Status::new(code, error.message)
+}
+
+/// Java shows only the code's number, and applications look for its name, which Apache's answer has.
+pub fn invalid_handle(why: &str) -> Status {
+    Status::new(Code::InvalidReceiptHandle, format!("INVALID_RECEIPT_HANDLE: {why}"))
 }
 
 pub fn cause_of(code: Code) -> Option<RefusalCause> {

@@ -80,6 +80,8 @@ async fn a_message_returns_until_it_is_acknowledged_and_only_its_latest_handle_c
     let reply = ack(&client, &[handle(&first), "nonsense", handle(&second), &longer]).await;
     let (stale, codes) = (Code::InvalidReceiptHandle, Vec::from_iter(reply.entries.iter().map(|it| code(&it.status))));
     assert_eq!((code(&reply.status), codes), (Code::MultipleResults, vec![stale, stale, stale, Code::Ok]));
+    let mut refusals = reply.entries[..3].iter().map(|it| &it.status.as_ref().unwrap().message);
+    assert!(refusals.all(|why| why.starts_with("INVALID_RECEIPT_HANDLE: ")), "{reply:?}");
     assert_eq!(code(&change_invisible(&client, &longer, 0).await.status), stale);
     assert_nothing_to_receive(&client).await;
 }

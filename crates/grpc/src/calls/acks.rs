@@ -7,7 +7,7 @@ use gantry_grpc_protocol::server::MAX_MESSAGES;
 use gantry_grpc_protocol::types::{self, *};
 use gantry_model::now_millis;
 
-use crate::failure::{Answer, Failure, overall, status_of};
+use crate::failure::{Answer, Failure, invalid_handle, overall, status_of};
 use crate::handles::ReceiptHandle;
 use crate::request::{CallContext, group_of, topic_of};
 
@@ -60,11 +60,10 @@ pub async fn dead_letter(
 
 /// The time that a call has waited for a master does not count against its handle.
 fn handle_of(text: &str, received: Instant) -> Result<ReceiptHandle, Status> {
-    // Java shows only the code's number, and applications look for its name, which Apache's answer has.
-    let refuse = |why: String| Status::new(Code::InvalidReceiptHandle, format!("INVALID_RECEIPT_HANDLE: {why}"));
-    let handle = ReceiptHandle::parse(text).ok_or_else(|| refuse(format!("{text:.64?} is no receipt handle")))?;
+    let handle =
+        ReceiptHandle::parse(text).ok_or_else(|| invalid_handle(&format!("{text:.64?} is no receipt handle")))?;
     if handle.has_expired(now_millis() - received.elapsed().as_millis() as i64) {
-        return Err(refuse("the receipt handle has expired with the message's invisible time".into()));
+        return Err(invalid_handle("the receipt handle has expired with the message's invisible time"));
     }
     Ok(handle)
 }
