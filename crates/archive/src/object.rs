@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use gantry_failover::RunId;
 use gantry_model::archive::Beginning;
 use gantry_model::record::{END_OF_FILE_MAGIC, records};
@@ -103,17 +103,17 @@ pub enum Unreadable {
 }
 
 impl Header {
-    /// The start of an object, with room for its chunks.
-    pub fn encode(&self) -> Vec<u8> {
+    /// Begins `object` anew, with room for its chunks.
+    pub fn encode(&self, object: &mut BytesMut) {
         let encoded = postcard::to_allocvec(self).expect("every list has a length");
         let chunks: usize = self.chunks.iter().map(|chunk| chunk.length as usize).sum();
-        let mut object = Vec::with_capacity(PREFIX_BYTES + encoded.len() + chunks);
+        object.clear();
+        object.reserve(PREFIX_BYTES + encoded.len() + chunks);
         object.put_slice(MAGIC);
         object.put_u16(FORMAT);
         object.put_u32(encoded.len() as u32);
         object.put_u32(crc32fast::hash(&encoded));
         object.put_slice(&encoded);
-        object
     }
 
     /// How many of an object's first bytes [`Self::decode`] needs.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use gantry_model::record::Record;
 use gantry_model::{LogOffset, QueueOffset};
-use gantry_store::{QueuePosition, Reader};
+use gantry_store::{LogView, QueuePosition, Reader};
 
 use crate::layout::Layout;
 use crate::object::{Chunk, Head, Header, NO_QUEUE, Opening};
@@ -82,8 +82,8 @@ impl Packer {
         Ok(Self { reader, layout, segment, position, newest, queues })
     }
 
-    /// The next segment and its name. The log must be `confirmed` up to the segment's end.
-    pub fn pack_segment(&mut self, confirmed: LogOffset) -> Result<(String, Bytes)> {
+    /// The next segment's name, and its bytes in `buffer`. The log must be `confirmed` up to the segment's end.
+    pub fn pack_segment(&mut self, confirmed: LogOffset, buffer: BytesMut) -> Result<(String, Bytes)> {
         let (start, inherited_until) = (self.layout.start(self.segment), self.reader.inherited_until());
         let mut header = Header { name: self.layout.name(self.segment).to_string(), ..Header::default() };
         if start % self.layout.file_size == 0
@@ -93,95 +93,65 @@ impl Packer {
             let opening = Opening { end: checkpoint.end, oldest_pending: checkpoint.oldest_pending };
             header.opening = Some(opening).filter(|_| start >= inherited_until);
         }
-        let (log, end) = self.read(self.position..self.layout.start(self.segment + 1))?;
-        let mut queues = std::mem::take(&mut self.queues);
-        let chunks =
-            self.chunks(&log, self.position, |record| queues.queue_of(record, record.log_offset < inherited_until))?;
+        let (mut queues, range) =
+            (std::mem::take(&mut self.queues), self.position..self.layout.start(self.segment + 1));
+        let (log, chunks) = self.read(range, |record| queues.queue_of(record, record.log_offset < inherited_until))?;
         let queued = chunks.iter().map(|it| &it.chunk).filter(|chunk| chunk.queue != NO_QUEUE);
         queues.next.extend(queued.map(|chunk| (chunk.queue, chunk.offsets().end)));
-        header.span = self.position..end;
+        header.span = self.position..log.next;
         header.newest = newest(&chunks).unwrap_or(self.newest);
         (header.next, header.created) = (queues.next.iter().map(|(&a, &b)| (a, b)).collect(), queues.created.clone());
-        (self.segment, self.position, self.newest, self.queues) = (self.segment + 1, end, header.newest, queues);
-        Ok((header.name.clone(), encode(header, &log, chunks)))
+        let object = encode(&mut header, log, chunks, buffer);
+        self.check_term()?;
+        (self.segment, self.position, self.newest) = (self.segment + 1, header.span.end, header.newest);
+        self.queues = queues;
+        Ok((header.name, object))
     }
 
     /// The log from `from` to the head's end, as a recent object.
     pub fn pack_recent(&self, name: String, from: LogOffset, head: Head) -> Result<Bytes> {
-        let (log, end) = self.read(from..head.end)?;
-        let chunks = self.chunks(&log, from, |_| NO_QUEUE)?;
+        let (log, chunks) = self.read(from..head.end, |_| NO_QUEUE)?;
         let newest = newest(&chunks).unwrap_or(self.newest);
-        Ok(encode(Header { name, span: from..end, newest, head: Some(head), ..Header::default() }, &log, chunks))
+        let mut header = Header { name, span: from..log.next, newest, head: Some(head), ..Header::default() };
+        let object = encode(&mut header, log, chunks, BytesMut::new());
+        self.check_term().map(|()| object)
     }
 
-    /// The records that start in `range`, and where the next one does.
-    fn read(&self, range: Range<LogOffset>) -> Result<(Vec<u8>, LogOffset)> {
-        let (mut log, mut next) = (Vec::new(), range.start);
-        while next < range.end {
-            let read = self.reader.read_log(next, (range.end - next) as usize)?;
-            if read.next == next {
-                break;
-            }
-            if log.is_empty() {
-                log = read.bytes;
-            } else {
-                log.reserve_exact(read.bytes.len());
-                log.extend_from_slice(&read.bytes);
-            }
-            next = read.next;
+    /// After a forced promotion, even confirmed bytes can have been cut and replaced.
+    fn check_term(&self) -> Result<()> {
+        match *self.reader.catalog().epochs() == self.layout.epochs {
+            true => Ok(()),
+            false => Err(Error::new(Reason::StoreFailed, "this member's term as master has ended")),
         }
-        // After a forced promotion, even confirmed bytes can have been cut and replaced.
-        if next < range.end || *self.reader.catalog().epochs() != self.layout.epochs {
-            return Err(Error::new(Reason::StoreFailed, "this member's term as master has ended"));
-        }
-        Ok((log, next))
     }
 
-    /// Sorted by queue.
-    fn chunks(
+    /// The records that start in `range`, and their chunks sorted by queue.
+    fn read(
         &self,
-        log: &[u8],
-        start: LogOffset,
+        range: Range<LogOffset>,
         mut queue_of: impl FnMut(&Record) -> LogOffset,
-    ) -> Result<Vec<Packed>> {
+    ) -> Result<(LogView<'_>, Vec<Packed>)> {
         let (mut chunks, mut open) = (Vec::<Packed>::new(), foldhash::HashMap::<LogOffset, usize>::default());
-        let (mut position, inherited_until) = (0, self.reader.inherited_until());
-        // What is left after the last record is the marker of the file's end.
-        while log.len() - position > 8 {
-            let offset = start + position as u64;
-            let is_whole = |it: &Record| if offset < inherited_until { it.verify_body() } else { it.verify() }.is_ok();
-            let Some(record) =
-                Record::parse(&log[position..]).ok().filter(|it| it.log_offset == offset && is_whole(it))
-            else {
-                // This starts a repair.
-                self.reader.check_log(offset, 0)?;
-                return Err(Error::new(
-                    Reason::StoreFailed,
-                    format!("the record at log offset {offset} is unreadable"),
-                ));
-            };
-            let (queue, size) = (queue_of(&record), record.bytes.len());
+        let log = self.reader.view_log(range.clone(), |record| {
+            let queue = queue_of(record);
             let at = open.entry(queue).or_insert(usize::MAX);
-            if chunks.get(*at).is_none_or(|open| open.chunk.length as usize + size > CHUNK_BYTES) {
+            if chunks.get(*at).is_none_or(|open| open.chunk.length as usize + record.bytes.len() > CHUNK_BYTES) {
                 *at = chunks.len();
-                chunks.push(Packed::opened_by(&record, queue));
+                chunks.push(Packed::opened_by(record, queue));
             }
-            chunks[*at].add(position..position + size, record.store_timestamp);
-            position += size;
-        }
+            chunks[*at].add(record, (record.log_offset - range.start) as usize);
+        });
+        let log = log.or_else(|error| self.check_term().and(Err(error.into())))?;
         chunks.sort_by_key(|packed| packed.chunk.queue);
-        for packed in &mut chunks {
-            let mut crc = crc32fast::Hasher::new();
-            packed.runs.iter().for_each(|run| crc.update(&log[run.clone()]));
-            packed.chunk.crc = crc.finalize();
-        }
-        Ok(chunks)
+        Ok((log, chunks))
     }
 }
 
 /// A chunk, and where its records lie in the bytes that were read.
 struct Packed {
     chunk: Chunk,
+    /// Of the bytes as they were verified, so that it shows any later change.
+    crc: crc32fast::Hasher,
     runs: Vec<Range<usize>>,
 }
 
@@ -189,15 +159,18 @@ impl Packed {
     fn opened_by(record: &Record, queue: LogOffset) -> Self {
         let (queue_id, first, times) = (record.queue_id, record.queue_offset, (record.store_timestamp, 0));
         let topic_crc = crc32fast::hash(record.topic.as_bytes());
-        Self { chunk: Chunk { queue, queue_id, topic_crc, first, times, ..Chunk::default() }, runs: Vec::new() }
+        let chunk = Chunk { queue, queue_id, topic_crc, first, times, ..Chunk::default() };
+        Self { chunk, crc: crc32fast::Hasher::new(), runs: Vec::new() }
     }
 
-    fn add(&mut self, record: Range<usize>, stored_at: i64) {
-        let chunk = &mut self.chunk;
-        (chunk.count, chunk.length, chunk.times.1) = (chunk.count + 1, chunk.length + record.len() as u32, stored_at);
+    fn add(&mut self, record: &Record, position: usize) {
+        let (chunk, size) = (&mut self.chunk, record.bytes.len());
+        (chunk.count, chunk.length, chunk.times.1) =
+            (chunk.count + 1, chunk.length + size as u32, record.store_timestamp);
+        self.crc.update(record.bytes);
         match self.runs.last_mut() {
-            Some(last) if last.end == record.start => last.end = record.end,
-            _ => self.runs.push(record),
+            Some(last) if last.end == position => last.end += size,
+            _ => self.runs.push(position..position + size),
         }
     }
 }
@@ -206,12 +179,14 @@ fn newest(chunks: &[Packed]) -> Option<i64> {
     chunks.iter().max_by_key(|packed| packed.runs.last().map(|run| run.end)).map(|packed| packed.chunk.times.1)
 }
 
-fn encode(mut header: Header, log: &[u8], chunks: Vec<Packed>) -> Bytes {
-    let placed = chunks.iter().scan(0, |position, Packed { chunk, .. }| {
-        Some(Chunk { position: std::mem::replace(position, *position + chunk.length), ..*chunk })
+fn encode(header: &mut Header, log: LogView, chunks: Vec<Packed>, mut object: BytesMut) -> Bytes {
+    let placed = chunks.iter().scan(0, |position, Packed { chunk, crc, .. }| {
+        let position = std::mem::replace(position, *position + chunk.length);
+        Some(Chunk { position, crc: crc.clone().finalize(), ..*chunk })
     });
     header.chunks = placed.collect();
-    let mut object = header.encode();
+    header.encode(&mut object);
+    let log = log.bytes();
     chunks.into_iter().flat_map(|packed| packed.runs).for_each(|run| object.extend_from_slice(&log[run]));
-    object.into()
+    object.freeze()
 }

@@ -2,6 +2,7 @@
 //!
 //! After any failure the uploader is dropped and opened again, just as after a crash or a change of master.
 
+use bytes::Bytes;
 use gantry_engine::task::blocking;
 use gantry_model::LogOffset;
 use gantry_model::archive::{Archived, Beginning};
@@ -29,6 +30,8 @@ pub struct Uploader {
     sequence: u64,
     /// To be deleted once a new head stands in for them.
     replaced: Vec<RecentName>,
+    /// Uploaded segments. While the log is busy the next ones reuse their memory, since fresh pages are costly.
+    spare: Vec<Bytes>,
 }
 
 impl Uploader {
@@ -72,23 +75,27 @@ impl Uploader {
         let packer = blocking(move || Packer::new(reader, layout, segment, previous)).await?;
         head.end = packer.position;
         let sequence = listed.last().map_or(0, |name| name.sequence);
-        Ok(Self { archive, packer: Some(packer), head, sequence, replaced })
+        Ok(Self { archive, packer: Some(packer), head, sequence, replaced, spare: Vec::new() })
     }
 
     /// Uploads some of the segments that are whole. Returns whether that was all of them.
     pub async fn upload_segments(&mut self, confirmed: LogOffset) -> Result<bool> {
         let (next, end) = (self.packer().segment, self.head.layout.segment_at(confirmed));
         let (last, mut uploads) = (end.min(next + SEGMENTS_PER_STEP), JoinSet::new());
+        if next >= last {
+            self.spare.clear();
+        }
         for _ in next..last {
-            let (name, object) = self.with_packer(move |packer| packer.pack_segment(confirmed)).await?;
+            let buffer = self.spare.pop().and_then(|it| it.try_into_mut().ok()).unwrap_or_default();
+            let (name, object) = self.with_packer(move |packer| packer.pack_segment(confirmed, buffer)).await?;
             if uploads.len() == CONCURRENT_UPLOADS {
-                joined(&mut uploads).await?;
+                self.spare.extend(joined(&mut uploads).await?);
             }
             let archive = self.archive.clone();
-            uploads.spawn(async move { archive.put(&name, object).await });
+            uploads.spawn(async move { archive.put(&name, object.clone()).await.map(|()| object) });
         }
         while !uploads.is_empty() {
-            joined(&mut uploads).await?;
+            self.spare.extend(joined(&mut uploads).await?);
         }
         Ok(last >= end)
     }
@@ -140,9 +147,9 @@ impl Uploader {
     }
 }
 
-async fn joined(uploads: &mut JoinSet<Result<()>>) -> Result<()> {
-    let ended = uploads.join_next().await.unwrap_or(Ok(Ok(())));
-    ended.unwrap_or_else(|error| Err(Error::new(Reason::Unreachable, error.to_string())))
+async fn joined(uploads: &mut JoinSet<Result<Bytes>>) -> Result<Option<Bytes>> {
+    let ended = uploads.join_next().await.transpose();
+    ended.map_err(|error| Error::new(Reason::Unreachable, error.to_string()))?.transpose()
 }
 
 async fn claim(archive: &GroupArchive, cluster: &str, reader: &Reader) -> Result<()> {

@@ -65,8 +65,8 @@ pub use options::{FlushMode, IndexShape, Options};
 pub use pending::PendingQueue;
 pub use pop::{InFlight, PopAction, PopChange, Unacked};
 pub use reader::{
-    Boundary, Bounds, KeyMatches, KeyQuery, Lifetimes, Listed, Located, LogChunk, Messages, Pending, PendingEntry,
-    QueueRead, Reader,
+    Boundary, Bounds, KeyMatches, KeyQuery, Lifetimes, Listed, Located, LogChunk, LogView, Messages, Pending,
+    PendingEntry, QueueRead, Reader,
 };
 pub use space::{Missed, Outlook, Retention};
 pub use sys::map_scratch_file;

@@ -8,6 +8,7 @@ mod pending;
 mod queue;
 mod sizes;
 mod space;
+mod view;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use self::keys::{KeyMatches, KeyQuery};
 pub use self::lifetime::Lifetimes;
 pub use self::pending::{Pending, PendingEntry};
 pub use self::queue::{Boundary, Bounds, Listed, Located, Messages, QueueRead};
+pub use self::view::LogView;
 use crate::disk::ReadMode;
 use crate::log::item::{self, PREFIX_SIZE};
 use crate::shared::Shared;

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 
 use fastrand::Rng;
+use gantry_model::record::Record;
 use gantry_model::{LogOffset, QueueOffset};
 use gantry_store::inspect::{self, Dumped, Inspection, Loss};
 use gantry_store::peer_repair::{self, PeerRepair, RepairProgress};
@@ -151,6 +152,28 @@ fn a_slaves_offset_within_a_record_is_no_damage() {
 
     disk.overwrite_log(sent[5].log_offset + 88, b"!");
     assert!(store.reader.check_log(sent[3].log_offset, 1000).is_err() && store.reader.damage().is_some());
+}
+
+#[test]
+fn a_view_of_the_log_ends_with_its_file_and_never_shows_damage() {
+    let (disk, sent) = filled();
+    let (store, mut seen) = (disk.open(), Vec::new());
+    let visit = |record: &Record| seen.push(record.log_offset);
+    let view = store.reader.view_log(sent[3].log_offset..sent[5].log_offset + 1, visit).unwrap();
+    assert_eq!((bodies_in(view.bytes()), view.next), (numbered(3..6), sent[5].end));
+    assert_eq!(seen, [3, 4, 5].map(|at| sent[at].log_offset));
+    drop(view);
+    let end = store.reader.end();
+    assert_eq!(store.reader.view_log(LogOffset::ZERO..end, |_| ()).unwrap().next, LogOffset(FILE_SIZE));
+    assert!(store.reader.view_log(end..end, |_| ()).unwrap().bytes().is_empty());
+    for refused in [end..end + 1, sent[3].log_offset + 1..sent[5].end] {
+        assert!(matches!(store.reader.view_log(refused, |_| ()), Err(Error::Invalid(_))));
+    }
+    assert!(store.reader.damage().is_none());
+
+    disk.overwrite_log(sent[5].log_offset + 88, b"!");
+    let visit = |record: &Record| assert!(record.log_offset < sent[5].log_offset);
+    assert!(store.reader.view_log(sent[3].log_offset..sent[9].end, visit).is_err() && store.reader.damage().is_some());
 }
 
 #[test]
