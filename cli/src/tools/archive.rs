@@ -194,6 +194,9 @@ async fn copy(mut groups: Vec<ArchivedGroup>, args: &CopyArgs, output: Output) -
         };
         let outcome = copied.await;
         outcome.with_context(|| {
+            if args.dry_run {
+                return format!("cannot count the messages of {name}");
+            }
             let untouched = groups[index + 1..].iter().map(|group| group.summary().broker_name);
             let rest =
                 String::from_iter(untouched.map(|it| format!(", and with --broker {it} and the same times as now")));

@@ -13,6 +13,9 @@ use gantry_protocol::body::{BrokerData, MASTER_ID};
 use super::cluster::ClusterArgs;
 use crate::output::{Output, printable, table};
 
+const UNREGISTERED: &str = "The members of a standby or of a running restore are not shown here. Their progress is in \
+                            the output of `gantry up`, or in `kubectl describe rocketcluster`.";
+
 #[derive(Args)]
 pub struct StatusArgs {
     #[command(flatten)]
@@ -117,6 +120,9 @@ pub fn notes(groups: &[BrokerGroupStatus]) -> Vec<String> {
         if let Some(condition) = status.condition(kind).filter(|condition| condition.status == bad) {
             notes.push(format!("{label}: {}", condition.message));
         }
+    }
+    if groups.iter().any(|group| group.routed.broker_addrs.is_empty()) {
+        notes.push(UNREGISTERED.to_owned());
     }
     notes
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use gantry_model::archive::READ_ONLY;
 use gantry_protocol::body::{BrokerData, ClusterInfo, TopicRoute};
 use gantry_protocol::code::response;
 use gantry_protocol::{ClientError, RemotingClient};
@@ -129,4 +130,18 @@ fn is_transient(error: &ClientError) -> bool {
     use response::{FLOW_CONTROL, GO_AWAY, SERVICE_NOT_AVAILABLE, SYSTEM_BUSY};
     matches!(error.code(), None | Some(GO_AWAY | SERVICE_NOT_AVAILABLE | SYSTEM_BUSY | FLOW_CONTROL))
         && !is_untrusted(error)
+        && !matches!(error, ClientError::Refused(refusal) if refusal.remark == READ_ONLY)
+}
+
+#[cfg(test)]
+mod tests {
+    use gantry_protocol::Refusal;
+
+    use super::*;
+
+    #[test]
+    fn a_failover_is_waited_out_and_a_read_only_cluster_is_not() {
+        let refusal = |remark| Refusal::new(response::SERVICE_NOT_AVAILABLE, remark).into();
+        assert!(is_transient(&refusal("this broker is a slave")) && !is_transient(&refusal(READ_ONLY)));
+    }
 }

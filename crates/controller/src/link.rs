@@ -107,6 +107,8 @@ impl MemberLink {
                 let (member, address) = (&self.name, self.target.address);
                 match cause {
                     Disconnect::Link(_) if gone => tracing::debug!(member, %address, %cause, "a member is down"),
+                    // It sends no report until it has been restored.
+                    Disconnect::Silent if self.assignments.borrow().view.awaits_restore => logged.clear(),
                     _ => tracing::warn!(member, %address, %cause, "cannot reach a member"),
                 }
             }

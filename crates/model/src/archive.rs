@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::LogOffset;
 
+/// Why a broker refuses a write under `spec.readOnly`. Gantry's tools know by it that waiting is of no use.
+pub const READ_ONLY: &str = "this cluster is read-only";
+
 /// The log files that an archive holds whole. Its JSON form is part of the store's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -37,6 +37,7 @@ async fn a_planned_move_loses_nothing_and_each_timer_fires_once() {
     cluster.wait_until_archived().await;
     let mut standby = start_standby(&directory).await;
     assert!(standby.run(&["send", TOPIC, "too early"]).await.code != Some(0));
+    assert!(standby.run(&["status"]).await.output().contains("members of a standby"));
     fill(&client).await;
     client.send_numbered(TOPIC, 5..10).await;
     let due = now_millis() + 5000;
@@ -54,6 +55,7 @@ async fn a_planned_move_loses_nothing_and_each_timer_fires_once() {
     cluster.wait_for("the archive to be complete", |status| status.holds("ArchiveComplete").is_some()).await;
     assert!(!was_pending || client.max_offset(TOPIC, 0).await.unwrap() == 10, "a read-only cluster delivered a timer");
 
+    assert!(!standby.process().log().contains("cannot reach a member"));
     standby.reconfigure(&following(&directory, false), &[]);
     standby.restart_as(GANTRY).await;
     assert_reads(&standby, &numbered(0..11)).await;

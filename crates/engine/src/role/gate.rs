@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gantry_failover::{GroupView, MemberId, Service};
+use gantry_model::archive::READ_ONLY;
 use tokio::sync::watch;
 
 use super::archive::ArchiveReporter;
@@ -122,7 +123,7 @@ fn route(need: Need, listener: ListenerKind, role: Role) -> Admission {
     match (need, role.service, listener) {
         (WriteEverywhere, _, ListenerKind::Member) if role.is_slave() => Admission::Here,
         (WriteEverywhere | Receive, ..) => route(Write, listener, role),
-        (Write, Service::Serve, _) if role.is_read_only => unavailable("this cluster is read-only"),
+        (Write, Service::Serve, _) if role.is_read_only => unavailable(READ_ONLY),
         (Nothing, ..) | (_, Service::Serve, _) => Admission::Here,
         (Write, Service::Refuse(why), _) => unavailable(format!("this group takes no writes: {why}")),
         (_, Service::Refuse(_), _) => Admission::Here,
