@@ -1,5 +1,5 @@
 //! What the archive costs a broker, and how near restores and cold reads come to a plain download. The S3 server runs on
-//! the same machine, and is also read through a relay that stands in for a network.
+//! the same machine, and is also reached through relays that stand in for a network and for another machine.
 //!
 //! `make bench-archive`
 
@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 const GANTRY: Gantry = Gantry(env!("CARGO_BIN_EXE_gantry"));
 const MEMBER: &str = "demo-broker-a-0";
 const ROUNDS: usize = 3;
+/// The rate of sends drifts by more than the archive costs, so each round is compared within itself.
+const SEND_ROUNDS: usize = 9;
 const MIB: f64 = (1 << 20) as f64;
 
 /// One member. Unless `spec` says otherwise it waits for no disk, so that nothing hides the archive's cost.
@@ -47,16 +49,28 @@ async fn metric(cluster: &Cluster, name: &str) -> f64 {
         .sum()
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Archive {
+    None,
+    /// The S3 server works on the broker's cores and disk.
+    Stored,
+    /// The broker does all of its own work, as it would for an S3 server on another machine.
+    Dropped,
+}
+
 /// Messages a second, the broker's and the S3 server's CPU for each in microseconds, and the seconds until all are archived.
-async fn sends(arguments: &str, flush: &str, is_archived: bool) -> [f64; 4] {
+async fn sends(arguments: &str, flush: &str, archive: Archive) -> [f64; 4] {
     let s3 = S3Server::start().await;
-    let mut spec = if is_archived { json!({"archive": s3.location("demo")}) } else { json!({}) };
+    let mut spec = if archive == Archive::None { json!({}) } else { json!({"archive": s3.location("demo")}) };
+    if archive == Archive::Dropped {
+        spec["archive"]["endpoint"] = link::dropping_segments(&s3.endpoint()).into();
+    }
     spec["broker"] = json!({"flushDiskType": flush});
     let mut cluster = cluster(&s3, spec, json!({})).await;
     let before = (usage(&cluster).cpu, s3.process.usage().cpu);
-    let figures = load(&cluster, &format!("send --no-read-back --seconds 8 {arguments}")).await;
+    let figures = load(&cluster, &format!("send --no-read-back --seconds 5 {arguments}")).await;
     let ended = Instant::now();
-    if is_archived {
+    if archive != Archive::None {
         cluster.wait_until_archived().await;
     }
     let each = |cpu: Duration| cpu.as_secs_f64() * 1e6 / figures["messages"].as_f64().unwrap();
@@ -64,32 +78,37 @@ async fn sends(arguments: &str, flush: &str, is_archived: bool) -> [f64; 4] {
     [figures["messagesPerSecond"].as_f64().unwrap(), broker, server, ended.elapsed().as_secs_f64()]
 }
 
-fn median(mut rounds: Vec<[f64; 4]>) -> [f64; 4] {
-    rounds.sort_by(|one, other| one[0].total_cmp(&other[0]));
-    rounds[rounds.len() / 2]
+/// The lowest, the median and the highest.
+fn spread(figures: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut figures = Vec::from_iter(figures);
+    figures.sort_by(f64::total_cmp);
+    [0, figures.len() / 2, figures.len() - 1].map(|at| figures[at])
 }
 
-async fn compare_sends() {
-    println!(
-        "| Sends | A second, without | With | Ratio | Broker's CPU each, without | With | S3 server's | All archived after |"
-    );
-    println!("|---|---|---|---|---|---|---|---|");
-    for (label, arguments, flush) in [
-        ("128 B", "--size 128", "ASYNC_FLUSH"),
-        ("1 KiB", "--size 1024", "ASYNC_FLUSH"),
-        ("1 KiB, SYNC_FLUSH, 32 in flight", "--in-flight 8", "SYNC_FLUSH"),
-        ("1 KiB, 20,000 a second", "--rate 20000", "ASYNC_FLUSH"),
+async fn compare_sends(wants: impl Fn(&str) -> bool) {
+    println!("| Sends | Archive | A second | Ratio | Broker's CPU each | S3 server's | All archived after |");
+    println!("|---|---|---|---|---|---|---|");
+    for (part, label, arguments, flush) in [
+        ("small", "128 B", "--size 128", "ASYNC_FLUSH"),
+        ("large", "1 KiB", "--size 1024", "ASYNC_FLUSH"),
+        ("synced", "1 KiB, SYNC_FLUSH, 32 in flight", "--in-flight 8", "SYNC_FLUSH"),
+        ("steady", "1 KiB, 20,000 a second", "--rate 20000", "ASYNC_FLUSH"),
     ] {
-        let (mut without, mut with) = (Vec::new(), Vec::new());
-        for _ in 0..ROUNDS {
-            without.push(sends(arguments, flush, false).await);
-            with.push(sends(arguments, flush, true).await);
+        if !wants(part) {
+            continue;
         }
-        let ([plain, plain_cpu, ..], [rate, cpu, server_cpu, lag]) = (median(without), median(with));
-        let ratio = rate / plain;
-        println!(
-            "| {label} | {plain:.0} | {rate:.0} | {ratio:.2} | {plain_cpu:.1} µs | {cpu:.1} µs | {server_cpu:.1} µs | {lag:.1} s |"
-        );
+        let mut runs = [Archive::None, Archive::Dropped, Archive::Stored].map(|archive| (archive, Vec::new()));
+        for _ in 0..SEND_ROUNDS {
+            for (archive, rounds) in &mut runs {
+                rounds.push(sends(arguments, flush, *archive).await);
+            }
+        }
+        for (archive, rounds) in &runs {
+            let [rate, cpu, server_cpu, lag] = [0, 1, 2, 3].map(|at| spread(rounds.iter().map(|it| it[at]))[1]);
+            let [low, ratio, high] = spread(rounds.iter().zip(&runs[0].1).map(|(with, without)| with[0] / without[0]));
+            let ratio = format!("{ratio:.2} ({low:.2} to {high:.2})");
+            println!("| {label} | {archive:?} | {rate:.0} | {ratio} | {cpu:.1} µs | {server_cpu:.1} µs | {lag:.1} s |");
+        }
     }
 }
 
@@ -196,9 +215,7 @@ async fn compare_reads() {
 async fn main() {
     let chosen = Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with('-')));
     let wants = |part: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == part);
-    if wants("sends") {
-        compare_sends().await;
-    }
+    compare_sends(|part| wants("sends") || wants(part)).await;
     if wants("reads") {
         compare_reads().await;
     }
