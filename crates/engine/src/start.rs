@@ -39,8 +39,9 @@ use crate::{driver, log, pop};
 
 /// How long a stopping member waits for the broker group's address to leave it, or for its master to drop it.
 const CONTROLLER_LIMIT: Duration = Duration::from_secs(2);
-/// The time that every node is given to learn where that address points.
-const ADDRESS_SETTLING: Duration = Duration::from_secs(1);
+/// The time that every node is given to learn where that address points. kube-proxy may wait a second before it
+/// even begins a sync, and a node that is late refuses connections once this member has gone.
+const ADDRESS_SETTLING: Duration = Duration::from_secs(2);
 
 /// A struct whose fields are clones of the variables of the same names.
 macro_rules! share {
