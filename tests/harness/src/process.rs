@@ -5,6 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use rustix::io::Errno;
@@ -117,6 +118,23 @@ pub fn signal(pid: u32, which: Signal) {
     match kill_process(target, which) {
         Ok(()) | Err(Errno::SRCH) => {}
         Err(error) => panic!("cannot signal process {pid}: {error}"),
+    }
+    if which == Signal::STOP {
+        wait_until_stopped(pid);
+    }
+}
+
+/// On a busy machine, a process's other threads work on until the one that takes SIGSTOP gets a core. A thread that
+/// waits for the disk may stop later still, but does nothing more before that.
+fn wait_until_stopped(pid: u32) {
+    let deadline = Instant::now() + Duration::from_secs(2);
+    let is_at_work = |thread: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(thread.path().join("stat"));
+        stat.is_ok_and(|stat| stat.contains(") R ") || stat.contains(") S "))
+    };
+    let threads = || std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    while threads().any(is_at_work) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
